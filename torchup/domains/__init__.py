@@ -1,0 +1,43 @@
+"""Benchmark MDPs with known answers, logs drawn from them, and the bridge to Gymnasium."""
+
+from torchup.domains.archery import archery
+from torchup.domains.catalogue import NAMES, gymnasium_env, make, simulator
+from torchup.domains.counts import sample_counts
+from torchup.domains.deep_sea import deep_sea
+from torchup.domains.domain import Domain
+from torchup.domains.environment import Environment, Simulator, Step
+from torchup.domains.from_gymnasium import GymnasiumSimulator
+from torchup.domains.garnet import garnet
+from torchup.domains.grid import grid
+from torchup.domains.icu_sepsis import icu_sepsis
+from torchup.domains.river_swim import river_swim
+from torchup.domains.sampling import sample, sample_pairs
+from torchup.domains.trap import trap
+from torchup.domains.two_state import two_state
+from torchup.domains.wet_chicken import wet_chicken
+from torchup.domains.wet_chicken_2d import wet_chicken_2d
+
+__all__ = [
+    "NAMES",
+    "Domain",
+    "Environment",
+    "GymnasiumSimulator",
+    "Simulator",
+    "Step",
+    "archery",
+    "deep_sea",
+    "garnet",
+    "grid",
+    "gymnasium_env",
+    "icu_sepsis",
+    "make",
+    "river_swim",
+    "sample",
+    "sample_counts",
+    "sample_pairs",
+    "simulator",
+    "trap",
+    "two_state",
+    "wet_chicken",
+    "wet_chicken_2d",
+]

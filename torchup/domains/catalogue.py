@@ -1,0 +1,127 @@
+"""Domains by name, in the spelling that the commands share: `name:option=value,option=value`."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from torchup.domains.archery import archery
+from torchup.domains.deep_sea import deep_sea
+from torchup.domains.domain import Domain
+from torchup.domains.environment import Simulator
+from torchup.domains.from_gymnasium import GymnasiumSimulator
+from torchup.domains.garnet import garnet
+from torchup.domains.grid import grid
+from torchup.domains.icu_sepsis import icu_sepsis
+from torchup.domains.river_swim import river_swim
+from torchup.domains.trap import trap
+from torchup.domains.two_state import two_state
+from torchup.domains.wet_chicken import wet_chicken
+from torchup.domains.wet_chicken_2d import wet_chicken_2d
+from torchup.errors import InputError, check_choice, did_you_mean, import_extra
+
+_BUILDERS: MappingProxyType[str, Callable[..., Domain]] = MappingProxyType(
+    {
+        "archery": archery,
+        "deep-sea": deep_sea,
+        "garnet": garnet,
+        "grid": grid,
+        "icu-sepsis": icu_sepsis,
+        "river-swim": river_swim,
+        "trap": trap,
+        "two-state": two_state,
+        "wet-chicken": wet_chicken,
+        "wet-chicken-2d": wet_chicken_2d,
+    }
+)
+NAMES = tuple(_BUILDERS)
+_GYMNASIUM_ID = re.compile(r".+-v\d+")
+
+
+def make(name: str, /, **options: Any) -> Domain:
+    """A built-in domain, or the table of a Gymnasium environment that publishes one.
+
+    `make("deep-sea", size=30)` and `make("deep-sea:size=30")` are the same.
+    """
+    found = _find(name, options)
+    return found if isinstance(found, Domain) else found.tabulate()
+
+
+def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> Simulator:
+    """What to explore: a name as for `make`, a `Domain`, or a function that makes a Gymnasium
+    environment. A Gymnasium id gives the running environment, not its table."""
+    if isinstance(task, str):
+        return _find(task, options)
+    if options:
+        raise InputError("Options go with a domain's name, not with a domain that is built.")
+    if callable(task):
+        return GymnasiumSimulator(task)
+    if not hasattr(task, "environment"):
+        raise InputError(
+            f"Cannot simulate a {type(task).__name__}. Give a domain, its name, or a function "
+            "that makes a Gymnasium environment, such as `lambda: gymnasium.make(...)`."
+        )
+    return task
+
+
+def gymnasium_env(domain: str | Domain, /, **options: Any) -> Any:
+    """A domain as a `gymnasium.Env`."""
+    gymnasium = import_extra("gymnasium", "gymnasium")
+    from torchup.domains.to_gymnasium import DomainEnv
+
+    if isinstance(domain, str):
+        domain = make(domain, **options)
+    elif options:
+        raise InputError("Options go with a domain's name, not with a domain that is built.")
+    env = DomainEnv(domain)
+    env.spec = gymnasium.envs.registration.EnvSpec(
+        f"torchup/{domain.name.rpartition('/')[2]}", entry_point=lambda: DomainEnv(domain)
+    )
+    return env
+
+
+def _find(spelling: str, options: dict[str, Any]) -> Domain | GymnasiumSimulator:
+    name, _, listed = spelling.partition(":")
+    name, options = name.strip(), _parse(listed) | options
+    if name in _BUILDERS:
+        known = list(inspect.signature(_BUILDERS[name]).parameters)
+        for option in options:
+            if not known:
+                raise InputError(f"{name} has no options, so it cannot take {option!r}.")
+            check_choice(f"{name} option", option, known)
+        return _BUILDERS[name](**options)
+    if _GYMNASIUM_ID.fullmatch(name):
+        return GymnasiumSimulator(partial(_make_gymnasium, name, options))
+    raise InputError(
+        f"{did_you_mean('domain', name, NAMES)} A Gymnasium id with its version, such as "
+        "FrozenLake-v1, works too."
+    )
+
+
+def _make_gymnasium(name: str, options: dict[str, Any]) -> Any:
+    gymnasium = import_extra("gymnasium", "gymnasium")
+    try:
+        return gymnasium.make(name, **options)
+    except (gymnasium.error.Error, TypeError, KeyError, ValueError) as error:
+        raise InputError(f"Gymnasium cannot make {name}: {error}") from error
+
+
+def _parse(listed: str) -> dict[str, Any]:
+    options = {}
+    for item in filter(str.strip, listed.split(",")):
+        option, equals, text = (part.strip() for part in item.partition("="))
+        if not equals or not option:
+            raise InputError(f"Write a domain's options as in deep-sea:size=30, not {item!r}.")
+        options[option] = _value(text)
+    return options
+
+
+def _value(text: str) -> Any:
+    for convert in (int, float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,0 +1,66 @@
+"""Garnets: random MDPs of a chosen size and branching."""
+
+import sys
+
+import torch
+from torch import Tensor
+
+from torchup.domains.domain import Domain
+from torchup.domains.draws import Noise
+from torchup.domains.limits import check_between, check_entries, check_whole
+from torchup.errors import InputError
+
+
+def garnet(
+    *,
+    states: int = 10,
+    actions: int = 3,
+    successors: int | None = None,
+    reward_noise: float = 0.0,
+    seed: int = 0,
+) -> Domain:
+    """A random continuing MDP that may start in any state.
+
+    Each pair has `successors` distinct next states (4 by default, or all if there are fewer),
+    with probabilities uniform on the simplex and a reward uniform in [0, 1) for each.
+    `reward_noise` is added to or taken from every reward, with equal chance.
+    """
+    check_whole("states", states)
+    check_whole("actions", actions)
+    width = min(4, states) if successors is None else check_whole("successors", successors)
+    if width > states:
+        raise InputError(f"successors must be at most states ({states}), not {width}.")
+    check_between("reward_noise", reward_noise, 0, sys.float_info.max)
+    check_entries("This garnet", states * actions * width, "Choose fewer states or successors.")
+
+    noise = Noise(seed, "cpu")
+    successor = _distinct(states * actions, width, states, noise).view(states, actions, width)
+    probability = noise(states, actions, width).neg_().log1p_()
+    probability /= probability.sum(-1, keepdim=True)
+    reward = noise(states, actions, width)
+    if reward_noise:
+        successor, probability = successor.repeat(1, 1, 2), probability.repeat(1, 1, 2) / 2
+        reward = torch.cat([reward - reward_noise, reward + reward_noise], dim=-1)
+    return Domain(
+        name="garnet",
+        successor=successor,
+        probability=probability,
+        reward=reward,
+        terminated=torch.zeros_like(successor, dtype=torch.bool),
+        start=reward.new_full((states,), 1 / states),
+        gamma=0.95,
+        action_names=tuple(map(str, range(actions))),
+    )
+
+
+def _distinct(rows: int, width: int, states: int, noise: Noise) -> Tensor:
+    """(rows, width) uniformly random sets of states."""
+    if width * width > states:
+        return noise(rows, states).topk(width).indices
+    # Floyd's algorithm, which never holds a number for every state.
+    chosen = torch.empty(rows, width, dtype=torch.int64, device="cpu")
+    for column, largest in enumerate(range(states - width, states)):
+        draw = noise(rows).mul_(largest + 1).long()
+        taken = (chosen[:, :column] == draw[:, None]).any(-1)
+        chosen[:, column] = draw.masked_fill_(taken, largest)
+    return chosen

@@ -1,0 +1,183 @@
+"""Logs drawn from a domain."""
+
+from array import array
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.data.transitions import Transitions
+from torchup.domains.domain import Domain, check_distributions
+from torchup.domains.draws import CategoricalRows, Noise
+from torchup.domains.limits import check_entries, check_whole
+from torchup.errors import InputError
+
+_NOISE_BLOCK = 1 << 16
+_STEPS_BETWEEN_CHECKS = 1000
+
+
+def sample(
+    domain: Domain,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    policy: Any = None,
+    horizon: int | None = None,
+    seed: int,
+) -> Transitions:
+    """A log of `steps` transitions, or of `episodes` whole episodes, in the order of time.
+
+    Args:
+        policy: (S, A) probabilities, (S,) actions or "uniform". By default the domain's logging
+            policy, or else uniform.
+        horizon: Cut episodes off after so many steps, in place of the domain's own horizon.
+    """
+    if (steps is None) == (episodes is None):
+        raise InputError("Give either steps or episodes.")
+    domain = domain.to("cpu")
+    if horizon is not None:
+        domain = replace(domain, horizon=horizon)
+    probabilities, noise = behaviour(domain, policy), Noise(seed, "cpu")
+    if episodes is None:
+        branch, episode = _one_run(domain, probabilities, _rows("steps", steps), noise)
+    else:
+        branch, episode = _episodes(domain, probabilities, _rows("episodes", episodes), noise)
+    last = episode.diff(append=episode[-1:] + 1) != 0
+    truncated = last & ~domain.terminated.take(branch)
+    return _log(domain, branch, episode=episode, truncated=truncated)
+
+
+def sample_pairs(domain: Domain, per_pair: Any, *, seed: int) -> Transitions:
+    """A log of `per_pair` independent tries of each pair: a whole number, or (S, A) of them."""
+    domain = domain.to("cpu")
+    tries = tries_per_pair(domain, per_pair)
+    noise = Noise(seed, "cpu")(_rows("The sum of per_pair", int(tries.sum())))
+    return _log(domain, domain._branches.entry(torch.repeat_interleave(tries), noise))
+
+
+def behaviour(domain: Domain, policy: Any) -> Tensor:
+    """The (S, A) probabilities that the `policy` argument of a sampler stands for."""
+    shape = (domain.n_states, domain.n_actions)
+    if policy is None and domain.logging_policy is not None:
+        return domain.logging_policy
+    if policy is None or (isinstance(policy, str) and policy == "uniform"):
+        allowed = domain.start.new_ones(shape) if domain.available is None else domain.available
+        return allowed / allowed.sum(-1, keepdim=True, dtype=torch.float64)
+    expected = f'policy must be {shape} probabilities, {shape[0]} actions or "uniform"'
+    table = _numbers(policy, domain, expected)
+    if table.shape == shape[:1]:
+        actions = torch.arange(shape[1], dtype=torch.float64, device=domain.device)
+        table = (table[:, None] == actions).double()
+        if not table.any(-1).all():
+            raise InputError(f"policy must hold whole actions from 0 to {shape[1] - 1}.")
+    if table.shape != shape:
+        raise InputError(f"{expected}, not of shape {tuple(table.shape)}.")
+    check_distributions("policy", table)
+    return table
+
+
+def tries_per_pair(domain: Domain, per_pair: Any) -> Tensor:
+    """(S * A,) int64. One number for all pairs leaves out the unavailable ones."""
+    shape = (domain.n_states, domain.n_actions)
+    expected = f"per_pair must be a whole number of at least 0, or {shape} of them"
+    tries = _numbers(per_pair, domain, expected)
+    if tries.shape not in ((), shape) or not ((tries >= 0) & (tries % 1 == 0)).all():
+        raise InputError(f"{expected}.")
+    if tries.ndim == 0 and domain.available is not None:
+        tries = tries * domain.available
+    return tries.expand(shape).long().flatten()
+
+
+def _numbers(given: Any, domain: Domain, expected: str) -> Tensor:
+    try:
+        return torch.as_tensor(given, dtype=torch.float64, device=domain.device).detach()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{expected}.") from error
+
+
+def _rows(name: str, rows: int | None) -> int:
+    whole = check_whole(name, rows)
+    check_entries("This log", whole, "Draw several smaller logs.")
+    return whole
+
+
+def _log(domain: Domain, branch: Tensor, **columns: Any) -> Transitions:
+    pair = branch // domain.successor.shape[-1]
+    return Transitions(
+        state=pair // domain.n_actions,
+        action=pair % domain.n_actions,
+        reward=domain.reward.take(branch),
+        next_state=domain.successor.take(branch),
+        terminated=domain.terminated.take(branch),
+        n_states=domain.n_states,
+        n_actions=domain.n_actions,
+        **columns,
+    )
+
+
+def _one_run(domain: Domain, policy: Tensor, steps: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """The branch and the episode of each step. Plain Python beats tensors on one number."""
+    first_state, choose, follow = (
+        rows.scalar() for rows in (domain._starts, CategoricalRows(policy), domain._branches)
+    )
+    successor = domain.successor.flatten().numpy().data
+    terminated = domain.terminated.flatten().numpy().data
+    branches, episodes = array("q"), array("q")
+    state, episode, age, ended = 0, -1, 0, True
+    for done in range(0, steps, _NOISE_BLOCK):
+        block = noise(min(_NOISE_BLOCK, steps - done), 3).T.tolist()
+        for for_start, for_action, for_branch in zip(*block, strict=True):
+            if ended:
+                state, episode, age = first_state(0, for_start), episode + 1, 0
+            branch = follow(choose(state, for_action), for_branch)
+            branches.append(branch)
+            episodes.append(episode)
+            state, age = successor[branch], age + 1
+            ended = bool(terminated[branch]) or age == domain.horizon
+    return torch.from_numpy(np.array(branches)), torch.from_numpy(np.array(episodes))
+
+
+def _episodes(domain: Domain, policy: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """The branch and the episode of each step, with all episodes advancing together."""
+    if not domain.episodic:
+        if domain.horizon is None:
+            raise InputError(
+                f"An episode of {domain.name} never ends. Ask for steps, or give a horizon."
+            )
+        _rows("episodes", count * domain.horizon)
+    actions = CategoricalRows(policy)
+    running = torch.arange(count, dtype=torch.int64, device="cpu")
+    state = domain.reset(noise(count))
+    branches: list[Tensor] = []
+    episodes: list[Tensor] = []
+    rows, endless = 0, None
+    while len(running) and len(branches) != domain.horizon:
+        rows = _rows("episodes", rows + len(running))
+        for_action, for_branch = noise(2, len(running))
+        branch = domain._branches.entry(actions.entry(state, for_action), for_branch)
+        branches.append(branch)
+        episodes.append(running)
+        goes_on = ~domain.terminated.take(branch)
+        state, running = domain.successor.take(branch)[goes_on], running[goes_on]
+        if domain.horizon is None and len(branches) % _STEPS_BETWEEN_CHECKS == 0:
+            endless = _endless_states(domain, policy) if endless is None else endless
+            if endless[state].any():
+                raise InputError(
+                    f"This policy never ends an episode from state {state[endless[state]][0]}. "
+                    "Ask for steps, or give a horizon."
+                )
+    episode, order = torch.cat(episodes).sort(stable=True)
+    return torch.cat(branches)[order], episode
+
+
+def _endless_states(domain: Domain, policy: Tensor) -> Tensor:
+    """(S,) true where no path that `policy` can take leads to a termination."""
+    possible = (domain.probability > 0) & (policy[..., None] > 0)
+    ends = torch.zeros_like(domain.start, dtype=torch.bool)
+    while True:
+        grown = (possible & (domain.terminated | ends[domain.successor])).flatten(1).any(-1)
+        if torch.equal(grown, ends):
+            return ~ends
+        ends = grown
