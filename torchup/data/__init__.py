@@ -1,0 +1,1 @@
+"""Transitions, their labels and their mergeable statistics."""

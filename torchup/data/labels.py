@@ -1,0 +1,131 @@
+"""The names of states and actions, and their indices."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.errors import InputError, TooLargeError, first_few
+
+MAX_PAIRS = 200_000_000
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
+
+
+def label_text(label: object) -> str:
+    """A label as it is shown and typed. A tuple reads `(a, b)`."""
+    if isinstance(label, tuple):
+        return f"({', '.join(map(label_text, label))})"
+    return str(label)
+
+
+def plain_label(label: Any) -> Hashable:
+    """The Python value of a label that came out of an array; 3.0 is 3."""
+    if isinstance(label, np.generic | Tensor):
+        label = label.item()
+    if isinstance(label, tuple):
+        return tuple(map(plain_label, label))
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _identity(label: Hashable) -> Hashable:
+    """Labels that read the same are the same: 7 from an array is "7" from a file."""
+    return tuple(map(label_text, label)) if isinstance(label, tuple) else str(label)
+
+
+def _sort_keys(labels: Sequence[Any]) -> list[Any]:
+    if all(isinstance(label, tuple) for label in labels) and len(set(map(len, labels))) == 1:
+        return list(zip(*map(_sort_keys, zip(*labels, strict=True)), strict=True))
+    texts = [label_text(label) for label in labels]
+    if all(map(_WHOLE_NUMBER.fullmatch, texts)):
+        return [(int(text), text) for text in texts]
+    return texts
+
+
+def check_size(n_states: int, n_actions: int) -> None:
+    """Refuse a table of values that could not be held."""
+    if n_states * n_actions > MAX_PAIRS:
+        raise TooLargeError(
+            f"{n_states:,} states × {n_actions:,} actions is past the limit of {MAX_PAIRS:,} "
+            "pairs. Bin continuous columns, or pass ids as labels, without n_states."
+        )
+
+
+class Labels(Sequence[Any]):
+    """Labels in index order. They are found by value or by their text."""
+
+    def __init__(self, labels: Iterable[Hashable]) -> None:
+        self._labels: Sequence[Any] = labels if isinstance(labels, range) else tuple(labels)
+
+    @classmethod
+    def ordered(cls, labels: Iterable[Hashable]) -> "Labels":
+        """The distinct labels: in numerical order if all are whole numbers, else as text."""
+        distinct = list({_identity(label): label for label in labels}.values())
+        keys = _sort_keys(distinct)
+        return cls(distinct[i] for i in sorted(range(len(keys)), key=keys.__getitem__))
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._labels[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._labels)
+
+    def __contains__(self, label: object) -> bool:
+        return self.find(label) is not None
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Labels) and (self is other or self._labels == other._labels):
+            return True
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Labels({first_few(self)})"
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        positions = {_identity(label): i for i, label in enumerate(self)}
+        by_text = {label_text(key): i for key, i in positions.items() if isinstance(key, tuple)}
+        return by_text | positions if by_text else positions
+
+    def find(self, label: object) -> int | None:
+        """The index of a label, or None."""
+        label = plain_label(label)
+        if isinstance(self._labels, range) and type(label) is int:
+            return self._labels.index(label) if label in self._labels else None
+        return self._positions.get(_identity(label))
+
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
+        """The index of a label."""
+        return self.indices([value], "label")[0]
+
+    def indices(self, labels: Iterable[object], kind: str) -> list[int]:
+        """The indices of labels; `kind` names them in the message about unknown ones."""
+        labels = list(labels)
+        found = [self.find(label) for label in labels]
+        if None in found:
+            unknown = dict.fromkeys(
+                plain_label(label) for label, i in zip(labels, found, strict=True) if i is None
+            )
+            raise InputError(
+                f"Unknown {kind}: {first_few(unknown)}. The known ones are {first_few(self)}."
+            )
+        return [i for i in found if i is not None]
+
+    def positions_of(self, other: "Labels") -> Tensor:
+        """Where each of another list's labels stands in this one."""
+        if self == other:
+            return torch.arange(len(self), device="cpu")
+        return torch.tensor(self.indices(other, "label"), dtype=torch.int64, device="cpu")
+
+    @staticmethod
+    def union(parts: Sequence["Labels"]) -> "Labels":
+        """All labels of several lists. Equal lists keep their order."""
+        if all(part == parts[0] for part in parts[1:]):
+            return parts[0]
+        return Labels.ordered(label for part in parts for label in part)

@@ -1,0 +1,176 @@
+"""Counts and reward moments of a log, which merge exactly."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchup.data.labels import Labels, check_size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Statistics:
+    """One entry for each distinct (state, action, outcome), sorted in that order.
+
+    An outcome is the index of the next state, or S where the transition ended the episode.
+
+    Attributes:
+        pair: (E,) int32, state · A + action.
+        outcome: (E,) int32.
+        count: (E,) positive; integers, though estimators also take floats.
+        reward_mean, reward_ss: (E,) float64: the mean and the centred sum of squares.
+        start_counts: (S,) episodes that began in each state; all zero without episodes.
+        marks_termination: whether the log had a terminal column.
+    """
+
+    pair: Tensor
+    outcome: Tensor
+    count: Tensor
+    reward_mean: Tensor
+    reward_ss: Tensor
+    start_counts: Tensor
+    states: Labels
+    actions: Labels
+    marks_termination: bool
+
+    @classmethod
+    def from_entries(
+        cls,
+        *,
+        state: Tensor,
+        action: Tensor,
+        outcome: Tensor,
+        count: Tensor,
+        reward_mean: Tensor,
+        reward_ss: Tensor | None = None,
+        states: Labels,
+        actions: Labels,
+        start_counts: Tensor | None = None,
+        marks_termination: bool = False,
+    ) -> "Statistics":
+        """Pool (E,) entries that come in any order and may repeat."""
+        check_size(len(states), len(actions))
+        n_outcomes = len(states) + 1
+        key = (state.long() * len(actions)).add_(action).mul_(n_outcomes).add_(outcome)
+        mean = reward_mean.double()
+        ss = torch.zeros_like(mean) if reward_ss is None else reward_ss.double()
+        if not (seen := count > 0).all():
+            key, count, mean, ss = key[seen], count[seen], mean[seen], ss[seen]
+        if not (key[1:] > key[:-1]).all():
+            key, group = _group(key, len(states) * len(actions) * n_outcomes)
+            count, mean, ss = pool_moments(group, len(key), count, mean, ss)
+        if start_counts is None:
+            start_counts = torch.zeros(len(states), dtype=torch.int64, device=key.device)
+        return cls(
+            pair=(key // n_outcomes).int(),
+            outcome=(key % n_outcomes).int(),
+            count=count,
+            reward_mean=mean,
+            reward_ss=ss,
+            start_counts=start_counts,
+            states=states,
+            actions=actions,
+            marks_termination=marks_termination,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Statistics({self.count.sum().item():,} transitions, {len(self.states):,} states, "
+            f"{len(self.actions):,} actions)"
+        )
+
+    @property
+    def state(self) -> Tensor:
+        """(E,) the state of each entry."""
+        return self.pair // len(self.actions)
+
+    @property
+    def action(self) -> Tensor:
+        """(E,) the action of each entry."""
+        return self.pair % len(self.actions)
+
+    @cached_property
+    def visits(self) -> Tensor:
+        """(S, A) observations of each pair."""
+        shape = len(self.states), len(self.actions)
+        total = self.count.new_zeros(shape[0] * shape[1])
+        return total.index_add(0, self.pair, self.count).reshape(shape)
+
+    @cached_property
+    def dead_ends(self) -> Tensor:
+        """(S,) true for the states that episodes went on to, but that were never acted in."""
+        reached = torch.bincount(self.outcome, minlength=len(self.states) + 1)[:-1] > 0
+        return reached & (self.visits.sum(-1) == 0)
+
+    def merge(self, *others: "Statistics") -> "Statistics":
+        """The statistics of all the logs together. States and actions are matched by label."""
+        parts = (self, *others)
+        states = Labels.union([part.states for part in parts])
+        actions = Labels.union([part.actions for part in parts])
+        start_counts = self.start_counts.new_zeros(len(states))
+        state, action, outcome = [], [], []
+        for part in parts:
+            moved = states.positions_of(part.states).to(self.pair.device)
+            start_counts.index_add_(0, moved, part.start_counts)
+            state.append(moved[part.state])
+            action.append(actions.positions_of(part.actions).to(moved.device)[part.action])
+            outcome.append(torch.cat([moved, moved.new_full((1,), len(states))])[part.outcome])
+        return Statistics.from_entries(
+            state=torch.cat(state),
+            action=torch.cat(action),
+            outcome=torch.cat(outcome),
+            count=torch.cat([part.count for part in parts]),
+            reward_mean=torch.cat([part.reward_mean for part in parts]),
+            reward_ss=torch.cat([part.reward_ss for part in parts]),
+            states=states,
+            actions=actions,
+            start_counts=start_counts,
+            marks_termination=any(part.marks_termination for part in parts),
+        )
+
+    def ending_at_dead_ends(self) -> "Statistics":
+        """The statistics with every move into a dead end counted as terminal."""
+        ends = torch.cat([self.dead_ends, self.dead_ends.new_ones(1)])[self.outcome]
+        return Statistics.from_entries(
+            state=self.state,
+            action=self.action,
+            outcome=torch.where(ends, len(self.states), self.outcome),
+            count=self.count,
+            reward_mean=self.reward_mean,
+            reward_ss=self.reward_ss,
+            states=self.states,
+            actions=self.actions,
+            start_counts=self.start_counts,
+            marks_termination=True,
+        )
+
+
+def _group(key: Tensor, n_keys: int) -> tuple[Tensor, Tensor]:
+    """The distinct keys in order, and each key's rank among them."""
+    if n_keys > 4 * len(key):
+        return torch.unique(key, return_inverse=True)
+    # Few possible keys: counting beats sorting.
+    present = torch.bincount(key, minlength=n_keys) > 0
+    return present.nonzero().squeeze(-1), (present.cumsum(0) - 1)[key]
+
+
+def pool_moments(
+    group: Tensor, n_groups: int, count: Tensor, mean: Tensor, ss: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Count, mean and centred sum of squares of each group of samples.
+
+    Deviations are taken from one of the group's own values, so an offset costs no digits and
+    equal rewards give a sum of squares of exactly zero.
+    """
+
+    def total(values: Tensor) -> Tensor:
+        return values.new_zeros(n_groups).index_add(0, group, values)
+
+    pooled_count = total(count)
+    anchor = mean.new_zeros(n_groups).scatter_reduce(
+        0, group, mean.detach(), "amax", include_self=False
+    )
+    deviation = mean - anchor[group]
+    shift = total(count * deviation) / pooled_count
+    return pooled_count, anchor + shift, total(ss + count * (deviation - shift[group]) ** 2)

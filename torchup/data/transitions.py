@@ -1,0 +1,252 @@
+"""A log of observed transitions."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.data import columns
+from torchup.data.labels import Labels, check_size
+from torchup.data.statistics import Statistics
+from torchup.errors import InputError
+
+_VECTOR_STATES = (
+    "This log has vector states, which torchup.neural takes. A table needs one label a row; "
+    "a label from several columns is a tuple."
+)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Transitions:
+    """Observed transitions, one a row, held on the CPU.
+
+    Columns are arrays, lists or tensors. With `n_states` and `n_actions`, states and actions are
+    indices from 0; with `states` and `actions`, they are indices into those labels; without
+    either, they are labels. A two-dimensional `state` is a vector state. `count` repeats rows.
+    The `next_state` of a terminated row may be missing.
+
+    Without `episode`, episodes are read off `terminated` and `truncated`, provided that every
+    other row leads to the state of the row after it.
+
+    Attributes:
+        state, next_state: (N,) indices into `states`, or (N, D) floats.
+        action: (N,) indices into `actions`.
+        reward: (N,) float64.
+        terminated, truncated: (N,) booleans. A truncated transition is an ordinary one.
+        episode: (N,) episode numbers from 0, or None where the log has no episodes.
+        first: (N,) booleans, true on the first row of an episode.
+        count: (N,) repetitions, or None.
+        marks_termination: whether `terminated` was given.
+    """
+
+    state: Tensor
+    action: Tensor
+    reward: Tensor
+    next_state: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    episode: Tensor | None
+    first: Tensor
+    count: Tensor | None
+    states: Labels
+    actions: Labels
+    marks_termination: bool
+
+    def __init__(
+        self,
+        state: Any,
+        action: Any,
+        reward: Any,
+        next_state: Any,
+        *,
+        terminated: Any = None,
+        truncated: Any = None,
+        episode: Any = None,
+        count: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        states: Sequence[Hashable] | None = None,
+        actions: Sequence[Hashable] | None = None,
+    ) -> None:
+        given = _read_columns(
+            {"state": state, "action": action, "reward": reward, "next_state": next_state},
+            terminated=terminated,
+            truncated=truncated,
+            episode=episode,
+            count=count,
+        )
+        never = np.zeros(len(given["state"]), bool)
+        rows = {"reward": columns.as_numbers("reward", given["reward"])}
+        for flag in ("terminated", "truncated"):
+            rows[flag] = columns.as_flags(flag, given.get(flag, never))
+        if count is not None:
+            rows["count"] = columns.as_counts("count", given["count"])
+        state_labels, (rows["state"], rows["next_state"]) = _read_states(
+            given, rows["terminated"], _known_labels("states", n_states, states)
+        )
+        action_labels, (rows["action"],) = _index(
+            {"action": given["action"]}, _known_labels("actions", n_actions, actions)
+        )
+        check_size(len(state_labels), len(action_labels))
+        episodes = _number_episodes(given.get("episode"), rows)
+        rows["first"] = never
+        if episodes is not None:
+            rows["episode"] = episodes
+            rows["first"][np.unique(episodes, return_index=True)[1]] = True
+        vars(self).update(
+            {"episode": None, "count": None} | {k: torch.from_numpy(v) for k, v in rows.items()},
+            states=state_labels,
+            actions=action_labels,
+            marks_termination=terminated is not None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        states = "vector" if self.has_vector_states else f"{self.n_states:,}"
+        return f"Transitions({len(self):,} rows, {states} states, {self.n_actions:,} actions)"
+
+    def __getitem__(self, rows: Any) -> "Transitions":
+        """The rows of a slice, mask or list of indices. Labels keep their indices."""
+        rows = [rows] if isinstance(rows, int) else rows
+        return self._with(**{name: column[rows] for name, column in self._columns().items()})
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.actions)
+
+    @property
+    def has_vector_states(self) -> bool:
+        return self.state.ndim > 1
+
+    def statistics(self) -> Statistics:
+        """Counts and reward moments: all that an estimator needs."""
+        if self.has_vector_states:
+            raise InputError(_VECTOR_STATES)
+        count = torch.ones_like(self.action) if self.count is None else self.count
+        starts = count.new_zeros(self.n_states)
+        return Statistics.from_entries(
+            state=self.state,
+            action=self.action,
+            outcome=torch.where(self.terminated, self.n_states, self.next_state),
+            count=count,
+            reward_mean=self.reward,
+            states=self.states,
+            actions=self.actions,
+            start_counts=starts.index_add_(0, self.state[self.first], count[self.first]),
+            marks_termination=self.marks_termination,
+        )
+
+    def ending_at_dead_ends(self) -> "Transitions":
+        """The log with every move into a state never acted in marked as terminated."""
+        ends = self.terminated | self.statistics().dead_ends[self.next_state]
+        return self._with(terminated=ends, marks_termination=True)
+
+    @staticmethod
+    def concatenate(logs: Sequence["Transitions"]) -> "Transitions":
+        """One log from several. Labels are matched, and episodes stay apart."""
+        if len({log.state.shape[1:] for log in logs}) != 1:
+            raise InputError("Concatenate one or more logs whose states have the same shape.")
+        states = Labels.union([log.states for log in logs])
+        actions = Labels.union([log.actions for log in logs])
+        counted = any(log.count is not None for log in logs)
+        parts, episodes_before = [], 0
+        for log in logs:
+            part = log._columns()
+            part["action"] = actions.positions_of(log.actions)[log.action]
+            if not log.has_vector_states:
+                moved = states.positions_of(log.states)
+                part["state"], part["next_state"] = moved[log.state], moved[log.next_state]
+            if counted and log.count is None:
+                part["count"] = torch.ones_like(log.action)
+            if log.episode is not None and len(log):
+                part["episode"] = log.episode + episodes_before
+                episodes_before += int(log.episode.max()) + 1
+            parts.append(part)
+        shared = set(parts[0]).intersection(*parts)
+        joined = {name: torch.cat([part[name] for part in parts]) for name in shared}
+        return logs[0]._with(
+            **({"episode": None} | joined),
+            states=states,
+            actions=actions,
+            marks_termination=any(log.marks_termination for log in logs),
+        )
+
+    def _columns(self) -> dict[str, Tensor]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def _with(self, **changes: Any) -> "Transitions":
+        changed = object.__new__(Transitions)
+        vars(changed).update(vars(self) | changes)
+        return changed
+
+
+def _read_columns(required: dict[str, Any], **optional: Any) -> dict[str, np.ndarray]:
+    given = required | {name: values for name, values in optional.items() if values is not None}
+    arrays = {name: columns.as_array(name, values) for name, values in given.items()}
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"The columns differ in length: {lengths}.")
+    if not lengths["state"]:
+        raise InputError("The log is empty: it has no transitions.")
+    for name, array in arrays.items():
+        if array.ndim > 1 and name not in ("state", "next_state"):
+            if array.size != len(array):
+                raise InputError(f"{name} must have one value a row; its shape is {array.shape}.")
+            arrays[name] = array.ravel()
+    if arrays["state"].shape != arrays["next_state"].shape:
+        shapes = arrays["state"].shape, arrays["next_state"].shape
+        raise InputError(f"state and next_state differ in shape: {shapes[0]} and {shapes[1]}.")
+    return arrays
+
+
+def _known_labels(kind: str, size: int | None, labels: Sequence[Hashable] | None) -> Labels | None:
+    if labels is not None:
+        if size not in (None, len(labels)):
+            raise InputError(f"n_{kind} is {size}, but {len(labels)} {kind} are named.")
+        return labels if isinstance(labels, Labels) else Labels(labels)
+    if size is not None and not (isinstance(size, int | np.integer) and size > 0):
+        raise InputError(f"n_{kind} must be a whole number from 1; got {size!r}.")
+    return None if size is None else Labels(range(size))
+
+
+def _index(given: dict[str, np.ndarray], known: Labels | None) -> tuple[Labels, list[np.ndarray]]:
+    if known is None:
+        return columns.encode(given)
+    expected = f"an index from 0 to {len(known) - 1}"
+    return known, [columns.as_indices(k, v, len(known), expected) for k, v in given.items()]
+
+
+def _read_states(
+    given: dict[str, np.ndarray], terminated: np.ndarray, known: Labels | None
+) -> tuple[Labels, list[np.ndarray]]:
+    state, next_state = given["state"], given["next_state"]
+    if state.ndim > 1:
+        return Labels(()), [columns.as_numbers(k, given[k]) for k in ("state", "next_state")]
+    unnamed = terminated & columns.missing(next_state)
+    if unnamed.any():
+        next_state = np.where(unnamed, state.astype(next_state.dtype), next_state)
+    return _index({"state": state, "next_state": next_state}, known)
+
+
+def _number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> np.ndarray | None:
+    if episode is not None:
+        if episode.dtype.kind in "iu":
+            return np.unique(episode, return_inverse=True)[1]
+        return columns.encode({"episode": episode})[1][0]
+    ends = rows["terminated"] | rows["truncated"]
+    if "count" in rows or not ends.any():
+        return None
+    goes_on = ~ends[:-1]
+    if not np.array_equal(rows["next_state"][:-1][goes_on], rows["state"][1:][goes_on]):
+        return None
+    return np.cumsum(ends) - ends
