@@ -1,0 +1,68 @@
+"""What all figures share: colours, a quiet frame, and labels that stay text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+INK = "#1f2933"
+MUTED = "#7b8794"
+FAINT = "#e4e7eb"
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+BLUE, RED, GREEN, _, AMBER = PALETTE[:5]
+WIDTH = 8.0
+FONT_SIZE = 9
+# Without this, a label such as $x_1$ would be typeset, or fail to be.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def new_figure(height: float) -> Figure:
+    """A figure that pyplot does not know of, so it needs no display and no closing."""
+    return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def tidy(axes: Axes, *, title: str = "", grid: str | None = None) -> Axes:
+    """Drop the box, and add a title and grid lines along the axis `grid`."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(FAINT)
+    axes.tick_params(colors=INK, labelsize=FONT_SIZE, length=0, which="both")
+    axes.set_title(title, loc="left", fontsize=FONT_SIZE + 1, color=INK, **PLAIN)
+    axes.set_axisbelow(True)
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        axis.label.set(fontsize=FONT_SIZE, color=INK, **PLAIN)
+        if grid == name:
+            axis.grid(color=FAINT)
+    return axes
+
+
+def shorten(label: object, width: int = 28) -> str:
+    """A label on one line, with its middle left out if it is long."""
+    text = "".join(c if c.isprintable() else " " for c in str(label))
+    if len(text) <= width:
+        return text
+    return text[: width // 2] + "…" + text[len(text) - (width - 1) // 2 :]
+
+
+def name_ticks(axis: Axis, labels: Sequence[Any], *, room: int) -> None:
+    """Label positions 0, 1, ... of a horizontal axis, as many as fit in `room` characters."""
+    width = max(len(shorten(labels[i], 14)) for i in spread(len(labels), 50))
+    locator = MaxNLocator(max(room // (width + 2), 1), steps=[1, 2, 5], integer=True, min_n_ticks=1)
+    ticks = locator.tick_values(0, len(labels) - 1)
+    shown = [int(tick) for tick in ticks if 0 <= tick < len(labels) and tick == int(tick)]
+    axis.set_ticks(shown, [shorten(labels[i], 14) for i in shown], **PLAIN)
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` of the indices below `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A float64 array from a tensor on any device, an array or a list."""
+    return torch.as_tensor(values, device="cpu", dtype=torch.float64).detach().numpy()
