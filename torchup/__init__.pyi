@@ -11,5 +11,22 @@ from .errors import MissingExtraError as MissingExtraError
 from .errors import TooLargeError as TooLargeError
 from .errors import TorchupError as TorchupError
 from .errors import TorchupWarning as TorchupWarning
+from .models.dirichlet import Dirichlet as Dirichlet
+from .models.dirichlet import Frequentist as Frequentist
+from .models.empirical import Empirical as Empirical
+from .models.estimation import estimate as estimate
+from .models.estimation import estimate_from_counts as estimate_from_counts
+from .models.model import Model as Model
+from .models.stacking import stack as stack
+from .planning.evaluation import evaluate as evaluate
+from .planning.evaluation import propagate_model as propagate_model
+from .planning.solution import Solution as Solution
+from .planning.solving import solve as solve
+from .propagation.bellman import bellman as bellman
+from .propagation.general import Propagated as Propagated
+from .propagation.general import fixed_point as fixed_point
+from .propagation.general import propagate as propagate
+from .propagation.general import propagate_fixed_point as propagate_fixed_point
+from .propagation.probes import ProbedStd as ProbedStd
 
 __version__: str

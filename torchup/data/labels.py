@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError, TooLargeError, first_few
+from torchup.numerics.transforms import peek
 
 MAX_PAIRS = 200_000_000
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
@@ -116,6 +117,12 @@ class Labels(Sequence[Any]):
                 f"Unknown {kind}: {first_few(unknown)}. The known ones are {first_few(self)}."
             )
         return [i for i in found if i is not None]
+
+    def first_few(self, mask: Tensor) -> str:
+        """For messages: the first labels that a (..., n) mask marks in any member."""
+        marked = mask.reshape(-1, len(self)).any(0)
+        index = peek(torch.where(marked, torch.arange(len(self), device=mask.device), -1))
+        return first_few([self[i] for i in index[index >= 0].unique().tolist()])
 
     def positions_of(self, other: "Labels") -> Tensor:
         """Where each of another list's labels stands in this one."""

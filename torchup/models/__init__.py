@@ -1,0 +1,1 @@
+"""Estimators, and the dense and sparse models that they make."""

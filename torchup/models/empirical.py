@@ -1,0 +1,97 @@
+"""The default estimator, which takes its prior from the log itself."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torchup.models.dynamics import Dynamics
+from torchup.models.noise import Noise
+from torchup.models.table import Fit, Table
+from torchup.numerics.safe import safe_divide
+
+# Below about this many observations, a sample's own spread understates its error.
+_SMALL_SAMPLE = 20
+
+
+@dataclass(frozen=True)
+class Empirical:
+    """Observed frequencies, with a little borrowed from the pair's state and from the whole log.
+
+    Borrowing biases, so it is strong only where it is needed: for a pair never seen, or seen only
+    to loop. A pair seen once is about as uncertain as a single outcome of its state.
+    """
+
+    tried_actions_only: ClassVar[bool] = True
+
+    def fit(self, table: Table) -> Fit:
+        layout, n = table.layout, table.visits
+        live, at_least_one = table.live[..., None], n.clamp(min=1)
+        m = 1 / ((1 + n - layout.staying(table.count)) ** 3 * at_least_one.sqrt())
+        own, borrowed = n / (n + m), live * m / (n + m)
+        state_visits = n.sum(-1, keepdim=True)
+        from_log = 1 / (state_visits * state_visits.clamp(min=1) + 1)
+        outcome_counts = layout.per_outcome(table.count)
+        dynamics = Dynamics(
+            layout,
+            table.frequencies,
+            own_share=own,
+            pool_share=borrowed * (1 - from_log),
+            pool_weights=safe_divide(n, state_visits),
+            base_share=borrowed * from_log,
+            base_distribution=_outcome_shares(outcome_counts, table.possible),
+        )
+        reward = layout.per_pair(table.frequencies * table.reward)
+        log_reward = safe_divide(_total(n * reward), _total(n))[..., 0]
+        allowance = 1 + 1 / (1 + (n / _SMALL_SAMPLE) ** 2)
+        noise = _EmpiricalNoise(
+            layout,
+            table.frequencies,
+            table.reward,
+            reward_noise=table.reward_ss * layout.at_pair(allowance / (n + m) ** 2),
+            weight=own,
+            concentration=at_least_one / allowance - 1,
+            visits=n,
+            reward_ss=layout.per_pair(table.reward_ss),
+            outcome_weight=live / (at_least_one.sqrt() * (n + m) ** 2),
+        )
+        return Fit(dynamics, dynamics.mix(reward[..., None], log_reward)[..., 0], noise)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _EmpiricalNoise(Noise):
+    visits: Tensor
+    reward_ss: Tensor
+    outcome_weight: Tensor
+
+    def added(self, continuation: Tensor, other: Tensor, spread: Tensor) -> Tensor:
+        """The covariance of one outcome drawn from the state's pool, fading with n."""
+        n = self.visits
+        state_visits = n.sum(-1, keepdim=True)
+        first = self.mean_target(continuation)
+        second = first if other is continuation else self.mean_target(other)
+
+        def squares(dims: tuple[int, ...]) -> Tensor:
+            def total(values: Tensor) -> Tensor:
+                return values.sum(dims, keepdim=True)
+
+            x, y = (mean - safe_divide(total(n * mean), total(n)) for mean in (first, second))
+            return total(n * (spread + x * y) + self.reward_ss)
+
+        in_state, over_log = squares((-1,)), safe_divide(squares((-2, -1)), _total(n))
+        typical = (_total(in_state) + over_log) / (_total(state_visits.clamp(min=1) - 1) + 1)
+        outcome = torch.where(
+            state_visits > 0, safe_divide(in_state + typical, state_visits), over_log
+        )
+        return self.outcome_weight * outcome
+
+
+def _outcome_shares(counts: Tensor, possible: Tensor) -> Tensor:
+    """The log's outcomes as a distribution; all alike while nothing has been seen."""
+    counts = torch.where(counts.sum(-1, keepdim=True) > 0, counts, possible.to(counts.dtype))
+    return counts / counts.sum(-1, keepdim=True)
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum((-2, -1), keepdim=True)

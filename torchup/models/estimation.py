@@ -1,0 +1,186 @@
+"""From observations to a model."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchup.data.labels import Labels
+from torchup.data.statistics import Statistics
+from torchup.data.transitions import Transitions
+from torchup.errors import InputError, TorchupWarning, check_choice
+from torchup.models import arguments
+from torchup.models.empirical import Empirical
+from torchup.models.given import dense_layout_of
+from torchup.models.layout import DenseLayout, Layout, sparse_layout
+from torchup.models.model import Model, check_dense_size
+from torchup.models.table import Estimator, Table, centre_rewards
+
+# Up to here a direct solve beats iterating; past it, dense storage must be well filled.
+_SMALL_MODEL = 100_000
+_DENSE_FILL = 0.25
+
+
+def estimate(
+    log: Transitions | Statistics,
+    estimator: Estimator | None = None,
+    *,
+    dead_ends: str | None = None,
+    available: Any = None,
+    storage: str = "auto",
+    dtype: torch.dtype = torch.float64,
+    device: str | torch.device = "cpu",
+) -> Model:
+    """Estimate a model from a log, or from its statistics.
+
+    Args:
+        estimator: `Empirical()` by default, or `Dirichlet` or `Frequentist`.
+        dead_ends: states seen only as successors are "unknown" (the default), so that the
+            estimator's prior stands in for them, or "terminal".
+        available: the actions that `solve` may choose: "tried" (the default of `Empirical`),
+            "all" (that of the others), or an (S, A) mask.
+        storage: "auto", "dense" or "sparse". It never changes an answer.
+    """
+    if not isinstance(log, Transitions | Statistics):
+        raise InputError(
+            f"estimate takes Transitions or Statistics, not {type(log).__name__}. "
+            "read_log reads files and tables."
+        )
+    check_choice("dead_ends", dead_ends or "unknown", ("unknown", "terminal"))
+    check_choice("storage", storage, ("auto", "dense", "sparse"))
+    arguments.check_dtype(dtype)
+    device = arguments.as_device(device)
+    statistics = log.statistics() if isinstance(log, Transitions) else log
+    if not len(statistics.count):
+        raise InputError("The log is empty: it has no transitions.")
+    if dead_ends is None and not statistics.marks_termination:
+        _warn_of_dead_ends(statistics)
+    final = dead_ends == "terminal"
+    observed = statistics.ending_at_dead_ends() if final else statistics
+    layout, moments = _lay_out(observed, storage, device)
+    episodic = layout.n_outcomes > layout.n_states
+    live = (observed.visits.sum(-1) > 0).to(device) | (not (final and episodic))
+    starts = statistics.start_counts.double()
+    model = fit_model(
+        _table(layout, *moments, live, dtype),
+        estimator,
+        statistics.states,
+        statistics.actions,
+        available,
+        starts / starts.sum() if starts.any() else None,
+    )
+    return replace(model, statistics=statistics, dead_ends=dead_ends or "unknown")
+
+
+def estimate_from_counts(
+    counts: Any,
+    reward_mean: Any,
+    reward_ss: Any = None,
+    estimator: Estimator | None = None,
+    *,
+    available: Any = None,
+    start: Any = None,
+    states: Sequence[Hashable] | None = None,
+    actions: Sequence[Hashable] | None = None,
+    dtype: torch.dtype = torch.float64,
+) -> Model:
+    """Estimate dense models from statistics that are already tensors, on their device.
+
+    `counts`, `reward_mean` and `reward_ss` (the centred sum of squares; 0 if left out) are
+    (*batch, S, A, S), or S + 1 with the last outcome terminal.
+    """
+    arguments.check_dtype(dtype)
+    count = arguments.as_tensor("counts", counts).double()
+    layout = dense_layout_of("counts", count)
+    count = arguments.as_amounts("counts", count, count)
+    mean = arguments.as_tensor("reward_mean", reward_mean, count)
+    mean = torch.where(count > 0, arguments.broadcast("reward_mean", mean, count.shape), 0)
+    ss = arguments.as_amounts("reward_ss", 0 if reward_ss is None else reward_ss, count)
+    live = torch.ones(count.shape[:-2], dtype=torch.bool, device=count.device)
+    return fit_model(
+        _table(layout, count, mean, ss, live, dtype),
+        estimator,
+        arguments.as_labels("states", states, layout.n_states),
+        arguments.as_labels("actions", actions, layout.n_actions),
+        available,
+        start,
+    )
+
+
+def fit_model(
+    table: Table,
+    estimator: Estimator | None,
+    states: Labels,
+    actions: Labels,
+    available: Any,
+    start: Any,
+) -> Model:
+    """The model that an estimator makes of a table."""
+    estimator = Empirical() if estimator is None else estimator
+    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+        raise InputError(
+            f"The estimator must be Empirical(), Dirichlet(alpha) or Frequentist(): {estimator!r}."
+        )
+    if available is None:
+        available = "tried" if estimator.tried_actions_only else "all"
+    if isinstance(available, str):
+        check_choice("value of available", available, ("tried", "all"))
+        tried = table.visits > 0
+        available = tried | ~tried.any(-1, keepdim=True) if available == "tried" else None
+    dynamics, mean_reward, noise = estimator.fit(table)
+    return Model(
+        states=states,
+        actions=actions,
+        available=arguments.as_available(available, states, table.visits),
+        start=arguments.as_start(start, states, table.visits[..., 0].detach()),
+        visits=table.visits,
+        terminal=~table.live,
+        dynamics=dynamics,
+        noise=noise,
+        centred_reward=mean_reward,
+        reward_offset=table.reward_offset,
+        table=table,
+        estimator=estimator,
+    )
+
+
+def _warn_of_dead_ends(statistics: Statistics) -> None:
+    if count := int(statistics.dead_ends.sum()):
+        warnings.warn(
+            f"The log has no terminal column, and {count} of its states appear only as successors "
+            f"({statistics.states.first_few(statistics.dead_ends)}). They are taken as unknown. "
+            'If episodes end there, pass --dead-ends terminal (dead_ends="terminal" in Python).',
+            TorchupWarning,
+            stacklevel=3,
+        )
+
+
+def _lay_out(
+    statistics: Statistics, storage: str, device: torch.device
+) -> tuple[Layout, tuple[Tensor, Tensor, Tensor]]:
+    n_states, n_actions = len(statistics.states), len(statistics.actions)
+    shape = n_states, n_actions, n_states + bool((statistics.outcome == n_states).any())
+    sparse = sparse_layout(statistics.pair.to(device), statistics.outcome.to(device), *shape)
+    count, mean, ss = (
+        column.to(device, torch.float64)
+        for column in (statistics.count, statistics.reward_mean, statistics.reward_ss)
+    )
+    size = shape[0] * shape[1] * shape[2]
+    if storage == "sparse" or (
+        storage == "auto" and size > max(_SMALL_MODEL, len(count) / _DENSE_FILL)
+    ):
+        return sparse, (count, mean, ss)
+    check_dense_size(size, "Dense storage", 'Use storage="sparse".')
+    return DenseLayout(*shape), (sparse.to_dense(count), sparse.to_dense(mean), sparse.to_dense(ss))
+
+
+def _table(
+    layout: Layout, count: Tensor, mean: Tensor, ss: Tensor, live: Tensor, dtype: torch.dtype
+) -> Table:
+    possible = live.new_ones((*live.shape[:-1], layout.n_outcomes))
+    can_end = possible[..., layout.n_states :].any(-1)
+    reward, offset = centre_rewards(layout, count, mean, can_end, dtype)
+    return Table(layout, count.to(dtype), reward, ss.to(dtype), offset, possible, live)

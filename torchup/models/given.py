@@ -1,0 +1,137 @@
+"""Models whose parameters the user supplies; see `Model.from_tensors` and `from_entries`."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchup.data.labels import check_size
+from torchup.errors import InputError, check_choice
+from torchup.models import arguments
+from torchup.models.dynamics import Dynamics
+from torchup.models.layout import DenseLayout, Layout, sparse_layout
+from torchup.models.model import Model
+from torchup.models.noise import Noise
+from torchup.models.table import centre_rewards
+from torchup.numerics.transforms import anywhere, peek
+
+Names = tuple[Sequence[Hashable] | None, Sequence[Hashable] | None]
+
+
+def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
+    """The layout of a (*batch, S, A, S or S + 1) tensor."""
+    if (
+        entries.ndim < 3
+        or entries.shape[-1] - entries.shape[-3] not in (0, 1)
+        or 0 in entries.shape
+    ):
+        raise InputError(
+            f"{name} must have the shape (*batch, S, A, S), or S + 1 with the last outcome "
+            f"terminal; got {tuple(entries.shape)}."
+        )
+    return DenseLayout(*entries.shape[-3:])
+
+
+def from_tensors(
+    p: Any,
+    r: Any,
+    counts: Any,
+    reward_std: Any,
+    available: Any,
+    start: Any,
+    names: Names,
+    storage: str,
+) -> Model:
+    check_choice("storage", storage, ("dense", "sparse"))
+    p = arguments.as_tensor("p", p)
+    layout: Layout = dense_layout_of("p", p)
+    r = arguments.as_tensor("r", r).to(p.device)
+    r = arguments.broadcast("r", r[..., None] if r.shape == p.shape[:-1] else r, p.shape)
+    std = arguments.as_amounts("reward_std", 0 if reward_std is None else reward_std, p)
+    if storage == "sparse":
+        stored = peek(p != 0)
+        if stored.ndim > 3:
+            raise InputError('A sparse model has no batch dimensions. Use storage="dense".')
+        pair, outcome = stored.flatten(0, 1).nonzero().unbind(-1)
+        layout = sparse_layout(pair, outcome, *p.shape)
+        p, r, std = (entries.flatten(0, 1)[pair, outcome] for entries in (p, r, std))
+    return _assemble(layout, p, r, counts, std, available, start, names)
+
+
+def from_entries(
+    index: tuple[Any, Any, Any],
+    size: tuple[int, int],
+    p: Any,
+    r: Any,
+    counts: Any,
+    reward_std: Any,
+    available: Any,
+    start: Any,
+    names: Names,
+) -> Model:
+    n_states, n_actions = size
+    check_size(n_states, n_actions)
+    p = arguments.as_tensor("p", p)
+    r = arguments.broadcast("r", arguments.as_tensor("r", r).to(p.device), p.shape)
+    std = arguments.as_amounts("reward_std", 0 if reward_std is None else reward_std, p)
+    limits = {"state": n_states, "action": n_actions, "next_state": n_states + 1}
+    key = torch.zeros(p.shape, dtype=torch.int64, device=p.device)
+    for (name, limit), given in zip(limits.items(), index, strict=True):
+        column = torch.as_tensor(given, device=p.device)
+        wrong_kind = column.is_floating_point() or column.ndim != 1 or column.shape != p.shape
+        if wrong_kind or anywhere((column < 0) | (column >= limit)):
+            raise InputError(f"{name} must hold one index from 0 to {limit - 1} for each p.")
+        key = key * limit + column
+    if anywhere(key[1:] <= key[:-1]):
+        key, order = key.sort()
+        p, r, std = p[order], r[order], std[order]
+        if anywhere(key[1:] == key[:-1]):
+            raise InputError("A (state, action, next_state) is listed twice. Merge the entries.")
+    pair, outcome = (key // (n_states + 1)).int(), (key % (n_states + 1)).int()
+    n_outcomes = n_states + anywhere(outcome == n_states)
+    layout = sparse_layout(pair, outcome, n_states, n_actions, n_outcomes)
+    return _assemble(layout, p, r, counts, std, available, start, names)
+
+
+def _assemble(
+    layout: Layout,
+    p: Tensor,
+    r: Tensor,
+    counts: Any,
+    reward_std: Tensor,
+    available: Any,
+    start: Any,
+    names: Names,
+) -> Model:
+    states = arguments.as_labels("states", names[0], layout.n_states)
+    actions = arguments.as_labels("actions", names[1], layout.n_actions)
+    totals = layout.per_pair(p)
+    allowed = arguments.as_available(available, states, totals)
+
+    def describe(row: int) -> str:
+        state, action = states[row // len(actions) % len(states)], actions[row % len(actions)]
+        return f"The probabilities of state {state!r}, action {action!r}"
+
+    # An unavailable action may have an empty row; it then earns nothing further.
+    totals = torch.where(~allowed & (totals == 0), 1, totals)
+    arguments.check_probabilities(p, totals, describe)
+    p = p / layout.at_pair(totals)
+    ones, zeros = torch.ones_like(totals), torch.zeros_like(totals)
+    visits = None if counts is None else arguments.as_amounts("counts", counts, totals)
+    has_empty_row = (layout.per_pair(p) == 0).flatten(-2).any(-1)
+    can_end = has_empty_row | (layout.n_outcomes > layout.n_states)
+    reward, offset = centre_rewards(layout, p, r, can_end, p.dtype)
+    weight, concentration = (zeros, zeros) if visits is None else (ones, visits)
+    return Model(
+        states=states,
+        actions=actions,
+        available=allowed,
+        start=arguments.as_start(start, states, totals[..., 0].detach()),
+        visits=visits,
+        terminal=torch.zeros_like(allowed[..., 0]),
+        dynamics=Dynamics(layout, p, ones, zeros, layout.outcomes(zeros[..., 0])),
+        noise=Noise(layout, p, reward, (p * reward_std) ** 2, weight, concentration),
+        centred_reward=layout.per_pair(p * reward),
+        reward_offset=offset,
+    )

@@ -1,0 +1,140 @@
+"""How a model stores one number for each (state, action, outcome).
+
+A dense layout stores them all, as (*batch, S, A, K); a sparse one stores (E,) chosen entries.
+K is S, or S + 1 where the last outcome ends the episode. Every formula is written against the
+methods that the two share, so storage cannot change an answer.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchup.numerics.sparse import Pattern, product
+
+
+@dataclass(frozen=True, eq=False)
+class _Shape:
+    n_states: int
+    n_actions: int
+    n_outcomes: int
+
+    def outcomes(self, values: Tensor, dim: int = -1) -> Tensor:
+        """Values of states as values of outcomes: the end of an episode is worth 0."""
+        missing = self.n_outcomes - values.shape[dim]
+        padding = (0, 0) * (-dim - 1) + (0, missing)
+        return torch.nn.functional.pad(values, padding) if missing else values
+
+
+@dataclass(frozen=True, eq=False)
+class DenseLayout(_Shape):
+    def at_outcome(self, values: Tensor) -> Tensor:
+        """(..., K) → entries."""
+        return values[..., None, None, :]
+
+    def at_pair(self, values: Tensor) -> Tensor:
+        """(..., S, A) → entries."""
+        return values[..., None]
+
+    def per_pair(self, entries: Tensor) -> Tensor:
+        """Entries → their (..., S, A) sums."""
+        return entries.sum(-1)
+
+    def per_outcome(self, entries: Tensor) -> Tensor:
+        """Entries → their (..., K) sums."""
+        return entries.sum((-3, -2))
+
+    def staying(self, entries: Tensor) -> Tensor:
+        """(..., S, A) the entries whose outcome is their own state."""
+        return entries.diagonal(dim1=-3, dim2=-1).mT
+
+    def over_actions(self, entries: Tensor) -> Tensor:
+        """For each entry, the sum of those with the same state and outcome."""
+        return entries.sum(-2, keepdim=True)
+
+    def apply(self, entries: Tensor, x: Tensor) -> Tensor:
+        """Σ over outcomes: (..., K, k) → (..., S, A, k)."""
+        return (entries.flatten(-3, -2) @ x).unflatten(-2, (self.n_states, self.n_actions))
+
+    def apply_transposed(self, entries: Tensor, y: Tensor) -> Tensor:
+        """Σ over pairs: (..., S, A, k) → (..., K, k)."""
+        return entries.flatten(-3, -2).mT @ y.flatten(-3, -2)
+
+    def between_states(self, entries: Tensor, weights: Tensor) -> Tensor:
+        """Σ over actions with (..., S, A) weights, as a dense (..., S, K)."""
+        return (weights[..., None, :] @ entries).squeeze(-2)
+
+    def to_dense(self, entries: Tensor, unstored: Tensor | None = None) -> Tensor:
+        """(..., S, A, K), with the (..., S, A) values `unstored` (or 0) where nothing is stored."""
+        return entries
+
+
+@dataclass(frozen=True, eq=False)
+class SparseLayout(_Shape):
+    """The methods of `DenseLayout`, for entries at the pattern's (pair, outcome) places."""
+
+    pattern: Pattern
+
+    def at_outcome(self, values: Tensor) -> Tensor:
+        return values.index_select(-1, self.pattern.columns)
+
+    def at_pair(self, values: Tensor) -> Tensor:
+        return values.flatten(-2).index_select(-1, self.pattern.rows)
+
+    def per_pair(self, entries: Tensor) -> Tensor:
+        total = _sum_by(self.pattern.rows, entries, self.n_states * self.n_actions)
+        return total.unflatten(-1, (self.n_states, self.n_actions))
+
+    def per_outcome(self, entries: Tensor) -> Tensor:
+        return _sum_by(self.pattern.columns, entries, self.n_outcomes)
+
+    def staying(self, entries: Tensor) -> Tensor:
+        return self.per_pair(
+            entries * (self.pattern.rows // self.n_actions == self.pattern.columns)
+        )
+
+    def over_actions(self, entries: Tensor) -> Tensor:
+        distinct, group = self._state_outcome_groups
+        return _sum_by(group, entries, len(distinct)).index_select(-1, group)
+
+    def apply(self, entries: Tensor, x: Tensor) -> Tensor:
+        return product(self.pattern, entries, x).unflatten(-2, (self.n_states, self.n_actions))
+
+    def apply_transposed(self, entries: Tensor, y: Tensor) -> Tensor:
+        return product(self.pattern, entries, y.flatten(-3, -2), transposed=True)
+
+    def between_states(self, entries: Tensor, weights: Tensor) -> Tensor:
+        size = self.n_states * self.n_outcomes
+        total = _sum_by(self._state_outcome(), self.at_pair(weights) * entries, size)
+        return total.unflatten(-1, (self.n_states, self.n_outcomes))
+
+    def to_dense(self, entries: Tensor, unstored: Tensor | None = None) -> Tensor:
+        shape = self.n_states, self.n_actions, self.n_outcomes
+        place = self.pattern.rows.long() * self.n_outcomes + self.pattern.columns
+        dense = _sum_by(place, entries, shape[0] * shape[1] * shape[2]).unflatten(-1, shape)
+        if unstored is None:
+            return dense
+        return torch.where(self.to_dense(torch.ones_like(entries)) > 0, dense, unstored[..., None])
+
+    def _state_outcome(self) -> Tensor:
+        return (self.pattern.rows // self.n_actions).long() * self.n_outcomes + self.pattern.columns
+
+    @cached_property
+    def _state_outcome_groups(self) -> tuple[Tensor, Tensor]:
+        return torch.unique(self._state_outcome(), return_inverse=True)
+
+
+Layout = DenseLayout | SparseLayout
+
+
+def sparse_layout(
+    pair: Tensor, outcome: Tensor, n_states: int, n_actions: int, n_outcomes: int
+) -> SparseLayout:
+    """The layout of (E,) entries that are distinct, and sorted by pair, then outcome."""
+    pattern = Pattern(pair.int(), outcome.int(), (n_states * n_actions, n_outcomes))
+    return SparseLayout(n_states, n_actions, n_outcomes, pattern)
+
+
+def _sum_by(index: Tensor, entries: Tensor, size: int) -> Tensor:
+    return entries.new_zeros((*entries.shape[:-1], size)).index_add(-1, index, entries)

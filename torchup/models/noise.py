@@ -1,0 +1,125 @@
+"""The uncertainty of a model's parameters, and the error that it puts into one backup.
+
+`continuation` is always γ·V as (..., S), so that g = R + continuation. Pairs are independent, and
+so are P and R.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchup.models.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Unstored:
+    """What a prior says of each outcome that a sparse row does not store; all are (S, A)."""
+
+    count: Tensor
+    frequency: Tensor
+    reward: Tensor
+    reward_noise: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Each row of P varies as `weight` times a Dirichlet with mean f and total `concentration`:
+
+        Cov(P) = weight² (diag f − f fᵀ) / (concentration + 1)
+
+    Attributes:
+        frequencies: the entries of f.
+        reward: the entries of R, less the model's reward offset.
+        reward_noise: the entries of P² σR².
+        weight, concentration: (*batch, S, A).
+    """
+
+    layout: Layout
+    frequencies: Tensor
+    reward: Tensor
+    reward_noise: Tensor
+    weight: Tensor
+    concentration: Tensor
+    unstored: Unstored | None = None
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """(*batch, S, A) the factor of diag f − f fᵀ."""
+        return self.weight**2 / (self.concentration + 1)
+
+    @cached_property
+    def reward_term(self) -> Tensor:
+        """(*batch, S, A) Σ P² σR²."""
+        stored = self.layout.per_pair(self.reward_noise)
+        rest = self.unstored
+        return stored if rest is None else stored + rest.count * rest.reward_noise
+
+    def covariance(self, continuation: Tensor, other: Tensor | None = None) -> Tensor:
+        """u: the (..., S, A) variance of each backup, or its covariance with another policy's."""
+        other = continuation if other is None else other
+        spread = self.spread(continuation, other)
+        return self.scale * spread + self.reward_term + self.added(continuation, other, spread)
+
+    def added(self, continuation: Tensor, other: Tensor, spread: Tensor) -> Tensor:
+        """The (..., S, A) covariance of an error that an estimator adds to each backup."""
+        return torch.zeros_like(spread)
+
+    def targets(self, continuation: Tensor) -> Tensor:
+        """The entries of g."""
+        return self.reward + self.layout.at_outcome(self.layout.outcomes(continuation))
+
+    def mean_target(self, continuation: Tensor) -> Tensor:
+        """(..., S, A) the mean of g under f."""
+        return self._mean(self.targets(continuation), continuation)
+
+    def spread(self, continuation: Tensor, other: Tensor) -> Tensor:
+        """(..., S, A) the covariance under f of two policies' g, from centred values."""
+        layout = self.layout
+
+        def centre(values: Tensor) -> tuple[Tensor, Tensor]:
+            targets = self.targets(values)
+            mean = self._mean(targets, values)
+            return targets - layout.at_pair(mean), mean
+
+        first, first_mean = centre(continuation)
+        second, second_mean = (first, first_mean) if other is continuation else centre(other)
+        spread = layout.per_pair(self.frequencies * first * second)
+        if (rest := self.unstored) is None:
+            return spread
+        shifts = rest.reward - first_mean, rest.reward - second_mean
+        return spread + rest.frequency * self._unstored_products(rest, continuation, other, *shifts)
+
+    def uncentred(self, continuation: Tensor, offset: Tensor) -> Tensor:
+        """DUIPI's (..., S, A) Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
+        shifted = self.layout.outcomes(continuation) + offset[..., None]
+        f = self.frequencies
+        total = self.layout.per_pair(f * (1 - f) * self.targets(shifted) ** 2)
+        if (rest := self.unstored) is not None:
+            squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
+            total = total + rest.frequency * (1 - rest.frequency) * squares
+        return self.scale * total + self.reward_term
+
+    def _mean(self, targets: Tensor, continuation: Tensor) -> Tensor:
+        mean = self.layout.per_pair(self.frequencies * targets)
+        if (rest := self.unstored) is None:
+            return mean
+        total = rest.count * rest.reward + self._unstored_sum(rest, continuation)
+        return mean + rest.frequency * total
+
+    def _unstored_sum(self, rest: Unstored, values: Tensor) -> Tensor:
+        values = self.layout.outcomes(values)
+        stored = self.layout.per_pair(self.layout.at_outcome(values))
+        return torch.where(rest.count > 0, values.sum(-1)[..., None, None] - stored, 0)
+
+    def _unstored_products(
+        self, rest: Unstored, x: Tensor, y: Tensor, x_shift: Tensor, y_shift: Tensor
+    ) -> Tensor:
+        """Σ (x + x_shift)(y + y_shift) over each pair's unstored outcomes."""
+        x, y = self.layout.outcomes(x), self.layout.outcomes(y)
+        x_mean, y_mean = x.mean(-1, keepdim=True), y.mean(-1, keepdim=True)
+        x, x_shift = x - x_mean, x_shift + x_mean[..., None]
+        y, y_shift = y - y_mean, y_shift + y_mean[..., None]
+        cross = x_shift * self._unstored_sum(rest, y) + y_shift * self._unstored_sum(rest, x)
+        return self._unstored_sum(rest, x * y) + cross + rest.count * x_shift * y_shift

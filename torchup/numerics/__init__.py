@@ -1,0 +1,1 @@
+"""Linear solves, implicit differentiation, and arithmetic that is safe at zero."""

@@ -1,0 +1,1 @@
+"""Evaluate a policy, or find one."""

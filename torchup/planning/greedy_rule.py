@@ -1,0 +1,71 @@
+"""The papers' rule, argmax(Q − ξσQ): Hans and Udluft (2010), equation 17.
+
+It often has no deterministic fixed point, and plain iteration then cycles.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchup.errors import TooLargeError
+from torchup.planning.policies import best_actions, greedy
+from torchup.planning.policy_iteration import policy_iteration
+from torchup.planning.problem import Problem
+from torchup.planning.solution import Solution
+from torchup.planning.termination import made_to_end
+from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.full import MAX_EXACT_STATES
+
+_SWEEPS = 100
+
+
+def damped(problem: Problem) -> FixedPoint:
+    """The rule's deterministic fixed point if one turns up, else the mean of its choices."""
+    return problem.point(_follow_rule(problem)[0])
+
+
+def best_deterministic(problem: Problem) -> FixedPoint:
+    """That fixed point, else the choice with the highest Σ start·(V − ξσV)."""
+    return problem.point(_follow_rule(problem)[1])
+
+
+def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
+    solution = Solution(problem.point(policy), problem.method, problem.start)
+    if not solution.has_exact_std:
+        raise TooLargeError(
+            f"argmax(Q − ξσQ) needs σQ everywhere, which is exact up to {MAX_EXACT_STATES:,} "
+            'states. Use the scheme "mirror-ascent" or the method "duipi".'
+        )
+    point = solution.point
+    of_states = point.centred_v - problem.xi * solution.v_std
+    return point.centred_q - problem.xi * solution.q_std, (problem.start * of_states).sum(-1)
+
+
+def _follow_rule(problem: Problem) -> tuple[Tensor, Tensor]:
+    """Sweep t moves 1/t of the probability to the greedy actions."""
+    model, limit = problem.model, problem.limit(_SWEEPS)
+    neutral = policy_iteration(replace(problem, max_iterations=None, progress=None)).policy
+    mean = best = choice = tested = neutral
+    of_pairs, best_score = _scores(problem, mean)
+    settled = _is_greedy(problem, neutral, of_pairs)
+    for sweep in range(1, limit + 1):
+        if settled.all():
+            break
+        if sweep > 1:
+            of_pairs = _scores(problem, mean)[0]
+        choice = made_to_end(model, greedy(model, of_pairs), problem.gamma, neutral)
+        if not torch.equal(choice, tested):
+            tested = choice
+            own_pairs, score = _scores(problem, choice)
+            fixed = _is_greedy(problem, choice, own_pairs)
+            better = ~settled & (fixed | (score > best_score))
+            best = torch.where(better[..., None, None], choice, best)
+            best_score, settled = torch.where(better, score, best_score), settled | fixed
+        mean = mean + (choice - mean) / sweep
+        problem.report(sweep, limit)
+    return torch.where(settled[..., None, None], best, mean), best
+
+
+def _is_greedy(problem: Problem, policy: Tensor, score: Tensor) -> Tensor:
+    return (best_actions(score, problem.model.available) | (policy == 0)).flatten(-2).all(-1)

@@ -1,0 +1,1 @@
+"""The Bellman operator, and the ways to carry uncertainty through it."""

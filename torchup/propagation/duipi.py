@@ -1,0 +1,30 @@
+"""DUIPI, the papers' diagonal approximation: Hans and Udluft (2010), equation 12.
+
+    σQ²(s,a) = Σ γ² P² σV² + g² σP² + P² σR²,     σV²(s) = Σₐ π² σQ²
+
+It is uncentred, as printed, so it grows when a constant is added to all rewards.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchup.models.chain import Chain
+from torchup.models.dynamics import Dynamics
+from torchup.propagation.bellman import state_values
+from torchup.propagation.fixed_point import FixedPoint
+
+
+def carried(squared: Sequence[Dynamics], v_variance: Tensor, gamma: Tensor) -> Tensor:
+    """Σ γ² P² σV², given `Dynamics.squared()`."""
+    return gamma**2 * torch.stack([part.expect(v_variance) for part in squared]).sum(0)
+
+
+def variances(point: FixedPoint) -> tuple[Tensor, Tensor]:
+    """σQ² and σV² at the fixed point. The recursion is linear, so one solve finds it."""
+    squared, weights = point.model.dynamics.squared(), point.policy**2
+    local = point.model.noise.uncentred(point.continuation, point.level) + point.added_variance
+    source = state_values(local, weights) + point.state_variance
+    v_variance = Chain.of(squared, point.gamma**2 * weights).solve(source)
+    return local + carried(squared, v_variance, point.gamma), v_variance

@@ -1,0 +1,83 @@
+"""A policy's values on a model, and the errors that feed into them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchup.models.chain import Chain
+from torchup.models.model import Model
+from torchup.numerics.safe import safe_divide
+from torchup.propagation.bellman import state_values
+
+
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """Q = bellman(Q), solved on first use. Nothing here checks its arguments.
+
+    The centred values leave out `level`, the part that the model's reward offset gives them.
+
+    Attributes:
+        policy: (*batch, S, A).
+        gamma: 0-dimensional.
+        logged: whether the policy is the log's action frequencies, and so itself an estimate.
+    """
+
+    model: Model
+    policy: Tensor
+    gamma: Tensor
+    logged: bool = False
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain.of([self.model.dynamics], self.gamma * self.policy)
+
+    @cached_property
+    def level(self) -> Tensor:
+        """(*batch,)"""
+        return safe_divide(self.model.reward_offset, 1 - self.gamma)
+
+    @cached_property
+    def centred_v(self) -> Tensor:
+        return self.chain.solve(state_values(self.model.centred_reward, self.policy))
+
+    @cached_property
+    def continuation(self) -> Tensor:
+        """γ·V, centred: the part of g that depends on the policy."""
+        return self.gamma * self.centred_v
+
+    @cached_property
+    def centred_q(self) -> Tensor:
+        return self.model.centred_reward + self.model.dynamics.expect(self.continuation)
+
+    @cached_property
+    def v(self) -> Tensor:
+        return self.centred_v + self.level[..., None]
+
+    @cached_property
+    def q(self) -> Tensor:
+        return self.centred_q + self.level[..., None, None]
+
+    @cached_property
+    def pair_variance(self) -> Tensor:
+        """u: the (*batch, S, A) variance of each pair's backup."""
+        return self.model.noise.covariance(self.continuation)
+
+    @cached_property
+    def added_variance(self) -> Tensor:
+        """The part of u that comes from neither P nor R."""
+        noise, x = self.model.noise, self.continuation
+        return noise.added(x, x, noise.spread(x, x))
+
+    @cached_property
+    def state_variance(self) -> Tensor:
+        """(*batch, S) what estimating the logged policy adds to V(s): Var_{a∼π}[Q] / n(s)."""
+        if not self.logged or self.model.visits is None:
+            return torch.zeros_like(self.centred_v)
+        spread = state_values((self.centred_q - self.centred_v[..., None]) ** 2, self.policy)
+        return safe_divide(spread, self.model.visits.sum(-1))
+
+    def state_occupancy(self, start: Tensor) -> Tensor:
+        """d(s): the (..., S) discounted visits from a start distribution; one adjoint solve."""
+        return self.chain.solve(start, adjoint=True)

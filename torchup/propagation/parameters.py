@@ -1,0 +1,76 @@
+"""A model's parameters and their covariance, written out for autodiff and sampling."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchup.numerics.safe import safe_divide
+from torchup.propagation.fixed_point import FixedPoint
+
+
+class Parameters(NamedTuple):
+    """Q − level = bellman(Q − level, p, r, policy, γ) + shift, with every input uncertain.
+
+    `shift` holds the rewards that an estimator borrows and the error that it adds; `v_shift`
+    is the error of a logged policy. Cov(P) is given as in `Noise`.
+    """
+
+    p: Tensor
+    r: Tensor
+    shift: Tensor
+    policy: Tensor
+    frequencies: Tensor
+    weight: Tensor
+    concentration: Tensor
+    scale: Tensor
+    r_variance: Tensor
+    shift_variance: Tensor
+    v_shift_variance: Tensor
+    q: Tensor
+    v: Tensor
+
+    @property
+    def p_variance(self) -> Tensor:
+        """(S, A, K) the diagonal of Cov(P)."""
+        return self.scale[..., None] * self.frequencies * (1 - self.frequencies)
+
+    def times_p_covariance(self, rows: Tensor) -> Tensor:
+        """(..., S, A, K) rows times Cov(P), which has one block for each pair."""
+        f = self.frequencies
+        return self.scale[..., None] * f * (rows - (rows * f).sum(-1, keepdim=True))
+
+
+def each_member(point: FixedPoint) -> Iterator[Parameters]:
+    """The parameters of each member of the batch, without batch dimensions."""
+    model, noise, layout = point.model, point.model.noise, point.model.layout
+    rest = noise.unstored
+    p = model.dynamics.to_dense()
+    r = layout.to_dense(noise.reward, rest.reward if rest else None)
+    reward_noise = layout.to_dense(noise.reward_noise, rest.reward_noise if rest else None)
+    ranked = (
+        (p, 3),
+        (r, 3),
+        (model.centred_reward - (p * r).sum(-1), 2),
+        (point.policy, 2),
+        (layout.to_dense(noise.frequencies, rest.frequency if rest else None), 3),
+        (noise.weight, 2),
+        (noise.concentration, 2),
+        (noise.scale, 2),
+        (safe_divide(reward_noise, p**2), 3),
+        (point.added_variance, 2),
+        (point.state_variance, 1),
+        (point.centred_q, 2),
+        (point.centred_v, 1),
+    )
+    batch = point.v.shape[:-1]
+    tensors = [tensor.expand(*batch, *tensor.shape[-rank:]) for tensor, rank in ranked]
+    for index in itertools.product(*map(range, batch)):
+        yield Parameters(*(tensor[index] for tensor in tensors))
+
+
+def rebatch(point: FixedPoint, results: list[Tensor]) -> Tensor:
+    """One result for each member, with the batch dimensions in front again."""
+    return torch.stack(results).reshape(*point.v.shape[:-1], *results[0].shape)
