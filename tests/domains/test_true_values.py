@@ -139,3 +139,25 @@ def test_taxi_table_keeps_its_terminations():
     taxi = domains.make("Taxi-v4")
     assert taxi.start.numpy() @ optimal_values(taxi, 0.99) == pytest.approx(6.33, abs=0.005)
     assert (taxi.horizon, taxi.reward_bounds) == (200, (-10, 20))
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("name", ["archery", "deep-sea", "garnet:reward_noise=3", "FrozenLake-v1"])
+def test_the_exact_model_backs_up_like_the_tables(name, storage):
+    if name.endswith("-v1"):
+        pytest.importorskip("gymnasium")
+    domain = domains.make(name)
+    model = domain.model(storage=storage)
+    v = np.random.default_rng(0).normal(size=domain.n_states)
+    assert model.storage == storage
+    assert torch.allclose(model.start, domain.start)
+    assert model.backup(torch.from_numpy(v), 0.9).numpy() == pytest.approx(backup(domain, v, 0.9))
+
+
+def test_a_large_model_is_sparse_and_whole():
+    domain = domains.grid(size=130)
+    model = domain.model(dtype=torch.float32)
+    v = np.random.default_rng(0).normal(size=domain.n_states)
+    assert (model.storage, model.dtype) == ("sparse", torch.float32)
+    q = model.backup(torch.from_numpy(v).float(), 0.9)
+    assert np.allclose(q.numpy(), backup(domain, v, 0.9), atol=1e-5)

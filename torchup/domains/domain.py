@@ -11,8 +11,11 @@ from torch import Tensor
 from torchup.data.labels import Labels
 from torchup.domains.draws import CategoricalRows, Noise
 from torchup.domains.environment import Environment, TabularEnvironment
+from torchup.domains.exact import exact_model
 from torchup.domains.limits import check_between, check_whole
 from torchup.errors import InputError
+from torchup.models.arguments import as_device
+from torchup.models.model import Model
 
 _SUM_TOLERANCE = 1e-6
 
@@ -126,13 +129,27 @@ class Domain:
 
     def to(self, device: torch.device | str) -> "Domain":
         """The same domain with its tables on `device`."""
-        if torch.device(device) == self.device:
+        device = as_device(device)
+        if device == self.device:
             return self
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         moved: dict[str, Any] = {
             name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)
         }
         return replace(self, **moved)
+
+    def model(
+        self,
+        *,
+        storage: str = "auto",
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str | None = None,
+    ) -> Model:
+        """The true model, whose σ is 0. Its values are those of runs that are never cut off.
+
+        `storage` is "auto", "dense" or "sparse".
+        """
+        return exact_model(self, storage, dtype, device or self.device)
 
     def reset(self, noise: Tensor) -> Tensor:
         """First states, one for each number of `noise`, which is uniform in [0, 1)."""

@@ -15,6 +15,7 @@ from torchup.domains.domain import Branch, Domain, from_rule
 from torchup.domains.environment import Environment, Step
 from torchup.domains.limits import check_seed, check_whole
 from torchup.errors import InputError, import_extra
+from torchup.models.arguments import as_device
 
 _GAMMA = 0.99
 _NOT_SAVED = (
@@ -148,7 +149,7 @@ class GymnasiumSimulator:
             check_whole("trials", trials), np.uint64
         )
         envs = {int(own_seed): self._make_env() for own_seed in seeds}
-        return _Trials(envs, self._states, self._actions, torch.device(device or "cpu"))
+        return _Trials(envs, self._states, self._actions, as_device(device or "cpu"))
 
 
 class _Trials:
