@@ -30,3 +30,10 @@ from .propagation.general import propagate_fixed_point as propagate_fixed_point
 from .propagation.probes import ProbedStd as ProbedStd
 
 __version__: str
+from .io.logs import read_log as read_log
+from .io.logs import read_statistics as read_statistics
+from .io.policies import read_policy as read_policy
+from .io.saved import load_model as load_model
+from .io.saved import save_model as save_model
+from .io.writing import write_log as write_log
+from .io.writing import write_policy as write_policy

@@ -1,0 +1,159 @@
+"""SQL that reads a cell as a label, number, flag or time. It gives NULL for anything else.
+
+Each expression tries the cheap, usual form first; duckdb evaluates the rest only where that fails.
+"""
+
+from torchup.data.columns import MAX_MAGNITUDE
+from torchup.errors import InputError
+from torchup.io.database import Table
+from torchup.io.text import SPACES
+
+_SPACES = " || ".join(f"chr({ord(space)})" for space in SPACES)
+_TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar'"
+_FALSE = "'false', 'f', 'no', 'n', 'falsch', 'faux', 'falso', 'onwaar'"
+_PLAIN_DATES = ["%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+_PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in ("", " %H:%M", " %H:%M:%S")]
+
+
+def is_whole(kind: str) -> bool:
+    return kind.endswith(("INT", "INTEGER"))
+
+
+def is_float(kind: str) -> bool:
+    return kind in ("FLOAT", "DOUBLE")
+
+
+def _is_numeric(kind: str) -> bool:
+    return is_whole(kind) or is_float(kind) or kind == "BOOLEAN" or kind.startswith("DECIMAL")
+
+
+def trimmed(sql: str) -> str:
+    return f"trim({sql}::VARCHAR, {_SPACES})"
+
+
+def blank(table: Table, column: int) -> str:
+    """Whether a cell is empty. NaN is how arrays leave one empty."""
+    cell, kind = f"c{column}", table.types[column]
+    if _is_numeric(kind):
+        return f"({cell} IS NULL OR isnan({cell}))" if is_float(kind) else f"({cell} IS NULL)"
+    return f"coalesce({trimmed(cell)} = '', true)"
+
+
+def label(table: Table, column: int) -> str:
+    """A whole number, or text as it was written."""
+    cell, kind = f"c{column}", table.types[column]
+    if is_whole(kind):
+        return cell
+    if kind == "BOOLEAN":
+        return f"CASE {cell} WHEN true THEN 'True' WHEN false THEN 'False' END"
+    if _is_numeric(kind):
+        return f"""CASE WHEN {cell} = trunc({cell}) AND abs({cell}) < 1e18
+            THEN {cell}::BIGINT::VARCHAR WHEN NOT isnan({cell}) THEN {cell}::VARCHAR END"""
+    text = f"{cell}::VARCHAR"
+    return f"CASE WHEN {text} BETWEEN '!' AND '~' OR NOT {blank(table, column)} THEN {text} END"
+
+
+def _pattern(decimal: str, grouped: bool) -> str:
+    """Numbers with this decimal mark. Unless `grouped`, 1,234 needs decimals to count as 1234."""
+    mark, other = ("[.]", ",") if decimal == "." else (",", "[.]")
+    thousands = rf"[1-9]\d{{0,2}}({other}\d{{3}})+"
+    whole = r"\d*|[1-9]\d{0,2}([ ’]\d{3})+" + (f"|{thousands}" if grouped else "")
+    return rf"[+-]?(({whole})({mark}\d*)?|{thousands}{mark}\d+)([eE][+-]?\d+)?"
+
+
+def _typed(column: int) -> str:
+    """A number's text, with typographic signs and spaces made plain."""
+    return f"translate({trimmed(f'c{column}')}, '−\xa0\u2009\u202f''', '-   ’')"
+
+
+def number(table: Table, column: int) -> str:
+    """A number. `table.decimal` is the mark that the user named, or `,?` if inferred."""
+    cell = f"c{column}"
+    if _is_numeric(table.types[column]):
+        return f"CASE WHEN NOT {blank(table, column)} THEN {cell}::DOUBLE END"
+    decimal = (table.decimal or ".")[0]
+    pattern = _pattern(decimal, grouped=table.decimal in (".", ","))
+    plain = f"translate({_typed(column)}, '{decimal}{',' if decimal == '.' else '.'} ’', '.')"
+    written = f"""CASE WHEN regexp_full_match({_typed(column)}, '{pattern}')
+        THEN try_cast({plain} AS DOUBLE) END"""
+    usual = f"{cell}::VARCHAR"
+    if decimal == ",":
+        usual = f"translate({usual}, ',.', '.?')"
+    return f"coalesce(try_cast({usual} AS DOUBLE), {written})"
+
+
+def in_range(value: str) -> str:
+    """Whether a number is there, and neither infinite nor NaN, which duckdb orders last."""
+    return f"coalesce(abs({value}) <= {MAX_MAGNITUDE}::DOUBLE, false)"
+
+
+def settle_decimal(table: Table, columns: list[int]) -> bool:
+    """Switch to decimal commas if some number needs them and none contradicts them."""
+    columns = [column for column in columns if not _is_numeric(table.types[column])]
+    if table.decimal is not None or not columns:
+        return False
+
+    def only(decimal: str, other: str) -> str:
+        return " OR ".join(
+            f"""(regexp_full_match({_typed(c)}, '{_pattern(decimal, True)}')
+                AND NOT regexp_full_match({_typed(c)}, '{_pattern(other, True)}'))"""
+            for c in columns
+        )
+
+    commas, points = table.first(
+        f"SELECT bool_or({only(',', '.')}), bool_or({only('.', ',')}) FROM {table.view}"
+    )
+    if commas and not points:
+        table.decimal = ",?"
+    return table.decimal is not None
+
+
+def probability(table: Table, column: int) -> str:
+    """A number from 0 to 1. It has no thousands, so either decimal mark is clear."""
+    cell = f"c{column}"
+    if not _is_numeric(table.types[column]):
+        cell = f"replace({trimmed(cell)}, ',', '.')"
+    value = f"try_cast({cell} AS DOUBLE)"
+    return f"CASE WHEN {value} >= 0 AND isfinite({value}) THEN {value} END"
+
+
+def flag(table: Table, column: int) -> str:
+    cell, kind = f"c{column}", table.types[column]
+    if kind == "BOOLEAN":
+        return cell
+    if _is_numeric(kind):
+        return f"CASE {cell} WHEN 1 THEN true WHEN 0 THEN false END"
+    word = f"lower({trimmed(cell)})"
+    return f"""coalesce(try_cast({cell}::VARCHAR AS BOOLEAN), CASE
+        WHEN {word} IN ({_TRUE}) OR {probability(table, column)} = 1 THEN true
+        WHEN {word} IN ({_FALSE}) OR {probability(table, column)} = 0 THEN false END)"""
+
+
+def count(table: Table, column: int) -> str:
+    value = number(table, column)
+    return f"CASE WHEN {value} BETWEEN 0 AND 1e15 AND {value} % 1 = 0 THEN {value}::BIGINT END"
+
+
+def time(table: Table, column: int, time_format: str | None) -> str:
+    """A number, or the seconds of a date or clock time. 01/02/2024 is never guessed at."""
+    cell, kind = f"c{column}", table.types[column]
+    if kind.startswith(("DATE", "TIME", "INTERVAL")):
+        return f"epoch({cell})"
+    text = trimmed(cell)
+    if time_format is not None:
+        bound = table.database.bind(time_format)
+        try:
+            table.database.first(f"SELECT try_strptime('', {bound}) IS NULL")
+        except Exception as error:
+            raise InputError(f"--time-format {time_format!r} is not a strptime format.") from error
+        return f"epoch(try_strptime({text}, {bound}))"
+    if _is_numeric(kind):
+        return number(table, column)
+    # A cast to TIMESTAMP is much the faster, but ignores an offset from UTC.
+    return rf"""CASE WHEN regexp_matches({cell}::VARCHAR, '^\s*\d{{4}}[-/]\d') THEN
+            CASE WHEN regexp_matches({text}, ':\d\d(\.\d+)?( ?[-+]| [A-Z])')
+            THEN epoch(try_cast({text} AS TIMESTAMPTZ))
+            ELSE epoch(try_cast({text} AS TIMESTAMP)) END
+        ELSE coalesce({number(table, column)}, epoch(try_strptime({text}, {_PLAIN_TIMES})),
+            CASE WHEN regexp_full_match({text}, '\d+:[\d:.]+')
+            THEN epoch(try_cast({text} AS INTERVAL)) END) END"""

@@ -1,0 +1,173 @@
+"""Decide which column plays which part."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from torchup.errors import InputError, first_few
+from torchup.io.database import Table
+from torchup.io.options import Names
+
+# Letter case, spaces and punctuation do not count. The first spelling wins over the others.
+SPELLINGS = {
+    role: tuple(spellings.split())
+    for role, spellings in {
+        "state": "state states s st obs observation observations currentstate stateid fromstate "
+        "statefrom idstatefrom from",
+        "action": "action actions a at act actionid idaction decision",
+        "next_state": "nextstate nextstates sp sprime s2 st1 stp1 ns nexts snext statenext "
+        "stateprime newstate statenew nextstateid nextobs obsnext obs2 newobs nextobservation "
+        "nextobservations tostate stateto idstateto to next successor",
+        "reward": "reward rewards r rt rew",
+        "cost": "cost costs",
+        "terminated": "terminated terminal terminals termination terminations isterminal "
+        "isterminated terminateds",
+        "done": "done dones isdone",
+        "truncated": "truncated truncation truncations timeout timeouts istruncated truncateds "
+        "timelimittruncated",
+        "episode": "episode episodes episodeid episodeindex episodenumber ep epid epsid trajectory "
+        "trajectoryid traj trajid rollout game gameid session sessionid",
+        "time": "step steps timestep stepid stepindex t time period timestamp datetime date",
+        "count": "count counts frequency freq",
+        "probability": "probability probabilities prob probs p pi",
+    }.items()
+}
+# Of several such columns any one will do, so the first spelling found is taken.
+_INTERCHANGEABLE = ("episode", "time", "probability")
+_MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode")
+_NUMBERED = re.compile(r"(.+?)[_ .:\[](\d{1,6})\]?")
+
+
+def simplify(name: str) -> str:
+    """A column name without letter case, spaces or punctuation; s' is sprime."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['′’]\s*$", "prime", plain))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a column is named as one of several, like obs_0."""
+    return _NUMBERED.fullmatch(name) is not None
+
+
+def flag_of(role: str) -> str:
+    return "--" + role.replace("_", "-")
+
+
+def successor_names(name: str) -> list[str]:
+    """What the column that holds this one's next value may be called, simplified."""
+    name = simplify(name)
+    return [f"next{name}", f"{name}next", f"new{name}", f"{name}prime"]
+
+
+def wanted_names(given: Iterable[Names]) -> Callable[[str], bool]:
+    """A test for the column names that are known spellings or that the user gave."""
+    names = [name for value in given for name in _each_name(value)]
+    names += [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
+    known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
+    known |= {simplify(name) for name in names}
+    known |= {successor for name in names for successor in successor_names(name)}
+
+    def wanted(name: str) -> bool:
+        numbered = _NUMBERED.fullmatch(name.strip())
+        return simplify(name) in known or bool(numbered and simplify(numbered[1]) in known)
+
+    return wanted
+
+
+def _each_name(value: Names) -> list[str]:
+    if isinstance(value, str):
+        return [value, *value.split(",")]
+    if value is None or (isinstance(value, Sequence) and all(isinstance(v, str) for v in value)):
+        return list(value or ())
+    raise InputError(f"Name a column with text; got a {type(value).__name__}.")
+
+
+class Columns:
+    """Finds a table's columns by the names given, else by their usual spellings."""
+
+    def __init__(self, table: Table, given: Mapping[str, Names]) -> None:
+        self._table = table
+        self._by_name: dict[str, list[int]] = {}
+        self._families: dict[str, dict[int, int]] = {}
+        for index, name in enumerate(table.columns):
+            self._by_name.setdefault(simplify(name), []).append(index)
+            if match := _NUMBERED.fullmatch(name):
+                self._families.setdefault(simplify(match[1]), {})[int(match[2])] = index
+        self._given = {r: self._named(r, names) for r, names in given.items() if names is not None}
+        self._taken = {index for indices in self._given.values() for index in indices}
+
+    def lookup(self, name: str) -> list[int]:
+        """The column of this name, or the numbered columns name_0, name_1 and so on, or none."""
+        found = self._by_name.get(simplify(name), [])
+        found = [i for i in found if self._table.columns[i] == name.strip()] or found
+        if len(found) > 1:
+            raise InputError(f"{self._table.name} has {len(found)} columns named {name!r}.")
+        return found or self._family(simplify(name))
+
+    def find(self, role: str) -> list[int]:
+        """The columns that play a part, or none. A column is found for one part only."""
+        if role not in self._given:
+            self._given[role] = self.guess(role)
+            self._taken.update(self._given[role])
+        return self._given[role]
+
+    def require(self, role: str, remedy: str | None = None) -> list[int]:
+        if found := self.find(role):
+            return found
+        raise InputError(
+            f"{self._table.name} has no {role} column. {self.listing()} "
+            + (remedy or f"Name it with {flag_of(role)}.")
+        )
+
+    def guess(self, role: str) -> list[int]:
+        """The free columns with a usual spelling of this part."""
+        matches = []
+        for spelling in SPELLINGS[role]:
+            found = [[i] for i in self._by_name.get(spelling, [])]
+            if not found and role in _MAY_SPAN_COLUMNS and 0 in self._families.get(spelling, {}):
+                found = [self._family(spelling)]
+            matches += [indices for indices in found if self._taken.isdisjoint(indices)]
+            if matches and (spelling == SPELLINGS[role][0] or role in _INTERCHANGEABLE):
+                break
+        if len(matches) > 1:
+            names = first_few([self._table.columns[indices[0]] for indices in matches])
+            flag = flag_of("terminated" if role == "done" else role)
+            raise InputError(
+                f"In {self._table.name}, each of {names} could be the {role} column. "
+                f"Choose one with {flag}, or rename the others."
+            )
+        return matches[0] if matches else []
+
+    def successors(self, state: list[int]) -> list[int]:
+        """The columns next_x and next_y for the columns x and y, if all are there."""
+        found = []
+        for index in state:
+            names = successor_names(self._table.columns[index])
+            found += [i for name in names for i in self._by_name.get(name, [])][:1]
+        return found if len(found) == len(state) and self._taken.isdisjoint(found) else []
+
+    def listing(self) -> str:
+        shown = [name[:80] for name in self._table.columns]
+        hint = " If that is several, name the separator with --delimiter."
+        lone = self._table.is_text and len(shown) == 1
+        return f"The columns found are {first_few(shown, 30)}.{hint * lone}"
+
+    def _family(self, stem: str) -> list[int]:
+        return [index for _, index in sorted(self._families.get(stem, {}).items())]
+
+    def _named(self, role: str, names: str | Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            if names == "" or (names.lower() == "none" and not self.lookup(names)):
+                return []
+            names = [names] if self.lookup(names) else names.split(",")
+        found = []
+        for name in names:
+            if not (indices := self.lookup(name)):
+                raise InputError(
+                    f"{self._table.name} has no column {name!r}, which {flag_of(role)} names. "
+                    + self.listing()
+                )
+            found += indices
+        if len(found) > 1 and role not in _MAY_SPAN_COLUMNS:
+            raise InputError(f"{flag_of(role)} takes one column; got {len(found)}.")
+        return found

@@ -1,0 +1,133 @@
+"""A private duckdb connection, and the tables that it reads.
+
+Nothing that a user wrote becomes SQL. Columns go by position, as c0, c1 and so on, and paths and
+formats are bound as variables.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import torch
+
+from torchup.errors import InputError, TooLargeError
+from torchup.io.limits import MAX_COLUMNS, check_limit
+
+# Past this, duckdb moves its work to the temporary folder.
+_BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 512, 128
+
+
+class Database:
+    """An in-memory database with a scratch folder. Both go when its `with` block ends."""
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="torchup-")
+        self._serial = count()
+        self.threads = torch.get_num_threads()
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "threads": self.threads,
+                "memory_limit": f"{_BASE_MEGABYTES + _MEGABYTES_PER_THREAD * self.threads}MB",
+                "temp_directory": str(self.scratch_path()),
+            }
+        )
+        self.run("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+
+    def __enter__(self) -> "Database":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self.connection.close()
+        self._scratch.cleanup()
+        if isinstance(error, duckdb.OutOfMemoryException):
+            raise TooLargeError(
+                f"Out of memory or of temporary disk space: {first_line(error)} "
+                "Set TMPDIR to a larger disk, or read the log in parts."
+            ) from error
+        # duckdb reports Ctrl-C as a failed query.
+        if error is not None and isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__
+
+    def new_name(self) -> str:
+        """An unused name for a table, view, type or variable."""
+        return f"item{next(self._serial)}"
+
+    def scratch_path(self) -> Path:
+        """An unused path in the scratch folder."""
+        return Path(self._scratch.name, self.new_name())
+
+    def bind(self, value: str) -> str:
+        """SQL that stands for a text, which is never parsed."""
+        name = self.new_name()
+        self.connection.execute(f"SET VARIABLE {name} = ?", [value])
+        return f"getvariable('{name}')"
+
+    def run(self, sql: str) -> duckdb.DuckDBPyConnection:
+        return self.connection.execute(sql)
+
+    def first(self, sql: str) -> Any:
+        """The first row of a query, or None."""
+        rows = self.run(f"{sql} LIMIT 1").fetchall()
+        return rows[0] if rows else None
+
+
+class Table:
+    """One file or in-memory table, as a view with the columns c0, c1 and so on.
+
+    Attributes:
+        name: what messages call it.
+        form: its format, in words.
+        columns, types: each column's name as written, and its duckdb type.
+        rows: how many it has, as far as is known without reading them.
+        decimal: the decimal mark of numbers that are written as text, once it is known.
+    """
+
+    is_text = False
+
+    def __init__(
+        self, database: Database, name: str, form: str, columns: Sequence[str], rows: int
+    ) -> None:
+        check_limit(len(columns), MAX_COLUMNS, f"columns in {name}", "Keep only those needed.")
+        self.database, self.name, self.form, self.rows = database, name, form, rows
+        self.columns = list(columns)
+        self.types: list[str] = []
+        self.view = database.new_name()
+        self.decimal: str | None = None
+
+    def define(self, select: str) -> None:
+        """Make a query the table's content."""
+        self.database.run(f"CREATE OR REPLACE TEMP VIEW {self.view} AS {select}")
+        self.types = [str(kind) for kind in self.database.connection.view(self.view).types]
+
+    def recover(self, error: duckdb.Error) -> None:
+        """Make the table readable after duckdb failed on it, or say why it is not."""
+        raise InputError(f"Cannot read {self.name}: {first_line(error)}") from error
+
+    def locate(self, row: int) -> str:
+        """Where a row is. Rows count from 1, and empty ones do not count."""
+        return f"{self.name}, row {row:,}"
+
+    def first(self, sql: str) -> Any:
+        """The first row of a query that reads this table, or None."""
+        while True:
+            try:
+                return self.database.first(sql)
+            except duckdb.OutOfMemoryException:
+                raise
+            except duckdb.Error as error:
+                self.recover(error)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0]
+
+
+def positional(n_columns: int) -> str:
+    """The list `c0, c1, …`."""
+    return ", ".join(f"c{i}" for i in range(n_columns))

@@ -1,0 +1,80 @@
+"""Rewards that are computed from columns, as in `-0.001 * mileage - 10 * (action == 'replace')`.
+
+The formula is parsed as Python and never run. The SQL is built from its tree.
+"""
+
+import ast
+from collections.abc import Callable
+
+from torchup.errors import InputError
+from torchup.io import cells
+from torchup.io.database import Table
+from torchup.io.limits import MAX_FORMULA_LENGTH, check_limit
+
+_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_COMPARISONS = {
+    ast.Eq: "=",
+    ast.NotEq: "<>",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+
+
+def parse(formula: str) -> ast.expr | None:
+    check_limit(len(formula), MAX_FORMULA_LENGTH, "characters in a formula", "Add a column.")
+    try:
+        return ast.parse(formula.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+
+
+def names_in(formula: str | None) -> list[str]:
+    """The column names that a formula may use."""
+    tree = parse(formula) if isinstance(formula, str) else None
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)] if tree else []
+
+
+class Formula:
+    """A formula over one table. `columns` are those it uses, and `numbers` those read as such."""
+
+    def __init__(self, tree: ast.expr, table: Table, find: Callable[[str], int]) -> None:
+        self._tree, self._table, self._find = tree, table, find
+        self.columns: set[int] = set()
+        self.numbers: set[int] = set()
+        self.sql()
+
+    def sql(self) -> str:
+        return self._number(self._tree)
+
+    def _column(self, name: str) -> int:
+        self.columns.add(column := self._find(name))
+        return column
+
+    def _number(self, node: ast.expr) -> str:
+        match node:
+            case ast.Constant(int() | float() as value) if abs(value) < 1e300:
+                return f"{float(value)!r}::DOUBLE"
+            case ast.Name(name):
+                self.numbers.add(column := self._column(name))
+                return f"number{column}"
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+                return f"({'-' * isinstance(sign, ast.USub)}{self._number(operand)})"
+            case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
+                return f"({self._number(left)} {_ARITHMETIC[type(operator)]} {self._number(right)})"
+            case ast.Call(ast.Name("abs"), [operand], []):
+                return f"abs({self._number(operand)})"
+            case ast.Compare(
+                ast.Name(name), [ast.Eq() | ast.NotEq() as test], [ast.Constant(str() as text)]
+            ):
+                label = cells.trimmed(cells.label(self._table, self._column(name)))
+                bound = self._table.database.bind(text)
+                return f"({label} {_COMPARISONS[type(test)]} {bound})::DOUBLE"
+            case ast.Compare(left, [test], [right]) if type(test) in _COMPARISONS:
+                sides = self._number(left), self._number(right)
+                return f"({sides[0]} {_COMPARISONS[type(test)]} {sides[1]})::DOUBLE"
+        raise InputError(
+            f"A reward formula cannot hold {ast.unparse(node)!r}. It takes columns, numbers, "
+            "+ - * / **, abs(), and comparisons, which count as 1 or 0."
+        )

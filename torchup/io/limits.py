@@ -1,0 +1,16 @@
+"""The sizes past which input is refused."""
+
+from torchup.errors import TooLargeError
+
+MAX_COLUMNS = 10_000
+MAX_LINE_BYTES = 2_000_000
+MAX_ROWS_IN_MEMORY = 500_000_000
+MAX_ARRAY_BYTES = 64 * 2**30
+MAX_BINS = 1_000
+MAX_FORMULA_LENGTH = 500
+
+
+def check_limit(size: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse `size` of `what` if it is past `limit`."""
+    if size > limit:
+        raise TooLargeError(f"{size:,} {what} is past the limit of {limit:,}. {remedy}")

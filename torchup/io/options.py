@@ -1,0 +1,53 @@
+"""The options that say how to read a log."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torchup.errors import InputError, check_choice
+
+Names = str | Sequence[str] | None
+Bins = int | Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """The keyword arguments of `read_log`, which documents them."""
+
+    state: Names = None
+    action: Names = None
+    reward: str | None = None
+    cost: str | None = None
+    next_state: Names = None
+    terminated: str | None = None
+    truncated: str | None = None
+    episode: Names = None
+    time: str | None = None
+    count: str | None = None
+    bins: Bins | Mapping[str, Bins] | None = None
+    vector: bool | None = None
+    episode_end: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.reward is not None and self.cost is not None:
+            raise InputError("Give --reward or --cost, not both. A formula can combine columns.")
+        if self.vector and self.bins is not None:
+            raise InputError("Binned states are labels, so bins cannot go with vector=True.")
+        if self.episode_end is not None:
+            check_choice("--episode-end", self.episode_end, ("truncated", "terminated"))
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal must be '.' or ','; got {self.decimal!r}.")
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"--delimiter must be one character or 'tab'; got {self.delimiter!r}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(
+                f"Unknown --encoding {self.encoding!r}. Common ones are cp1252 and utf-16."
+            ) from error

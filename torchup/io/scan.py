@@ -1,0 +1,168 @@
+"""Run the query that turns rows into steps, and explain it if that fails."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import duckdb
+
+from torchup.errors import InputError, TorchupWarning
+from torchup.io.checks import BAD_ROW
+from torchup.io.episodes import OUT_OF_ORDER, can_be_sorted, has_order, sorting, steps_sql
+from torchup.io.layout import Layout
+from torchup.io.rows import Rows, names_of
+
+_INCOMPLETE = "torchup: incomplete step"
+Sort = tuple[list[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Scanned:
+    """A temporary table of transitions, and whether they form episodes."""
+
+    name: str
+    has_episodes: bool
+
+
+class Scan:
+    """One file, or several whose episodes run on from one to another."""
+
+    def __init__(self, parts: Sequence[Rows], episode_end: str | None) -> None:
+        self.parts, self.layout, self._episode_end = parts, parts[0].layout, episode_end
+        self.database = self.layout.table.database
+        self.name = self.layout.table.name + " and the other files" * (len(parts) > 1)
+        self._joined: str | None = None
+        self._sort: Sort | None = None
+
+    def run(self, reduce: Callable[[Layout, str, str | None], str]) -> Scanned:
+        """Store `reduce(layout, steps, order)`, which gives each group of steps a `size`.
+
+        `order` is the SQL that sorts the steps, or None where they come in order.
+        """
+        if len(self.parts) > 1:
+            self._join()
+        name = self.database.new_name()
+
+        def query() -> str:
+            steps = f"""FROM ({self._steps(numbered=self._sort is not None)})
+                WHERE CASE WHEN fault THEN error('{_INCOMPLETE}') ELSE true END"""
+            order = self._sort and ", ".join(self._sort[0] + self._sort[1])
+            return f"CREATE TEMP TABLE {name} AS {reduce(self.layout, steps, order)}"
+
+        self._execute(query, self.parts[0])
+        return Scanned(name, self._review(name))
+
+    def _steps(self, *, numbered: bool) -> str:
+        rows = self._joined or (_numbered(self.parts[0].sql(), 0) if numbered else None)
+        return steps_sql(self.layout, rows or self.parts[0].sql(), self._episode_end, self._sort)
+
+    def _execute(self, query: Callable[[], str], part: Rows) -> None:
+        """Each failure either ends in a message or changes how the next attempt reads."""
+        while True:
+            try:
+                self.database.run(query())
+                return
+            except duckdb.OutOfMemoryException:
+                raise
+            except duckdb.Error as error:
+                stopped = {
+                    mark for mark in (BAD_ROW, OUT_OF_ORDER, _INCOMPLETE) if _is(error, mark)
+                }
+                if not stopped:
+                    part.table.recover(error)
+                elif BAD_ROW in stopped:
+                    if not part.settle_bad_cell():
+                        raise
+                elif self._sort is None and can_be_sorted(self.layout):
+                    self._sort = sorting(self.layout)
+                else:
+                    self._refuse_incomplete()
+
+    def _join(self) -> None:
+        """Gather the files. An id means one episode, unless two files have it at one time."""
+        name = self.database.new_name()
+        for file, part in enumerate(self.parts):
+            verb = f"INSERT INTO {name}" if file else f"CREATE TEMP TABLE {name} AS"
+
+            def query(verb: str = verb, part: Rows = part, file: int = file) -> str:
+                return f"{verb} {_numbered(part.sql(common_types=True), file)}"
+
+            self._execute(query, part)
+        keys = ", ".join([*sorting(self.layout)[0], "moment"])
+        clash = self.database.first(
+            f"SELECT 1 FROM {name} GROUP BY {keys} HAVING min(file) < max(file)"
+        )
+        self._joined, self._sort = f"FROM {name}", sorting(self.layout, by_file=bool(clash))
+
+    def _refuse_incomplete(self) -> None:
+        """Name the first row that lacks a value, unless a bad cell anywhere explains more."""
+        if self._joined is None and self.parts[0].settle_bad_cell():
+            return
+        needed = [
+            (role, name)
+            for role in ("action", "next_state")
+            for name in names_of(self.layout, role)
+        ]
+        gaps = ", ".join(f"{name} IS NULL" for _, name in needed)
+        file, position, no_reward, *empty = self.database.first(
+            f"""SELECT file, position, reward IS NULL, {gaps} FROM ({self._steps(numbered=True)})
+            WHERE fault ORDER BY file, position"""
+        )
+        layout = self.parts[file].layout
+        names = layout.names("action") + layout.names("next_state")
+        nothing = "empty" if layout.table.is_text else "missing or NaN"
+        if no_reward and not empty[0]:
+            problem = f"the reward ({layout.reward_text!r}) is {nothing}, but must be a number"
+        else:
+            problem = (
+                f"{names[empty.index(True)]!r} is {nothing}, and its episode does not end there"
+            )
+            if empty[0]:
+                problem = f"{names[0]!r} is {nothing}, but must be a label"
+        raise InputError(f"{layout.table.locate(position)}: {problem}.")
+
+    def _review(self, name: str) -> bool:
+        """Warn of what the order left open, keep the transitions, and say if there are episodes."""
+        totals = ("kept", "lost", "tied", "broken", "first", "terminated OR truncated")
+        sums = ", ".join(f"coalesce(sum(size) FILTER ({total}), 0)" for total in totals)
+        kept, lost, tied, broken, starts, ends = self.database.first(f"SELECT {sums} FROM {name}")
+        self.database.run(f"DELETE FROM {name} WHERE NOT kept")
+        roles, notes = self.layout.roles, []
+        if tied and "next_state" not in roles:
+            time = self.layout.names("time")[0]
+            if self._sort is not None and "episode" not in roles:
+                raise InputError(
+                    f"In {self.name}, {time!r} is out of order and has repeats, so the next state "
+                    "of a row is unclear. Name the episodes' column with --episode, or pass "
+                    "--time none to keep the order of the rows."
+                )
+            notes.append(
+                f"{tied:,} row(s) repeat a {time!r} of their episode, and keep the file's order. "
+                "If they belong to different episodes, name those columns with --episode."
+            )
+        has_episodes = "episode" in roles or (
+            has_order(self.layout, self._episode_end) and not broken and bool(ends or starts > 1)
+        )
+        if "next_state" not in roles and not has_episodes and kept:
+            notes.append(
+                "there is no next-state column and nothing marks episodes, so the rows are taken "
+                "as one unbroken run, without its last action. If they are not, name a column "
+                "with --next-state or --episode."
+            )
+        elif lost:
+            hint = " If the episodes finished there, pass --episode-end terminated."
+            notes.append(
+                f"the last row of {lost:,} cut-off episode(s) has no next state, so it is no "
+                f"transition.{hint * ('terminated' not in roles and self._episode_end is None)}"
+            )
+        for note in notes:
+            warnings.warn(f"In {self.name}, {note}", TorchupWarning, stacklevel=2)
+        return has_episodes
+
+
+def _numbered(rows: str, file: int) -> str:
+    return f"SELECT *, {file} AS file, row_number() OVER () AS position FROM ({rows})"
+
+
+def _is(error: duckdb.Error, mark: str) -> bool:
+    return str(error).partition("\n")[0].endswith(mark)

@@ -1,0 +1,175 @@
+"""Delimited text files, plain or gzipped."""
+
+import csv
+import glob
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import duckdb
+
+from torchup.errors import InputError
+from torchup.io.database import Database, Table
+from torchup.io.files import leading_bytes, reporting
+from torchup.io.limits import MAX_LINE_BYTES, check_limit
+from torchup.io.options import ReadOptions
+
+SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_LINES_SEARCHED = 100
+# Finding a row's line means reading up to it in Python.
+_LAST_ROW_WITH_LINE = 1_000_000
+
+
+class TextTable(Table):
+    """Every cell is read as text, under the strict rules of RFC 4180.
+
+    duckdb's sniffer is not used: it takes a title for the header, and its lenient mode drops
+    surplus cells in silence. A file that the strict reader refuses is read through a tidy copy.
+    """
+
+    is_text = True
+
+    def __init__(
+        self,
+        database: Database,
+        path: Path,
+        name: str,
+        options: ReadOptions,
+        wanted: Callable[[str], bool],
+    ) -> None:
+        self._path, self._encoding, self.name = path, options.encoding, name
+        self._gzipped = leading_bytes(path).startswith(b"\x1f\x8b")
+        self._tidied = False
+        lines = self._first_lines()
+        self._header_line, self._delimiter, header = _find_header(lines, options.delimiter, wanted)
+        form = f"{'gzipped ' * self._gzipped}text separated by "
+        form += _DELIMITERS.get(self._delimiter, repr(self._delimiter))
+        if self._header_line:
+            form += f", header in line {self._header_line + 1}"
+        # Later lines are often longer, so this errs on the low side.
+        rows = path.stat().st_size // (2 * max(map(len, lines)))
+        super().__init__(database, name, form, [cell.strip(SPACES) for cell in header], rows)
+        padded_quote = re.search(f'{re.escape(self._delimiter)} +"', "".join(lines))
+        if self._header_line or self._encoding or padded_quote or self._delimiter == " ":
+            self._tidy()
+        else:
+            self._read_from(path, self._delimiter, self._gzipped)
+
+    def recover(self, error: duckdb.Error) -> None:
+        if self._tidied:
+            super().recover(error)
+        self._tidy()
+
+    def locate(self, row: int) -> str:
+        if row > _LAST_ROW_WITH_LINE:
+            return super().locate(row)
+        line, _ = next(islice(self._records(), row - 1, None), (None, None))
+        return super().locate(row) + (f" (line {line:,})" if line else "")
+
+    def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
+        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.columns)))
+        self.define(
+            f"""FROM read_csv({self.database.bind(glob.escape(str(path.resolve())))},
+                columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
+                delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',
+                compression = '{"gzip" if gzipped else "none"}', hive_partitioning = false,
+                max_line_size = {MAX_LINE_BYTES})"""
+        )
+
+    def _tidy(self) -> None:
+        """Read from a UTF-8 copy without a title, empty rows or mixed line ends."""
+        copy = self.database.scratch_path()
+        with reporting("write", copy), copy.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(range(len(self.columns)))
+            writer.writerows(cells for _, cells in self._records())
+        self._tidied = True
+        self._read_from(copy, ",", gzipped=False)
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        opener = gzip.open if self._gzipped else open
+        encoding = self._encoding or "utf-8"
+        try:
+            with reporting("read", self.name), opener(self._path, "rt", encoding=encoding) as file:
+                yield file
+        except UnicodeError as error:
+            raise self._other_encoding() from error
+        except (EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is cut short or damaged: {error}.") from error
+
+    def _other_encoding(self) -> InputError:
+        return InputError(
+            f"{self.name} is not {self._encoding or 'UTF-8'} text. Name its encoding, as in "
+            "--encoding cp1252 (Excel's CSV) or --encoding utf-16 (Excel's Unicode text, "
+            "PowerShell), or save it as UTF-8."
+        )
+
+    def _first_lines(self) -> list[str]:
+        lines = []
+        with self._open() as file:
+            while len(lines) < _LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
+                what = f"characters or more in a line of {self.name}"
+                check_limit(len(line), MAX_LINE_BYTES, what, "Is it a table?")
+                lines.append(line.removeprefix("\ufeff"))
+        if not "".join(lines).strip(SPACES):
+            raise InputError(f"{self.name} is empty.")
+        if "\x00" in lines[0]:
+            raise self._other_encoding()
+        return lines
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """The line number and the cells of each row that is not empty."""
+        width, above = len(self.columns), self._header_line + 1
+        with self._open() as file:
+            reader = csv.reader(
+                islice(file, above, None),
+                delimiter=self._delimiter,
+                skipinitialspace=True,
+                strict=True,
+            )
+            line = above + 1
+            try:
+                for cells in reader:
+                    if "".join(cells).strip(SPACES):
+                        yield line, cells if len(cells) == width else self._fit(cells, line)
+                    line = above + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.name}, line {line:,}: a quote is misplaced or never closed ({error})."
+                ) from error
+
+    def _fit(self, cells: list[str], line: int) -> list[str]:
+        """A row of the header's width, where only separators at the end differ."""
+        width = len(self.columns)
+        if "".join(cells[width:]).strip(SPACES) or any(self.columns[len(cells) :]):
+            hint = " Quote a value that holds the separator." if len(cells) > width else ""
+            raise InputError(
+                f"{self.name}, line {line:,} has {len(cells)} cells, but the header has {width}: "
+                f"{self._delimiter.join(cells)[:200]!r}.{hint}"
+            )
+        return (cells + [""] * width)[:width]
+
+
+def _find_header(
+    lines: list[str], delimiter: str | None, wanted: Callable[[str], bool]
+) -> tuple[int, str, list[str]]:
+    """The first line that names the most known columns: its index, delimiter and cells."""
+    candidates = []
+    for index, line in enumerate(lines):
+        for mark in [delimiter] if delimiter else _DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+            except csv.Error:
+                continue
+            known = sum(map(wanted, set(cells)))
+            # One known word may be a title or a label; it takes two to make a header.
+            rank = (known if known > 1 else 0, len(cells) > 1, -index, len(cells))
+            candidates.append((rank, (index, mark, cells)))
+    return max(candidates, default=((), (0, ",", [lines[0][:100]])))[1]

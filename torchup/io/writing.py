@@ -1,0 +1,129 @@
+"""Write tables, logs and policies as CSV, gzipped CSV or Parquet."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from torchup.data.columns import as_array
+from torchup.data.labels import Labels
+from torchup.data.transitions import Transitions
+from torchup.errors import InputError
+from torchup.io.arrays import scannable
+from torchup.io.database import Database, first_line
+from torchup.io.files import PathLike, atomic_write
+from torchup.io.vocabulary import protect
+
+_OTHER_FORMATS = (
+    ".xlsx",
+    ".xls",
+    ".json",
+    ".jsonl",
+    ".npz",
+    ".npy",
+    ".pkl",
+    ".pt",
+    ".h5",
+    ".hdf5",
+    ".safetensors",
+    ".zip",
+    ".zst",
+    ".html",
+)
+
+
+def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
+    """Write named columns atomically. The suffix chooses .parquet, .tsv, .gz or else CSV.
+
+    In a text file, a label that a spreadsheet would run as a formula gets an apostrophe in front,
+    which torchup's readers take off again.
+    """
+    name = Path(path).name.lower()
+    if name.endswith(_OTHER_FORMATS):
+        raise InputError(f"Cannot write {path}: a table goes to .csv, .tsv, .csv.gz or .parquet.")
+    as_text = not name.endswith((".parquet", ".pq"))
+    arrays = {
+        protect(key) if as_text else key: _column(key, values, as_text)
+        for key, values in columns.items()
+    }
+    if len({array.shape for array in arrays.values()}) != 1:
+        shapes = {key: array.shape for key, array in arrays.items()}
+        raise InputError(f"A table needs columns of one length; got {shapes}.")
+    with atomic_write(path) as temporary, Database() as database:
+        database.connection.register("output", arrays)
+        table, target = database.connection.table("output"), str(temporary)
+        try:
+            if as_text:
+                table.write_csv(
+                    target,
+                    sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
+                    compression="gzip" if name.endswith(".gz") else "none",
+                    header=True,
+                    use_tmp_file=False,
+                )
+            else:
+                table.write_parquet(target, use_tmp_file=False)
+        except duckdb.IOException as error:
+            raise InputError(f"Cannot write {path}: {first_line(error)}") from error
+
+
+def write_policy(path: PathLike, policy: Mapping[Any, Any]) -> None:
+    """Write {state: action} or {state: {action: probability}} as `read_policy` reads it."""
+    rows = [
+        (state, action, float(probability))
+        for state, choice in policy.items()
+        for action, probability in (choice if isinstance(choice, Mapping) else {choice: 1}).items()
+    ]
+    if not rows:
+        raise InputError("The policy is empty.")
+    state, action, probability = zip(*rows, strict=True)
+    columns = _label_columns("state", state) | _label_columns("action", action)
+    write_table(path, columns | {"probability": np.array(probability)})
+
+
+def write_log(path: PathLike, log: Transitions) -> None:
+    """Write transitions as `read_log` reads them. Tuples and vectors take a column a part."""
+
+    def values(name: str) -> np.ndarray:
+        return as_array(name, getattr(log, name))
+
+    def labelled(name: str, labels: Labels) -> dict[str, np.ndarray]:
+        indices = values(name)
+        if indices.ndim > 1:
+            flat = indices.reshape(len(indices), -1)
+            return {f"{name}_{i}": column for i, column in enumerate(flat.T)}
+        return {key: part[indices] for key, part in _label_columns(name, labels).items()}
+
+    columns = {} if log.episode is None else {"episode": values("episode")}
+    columns |= labelled("state", log.states) | labelled("action", log.actions)
+    columns |= {"reward": values("reward")} | labelled("next_state", log.states)
+    if log.marks_termination:
+        columns["terminated"] = values("terminated").view(np.int8)
+    if log.truncated.any():
+        columns["truncated"] = values("truncated").view(np.int8)
+    if log.count is not None:
+        columns["count"] = values("count")
+    write_table(path, columns)
+
+
+def _label_columns(name: str, labels: Any) -> dict[str, np.ndarray]:
+    widths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
+    if len(widths) > 1 or widths == {0}:
+        return {name: _column(name, tuple(labels), as_text=False)}
+    parts = enumerate(zip(*labels, strict=True))
+    return {f"{name}_{i}": _column(name, part, as_text=False) for i, part in parts}
+
+
+def _column(name: str, values: Any, as_text: bool) -> np.ndarray:
+    array = as_array(name, tuple(values) if isinstance(values, Labels) else values)
+    if array.ndim > 1:
+        raise InputError(f"The column {name!r} must have one value a row; got {array.shape}.")
+    if array.dtype == object and all(isinstance(x, int | float | np.number) for x in array):
+        array = np.array(array.tolist())
+    array = scannable(array)
+    if as_text and array.dtype == object:
+        safe = {text: text and protect(text) for text in set(array)}
+        array = np.fromiter(map(safe.__getitem__, array), dtype=object, count=len(array))
+    return array
