@@ -1,5 +1,6 @@
 """A number with its error bar."""
 
+import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -15,6 +16,24 @@ def normal_quantile(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
+def rounded(value: float, std: float) -> str:
+    """A number to the digits that its σ supports: those of σ's first two."""
+    # A σ this small is the rounding error of an exact value.
+    if not std > 1e-13 * abs(value):
+        return f"{value + 0.0:.7g}"
+    decimals = 1 - math.floor(math.log10(std))
+    if decimals > 8 or abs(value) >= 1e12:
+        digits = math.floor(math.log10(abs(value))) + decimals if value else 0
+        return f"{value:.{max(digits, 0)}e}"
+    return f"{round(value, max(decimals, 0)) + 0.0:.{max(decimals, 0)}f}"
+
+
+def plus_minus(value: float, std: float) -> str:
+    """Such as `0.0545 ± 0.0027`."""
+    shown = std if std > 1e-13 * abs(value) else 0.0
+    return f"{rounded(value, shown)} ± {rounded(shown, shown)}"
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A value and its standard deviation, of one shape."""
@@ -26,3 +45,6 @@ class Estimate:
         """The lower and upper end of the central Gaussian interval."""
         half_width = normal_quantile(level) * self.std
         return self.value - half_width, self.value + half_width
+
+    def __str__(self) -> str:
+        return repr(self) if self.value.ndim else plus_minus(self.value.item(), self.std.item())

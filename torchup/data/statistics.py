@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels, check_size
+from torchup.numerics.transforms import largest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +22,7 @@ class Statistics:
         count: (E,) positive; integers, though estimators also take floats.
         reward_mean, reward_ss: (E,) float64: the mean and the centred sum of squares.
         start_counts: (S,) episodes that began in each state; all zero without episodes.
+        largest_reward: the largest absolute reward.
         marks_termination: whether the log had a terminal column.
     """
 
@@ -32,6 +34,7 @@ class Statistics:
     start_counts: Tensor
     states: Labels
     actions: Labels
+    largest_reward: float
     marks_termination: bool
 
     @classmethod
@@ -47,9 +50,13 @@ class Statistics:
         states: Labels,
         actions: Labels,
         start_counts: Tensor | None = None,
+        largest_reward: float | None = None,
         marks_termination: bool = False,
     ) -> "Statistics":
-        """Pool (E,) entries that come in any order and may repeat."""
+        """Pool (E,) entries that come in any order and may repeat.
+
+        Pass `largest_reward` where an entry stands for several different rewards.
+        """
         check_size(len(states), len(actions))
         n_outcomes = len(states) + 1
         key = (state.long() * len(actions)).add_(action).mul_(n_outcomes).add_(outcome)
@@ -57,6 +64,8 @@ class Statistics:
         ss = torch.zeros_like(mean) if reward_ss is None else reward_ss.double()
         if not (seen := count > 0).all():
             key, count, mean, ss = key[seen], count[seen], mean[seen], ss[seen]
+        if largest_reward is None:
+            largest_reward = largest(mean) if len(mean) else 0.0
         if not (key[1:] > key[:-1]).all():
             key, group = _group(key, len(states) * len(actions) * n_outcomes)
             count, mean, ss = pool_moments(group, len(key), count, mean, ss)
@@ -71,6 +80,7 @@ class Statistics:
             start_counts=start_counts,
             states=states,
             actions=actions,
+            largest_reward=largest_reward,
             marks_termination=marks_termination,
         )
 
@@ -126,6 +136,7 @@ class Statistics:
             states=states,
             actions=actions,
             start_counts=start_counts,
+            largest_reward=max(part.largest_reward for part in parts),
             marks_termination=any(part.marks_termination for part in parts),
         )
 
@@ -142,6 +153,7 @@ class Statistics:
             states=self.states,
             actions=self.actions,
             start_counts=self.start_counts,
+            largest_reward=self.largest_reward,
             marks_termination=True,
         )
 

@@ -21,8 +21,7 @@ class Dirichlet:
 
     Args:
         alpha: the prior count of every outcome, the terminal one included.
-        reward_max: σR of a transition seen at most once; by default the largest absolute mean
-            reward of a transition.
+        reward_max: σR of a transition seen at most once; by default the largest absolute reward.
         deterministic_rewards: σR is 0 from the first observation on.
     """
 
@@ -76,14 +75,6 @@ def reward_variance(
     return torch.where(count > 1, safe_divide(reward_ss, count * (count - 1)), unknown)
 
 
-def _reward_max(table: Table, given: float | None) -> Tensor:
-    """(*batch,)"""
-    offset = table.reward_offset
-    if given is not None:
-        return torch.full_like(offset, given)
-    return (table.reward.flatten(offset.ndim) + offset[..., None]).abs().amax(-1)
-
-
 def _fit(
     estimator: Dirichlet | Frequentist, table: Table, prior: Tensor, concentration: Tensor
 ) -> Fit:
@@ -93,7 +84,10 @@ def _fit(
     possible = table.possible.to(visits.dtype)
     uniform = possible / possible.sum(-1, keepdim=True)
     p = layout.at_pair(own) * table.frequencies + layout.at_pair(base) * layout.at_outcome(uniform)
-    unknown = (_reward_max(table, estimator.reward_max) ** 2)[..., None, None].expand_as(visits)
+    reward_max = table.largest_reward
+    if estimator.reward_max is not None:
+        reward_max = torch.full_like(reward_max, estimator.reward_max)
+    unknown = (reward_max**2)[..., None, None].expand_as(visits)
     variance = reward_variance(
         table.count, table.reward_ss, layout.at_pair(unknown), estimator.deterministic_rewards
     )

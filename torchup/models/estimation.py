@@ -63,9 +63,10 @@ def estimate(
     layout, moments = _lay_out(observed, storage, device)
     episodic = layout.n_outcomes > layout.n_states
     live = (observed.visits.sum(-1) > 0).to(device) | (not (final and episodic))
+    largest = torch.tensor(statistics.largest_reward, dtype=dtype, device=device)
     starts = statistics.start_counts.double()
     model = fit_model(
-        _table(layout, *moments, live, dtype),
+        _table(layout, *moments, live, largest, dtype),
         estimator,
         statistics.states,
         statistics.actions,
@@ -101,7 +102,7 @@ def estimate_from_counts(
     ss = arguments.as_amounts("reward_ss", 0 if reward_ss is None else reward_ss, count)
     live = torch.ones(count.shape[:-2], dtype=torch.bool, device=count.device)
     return fit_model(
-        _table(layout, count, mean, ss, live, dtype),
+        _table(layout, count, mean, ss, live, mean.abs().amax((-3, -2, -1)), dtype),
         estimator,
         arguments.as_labels("states", states, layout.n_states),
         arguments.as_labels("actions", actions, layout.n_actions),
@@ -178,9 +179,17 @@ def _lay_out(
 
 
 def _table(
-    layout: Layout, count: Tensor, mean: Tensor, ss: Tensor, live: Tensor, dtype: torch.dtype
+    layout: Layout,
+    count: Tensor,
+    mean: Tensor,
+    ss: Tensor,
+    live: Tensor,
+    largest: Tensor,
+    dtype: torch.dtype,
 ) -> Table:
     possible = live.new_ones((*live.shape[:-1], layout.n_outcomes))
     can_end = possible[..., layout.n_states :].any(-1)
     reward, offset = centre_rewards(layout, count, mean, can_end, dtype)
-    return Table(layout, count.to(dtype), reward, ss.to(dtype), offset, possible, live)
+    return Table(
+        layout, count.to(dtype), reward, ss.to(dtype), offset, largest.to(dtype), possible, live
+    )

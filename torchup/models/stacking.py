@@ -59,6 +59,7 @@ def _stack_tables(layout: DenseLayout, tables: Sequence[Table]) -> Table:
         reward=torch.where(layout.at_outcome(possible), rewards, -offset[..., None, None, None]),
         reward_ss=_joined(layout, (table.layout.to_dense(table.reward_ss) for table in tables)),
         reward_offset=offset,
+        largest_reward=torch.stack([table.largest_reward for table in tables]),
         possible=possible,
         live=torch.stack([table.live for table in tables]),
     )

@@ -21,6 +21,7 @@ class Table:
         count, reward_ss: entries.
         reward: the entries' mean reward (0 if unseen), less `reward_offset`.
         reward_offset: (*batch,); see `centre_rewards`.
+        largest_reward: (*batch,), in absolute value.
         possible: (*batch, K), false for the terminal outcome of a member that never ends.
         live: (*batch, S), false for terminal states, which get no prior.
     """
@@ -30,6 +31,7 @@ class Table:
     reward: Tensor
     reward_ss: Tensor
     reward_offset: Tensor
+    largest_reward: Tensor
     possible: Tensor
     live: Tensor
 

@@ -1,0 +1,3 @@
+from torchup.cli.app import main
+
+main()

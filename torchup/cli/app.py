@@ -1,0 +1,64 @@
+"""Collects the commands, and turns a user's mistake into one message and exit status 2."""
+
+import functools
+import importlib
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import torchup
+from torchup.cli import commands, output
+from torchup.errors import TorchupError, TorchupWarning
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.say(f"torchup {torchup.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _torchup(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Error bars for reinforcement learning: from a log of transitions to Q ± σQ."""
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        shown: set[str] = set()
+
+        def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+            if str(message) not in shown:
+                shown.add(str(message))
+                output.warn(str(message))
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", TorchupWarning)
+            warnings.showwarning = show_once
+            try:
+                command(*args, **kwargs)
+            except BrokenPipeError:
+                raise
+            except (TorchupError, OSError) as error:
+                output.complain(str(error))
+                raise typer.Exit(2) from error
+
+    return run
+
+
+for _found in pkgutil.iter_modules(commands.__path__):
+    _module = importlib.import_module(f"{commands.__name__}.{_found.name}")
+    app.command(_found.name)(_guarded(_module.command))
+
+
+def main() -> None:
+    app(prog_name="torchup")

@@ -1,0 +1,141 @@
+"""The flags that commands share, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import torchup as tu
+from torchup.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from torchup.cli.reading import LogSource
+    from torchup.models.table import Estimator
+
+Command = Callable[..., None]
+
+Gamma = Annotated[
+    float, typer.Option("--gamma", help="The discount, from 0 to 1. At 1, episodes must end.")
+]
+Method = Annotated[
+    str | None,
+    typer.Option(
+        "--method",
+        metavar="NAME",
+        help="How σ is propagated: full (the default), autodiff, or the diagonal duipi.",
+    ),
+]
+Start = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--start",
+        metavar="LABEL",
+        help="The start state; repeat it for several. By default the episodes' first states, "
+        "or all states equally.",
+    ),
+]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**31 - 1, help="Seed of the random numbers.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Out = Annotated[
+    Path | None, typer.Option("--out", help="Write the table to a .csv, .csv.gz or .parquet file.")
+]
+Report = Annotated[Path | None, typer.Option("--report", help="Write an HTML report.")]
+
+
+def start_distribution(labels: list[str] | None) -> dict[str, float] | None:
+    """The `--start` states, equally likely."""
+    return {label: labels.count(label) / len(labels) for label in labels} if labels else None
+
+
+def flag_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:
+    """A decorator that shows typer the fields of `group` in place of the parameter `name`."""
+    fields = inspect.signature(group).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            values = {field: given.pop(field) for field in fields}
+            command(**given, **{name: group(**values)})
+
+        kept = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+        shown = [p.replace(kind=p.KEYWORD_ONLY) for p in (*kept, *fields.values())]
+        vars(run)["__signature__"] = inspect.Signature(shown)
+        run.__annotations__ = {p.name: p.annotation for p in shown}
+        return run
+
+    return decorate
+
+
+def _model_flag(flag: str, explanation: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, help=explanation, metavar=metavar, rich_help_panel="Model")
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """How a log becomes a model. A saved model keeps its own choices unless a flag is given."""
+
+    alpha: Annotated[
+        float | None,
+        _model_flag("--alpha", "Use the Dirichlet estimator, with this prior count an outcome."),
+    ] = None
+    reward_max: Annotated[
+        float | None,
+        _model_flag(
+            "--reward-max",
+            "With --alpha: σ of a reward seen at most once. By default the largest absolute one.",
+        ),
+    ] = None
+    dead_ends: Annotated[
+        str | None,
+        _model_flag(
+            "--dead-ends",
+            "States seen only as successors are unknown (the default) or terminal.",
+            "unknown|terminal",
+        ),
+    ] = None
+    available: Annotated[
+        str | None,
+        _model_flag(
+            "--available",
+            "The actions that a learned policy may choose: those tried in the state (the "
+            "default), or all (the default with --alpha).",
+            "tried|all",
+        ),
+    ] = None
+    device: Annotated[str, _model_flag("--device", "cpu, cuda or cuda:N.", "NAME")] = "cpu"
+    dtype: Annotated[str, _model_flag("--dtype", "The precision.", "float64|float32")] = "float64"
+
+    def estimator(self, source: "LogSource | None" = None) -> "Estimator | None":
+        if self.alpha is not None:
+            return tu.Dirichlet(self.alpha, self.reward_max)
+        if self.reward_max is not None:
+            raise InputError("--reward-max belongs to the Dirichlet estimator. Add --alpha.")
+        return source.estimator if source else None
+
+    def options(self, source: "LogSource | None" = None) -> dict[str, Any]:
+        """The keyword arguments of `estimate`."""
+        import torch
+
+        from torchup.models.arguments import as_device
+
+        check_choice("dtype", self.dtype, ("float64", "float32"))
+        return {
+            "estimator": self.estimator(source),
+            "dead_ends": self.dead_ends or (source.dead_ends if source else None),
+            "available": self.available,
+            "device": as_device(self.device),
+            "dtype": getattr(torch, self.dtype),
+        }
+
+    def model(self, source: "LogSource") -> "tu.Model":
+        options = self.options(source)
+        return tu.estimate(source.statistics(), **options)
+
+
+fits_model = flag_group("flags", ModelFlags)
