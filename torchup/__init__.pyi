@@ -2,6 +2,17 @@ from . import domains as domains
 from . import figures as figures
 from . import neural as neural
 from . import online as online
+from .assessment.allocation import Budget as Budget
+from .assessment.allocation import budget as budget
+from .assessment.comparison import Comparison as Comparison
+from .assessment.comparison import compare as compare
+from .assessment.ranking import Ranking as Ranking
+from .assessment.ranking import rank as rank
+from .assessment.scores import score as score
+from .assessment.thin import ThinData as ThinData
+from .assessment.thin import thin_data as thin_data
+from .checks.identities import CheckResult as CheckResult
+from .checks.identities import check as check
 from .data.estimate import Estimate as Estimate
 from .data.statistics import Statistics as Statistics
 from .data.transitions import Transitions as Transitions

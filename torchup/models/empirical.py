@@ -28,7 +28,7 @@ class Empirical:
     def fit(self, table: Table) -> Fit:
         layout, n = table.layout, table.visits
         live, at_least_one = table.live[..., None], n.clamp(min=1)
-        m = 1 / ((1 + n - layout.staying(table.count)) ** 3 * at_least_one.sqrt())
+        m = _borrowed(n, layout.staying(table.count))
         own, borrowed = n / (n + m), live * m / (n + m)
         state_visits = n.sum(-1, keepdim=True)
         from_log = 1 / (state_visits * state_visits.clamp(min=1) + 1)
@@ -44,7 +44,7 @@ class Empirical:
         )
         reward = layout.per_pair(table.frequencies * table.reward)
         log_reward = safe_divide(_total(n * reward), _total(n))[..., 0]
-        allowance = 1 + 1 / (1 + (n / _SMALL_SAMPLE) ** 2)
+        allowance = _allowance(n)
         noise = _EmpiricalNoise(
             layout,
             table.frequencies,
@@ -57,6 +57,21 @@ class Empirical:
             outcome_weight=live / (at_least_one.sqrt() * (n + m) ** 2),
         )
         return Fit(dynamics, dynamics.mix(reward[..., None], log_reward)[..., 0], noise)
+
+    @staticmethod
+    def relative_variance(n: Tensor) -> Tensor:
+        """The mean variance of a backup from n observations, in units of one outcome's."""
+        own = (n - 1).clamp(min=0) * _allowance(n)
+        return (own + n.clamp(min=1).rsqrt()) / (n + _borrowed(n, 0)) ** 2
+
+
+def _borrowed(n: Tensor, loops: Tensor | int) -> Tensor:
+    """m: the observations that a pair borrows, if `loops` of its n stayed in the state."""
+    return 1 / ((1 + n - loops) ** 3 * n.clamp(min=1).sqrt())
+
+
+def _allowance(n: Tensor) -> Tensor:
+    return 1 + 1 / (1 + (n / _SMALL_SAMPLE) ** 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

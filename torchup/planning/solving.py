@@ -14,12 +14,14 @@ from torchup.planning.mirror_ascent import mirror_ascent
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem, Progress
 from torchup.planning.q_modification import q_modification
+from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
 from torchup.propagation.fixed_point import FixedPoint
 
 _SEARCHES = {
     "policy-iteration": policy_iteration,
     "mirror-ascent": mirror_ascent,
+    "safe": safe_improvement,
     "damped": damped,
     "deterministic": best_deterministic,
 }
@@ -48,7 +50,8 @@ def solve(
             gives the result's σ by the recursion.
         scheme: by default "policy-iteration" at ξ = 0, "mirror-ascent" on J − ξσJ for ξ > 0, and
             for ξ < 0 or DUIPI the papers' argmax(Q − ξσQ), "damped". Also "deterministic" and
-            "duipi-qm".
+            "duipi-qm". "safe" improves on the logged policy only where the counts allow; use it
+            with ξ = 1.
         start: as in `evaluate`.
     """
     xi = _as_xi(xi)
@@ -91,6 +94,8 @@ def _choose_scheme(scheme: str | None, method: str, xi: float) -> str:
     check_choice("scheme", scheme, SCHEMES)
     if scheme == "policy-iteration" and xi != 0:
         raise InputError("The scheme policy-iteration ignores σ, so it needs xi = 0.")
+    if scheme == "safe" and xi <= 0:
+        raise InputError("The scheme safe needs a positive xi. Start with xi = 1.")
     if scheme == "duipi-qm" and method != "duipi":
         raise InputError(f"The scheme duipi-qm needs the method duipi, not {method}.")
     return scheme

@@ -1,0 +1,142 @@
+"""The uncertainty budget: where the variance comes from, and where more data would help."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchup.assessment.breakdown import Breakdown, from_start
+from torchup.assessment.comparison import Comparison
+from torchup.data.estimate import Estimate
+from torchup.errors import InputError
+from torchup.models.empirical import Empirical
+from torchup.models.model import Model
+from torchup.numerics.safe import safe_divide, safe_sqrt
+from torchup.planning.solution import Solution
+
+MAX_OBSERVATIONS = 10**12
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Budget:
+    """The result of `budget`. The variance of `estimate` is Σ `variance` + `logged_variance`.
+
+    Attributes:
+        subject: the Solution whose return, or the Comparison whose gain, is `estimate`.
+        variance: (*batch, S, A), each pair's term.
+        logged_variance: (*batch,), the term for not knowing the logged policy exactly. Only more
+            of that policy's own data reduces it.
+        visits: (*batch, S, A) observations so far.
+        extra: (*batch, S, A) integers, how best to spread the further `observations`.
+        std_after: (*batch,), the σ to expect with them.
+        std_after_logging: (*batch,), the σ to expect from as many more of the log's own kind.
+    """
+
+    subject: Solution | Comparison
+    estimate: Estimate
+    variance: Tensor
+    logged_variance: Tensor
+    visits: Tensor
+    observations: int
+    extra: Tensor
+    std_after: Tensor
+    std_after_logging: Tensor
+
+    def __repr__(self) -> str:
+        return f"Budget({self.model}, {self.observations:,} more observations)"
+
+    @property
+    def model(self) -> Model:
+        return (self.subject.new if isinstance(self.subject, Comparison) else self.subject).model
+
+    @property
+    def share(self) -> Tensor:
+        """(*batch, S, A) each pair's share of the variance."""
+        return safe_divide(self.variance, self.estimate.std[..., None, None] ** 2)
+
+    def table(self, *, top: int | None = None) -> dict[str, list[Any]]:
+        """Columns for the pairs that add variance, the largest first, or for the `top` of them."""
+        if self.variance.ndim > 2:
+            raise InputError("A batch of budgets has no table. Index its tensors.")
+        if top is not None and top < 0:
+            raise InputError(f"top must not be negative; got {top}.")
+        order = self.variance.flatten().argsort(descending=True, stable=True)
+        order = order[self.variance.flatten()[order] > 0][:top]
+        model = self.model
+        columns = {"visits": self.visits.round().long(), "share": self.share, "extra": self.extra}
+        return {
+            "state": [model.states[i] for i in (order // model.n_actions).tolist()],
+            "action": [model.actions[i] for i in (order % model.n_actions).tolist()],
+        } | {name: values.flatten()[order].tolist() for name, values in columns.items()}
+
+
+@torch.no_grad()
+def budget(result: Solution | Comparison, *, observations: int = 0, start: Any = None) -> Budget:
+    """Which pairs make up the variance of a return or a gain, and how to reduce it.
+
+    The advice assumes that any pair can be tried at will.
+
+    Args:
+        result: a Solution, for its return, or a Comparison, for its gain.
+        observations: how many more observations to plan.
+        start: for a Solution, another start distribution than its own.
+    """
+    if not isinstance(observations, Integral) or not 0 <= observations <= MAX_OBSERVATIONS:
+        raise InputError(
+            f"observations must be a whole number from 0 to {MAX_OBSERVATIONS:,}; "
+            f"got {observations!r}."
+        )
+    if not isinstance(result, Comparison):
+        result = from_start(result, start)
+    elif start is not None:
+        raise InputError("A comparison has its own start. Pass start to compare.")
+    breakdown = Breakdown((result.new, result.old) if isinstance(result, Comparison) else (result,))
+    model = breakdown.model
+    if breakdown.solutions[0].method == "duipi":
+        raise InputError("The budget is that of the full covariance. Use the method full.")
+    if model.visits is None:
+        raise InputError("A budget needs a model with counts, such as one estimated from a log.")
+    variance, logged = breakdown.terms
+    visits = model.visits.expand_as(variance)
+    weight = variance / _relative_variance(model, visits, 0)
+    extra = _spread(weight, visits, int(observations))
+
+    def forecast(more: Tensor, logged: Tensor) -> Tensor:
+        return safe_sqrt((weight * _relative_variance(model, visits, more)).sum((-2, -1)) + logged)
+
+    growth = safe_divide(torch.full_like(logged, observations), visits.sum((-2, -1)))
+    return Budget(
+        subject=result,
+        estimate=breakdown.estimate,
+        variance=variance,
+        logged_variance=logged,
+        visits=visits,
+        observations=int(observations),
+        extra=extra,
+        std_after=forecast(extra, logged),
+        std_after_logging=forecast(visits * growth[..., None, None], logged / (1 + growth)),
+    )
+
+
+def _relative_variance(model: Model, visits: Tensor, more: Tensor | int) -> Tensor:
+    """A backup's variance after `more` observations, in units of one outcome's."""
+    if isinstance(model.estimator, Empirical):
+        return model.estimator.relative_variance(visits + more)
+    return 1 / (model.noise.concentration + 1 + more)
+
+
+def _spread(weight: Tensor, visits: Tensor, total: int) -> Tensor:
+    """The integers k ≥ 0 that sum to `total` and minimise Σ weight / (visits + k).
+
+    Every pair that gets any is filled up to the same multiple of √weight.
+    """
+    root, have = weight.flatten(-2).double().sqrt(), visits.flatten(-2).double()
+    neediest = torch.where(root > 0, have / root, torch.inf).argsort(-1)
+    levels = (total + have.gather(-1, neediest).cumsum(-1)) / root.gather(-1, neediest).cumsum(-1)
+    exact = torch.where(root > 0, levels.amin(-1, keepdim=True) * root - have, 0).clamp(min=0)
+    whole = exact.floor()
+    place = (whole - exact).argsort(dim=-1, stable=True).argsort(-1)
+    rounded_up = (place < total - whole.sum(-1, keepdim=True)) & (root > 0)
+    return (whole.long() + rounded_up).reshape(weight.shape)

@@ -1,0 +1,30 @@
+"""Notice a policy that was chosen on the data that now assess it."""
+
+import torch
+from torch import Tensor
+
+from torchup.numerics.safe import safe_sqrt
+from torchup.planning.policies import tie_tolerance
+from torchup.planning.solution import Solution
+
+_LEAST_CLOSE_CALLS = 20
+
+
+@torch.no_grad()
+def fits_the_noise(solution: Solution) -> Tensor:
+    """(*batch,) true where the policy wins every one of at least 20 close calls.
+
+    A close call is a state where the policy's action and its best tried rival differ by less than
+    σ. Noise decides those, so a policy from elsewhere loses a fair share of them. This catches
+    the greedy policy of a log; it cannot prove that a policy is independent of the log.
+    """
+    point, visits = solution.point, solution.model.visits
+    if visits is None or point.logged:
+        return torch.zeros_like(point.v[..., 0], dtype=torch.bool)
+    q, u, tried = point.centred_q, point.pair_variance, (visits > 0).expand_as(point.policy)
+    own = point.policy.argmax(-1, keepdim=True)
+    rival_q, rival = torch.where(tried.scatter(-1, own, False), q, -torch.inf).max(-1, keepdim=True)
+    lead = q.gather(-1, own) - rival_q
+    noise = safe_sqrt(u.gather(-1, own) + u.gather(-1, rival))
+    close = (lead.abs() < noise) & (lead.abs() > tie_tolerance(q))
+    return (close.sum((-2, -1)) >= _LEAST_CLOSE_CALLS) & ~(close & (lead < 0)).any(-2)[..., 0]
