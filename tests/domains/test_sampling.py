@@ -143,11 +143,12 @@ def test_an_environment_resumes():
         ({"steps": 2.5}, "steps must be a whole number"),
         ({"episodes": 5}, "never ends"),
         ({"steps": 5, "horizon": 0}, "horizon must be"),
-        ({"steps": 5, "policy": "greedy"}, "policy must be"),
-        ({"steps": 5, "policy": [0, 1]}, r"not of shape \(2,\)"),
+        ({"steps": 5, "policy": "greedy"}, "Unknown policy"),
+        ({"steps": 5, "policy": [0, 1]}, "must have the shape"),
         ({"steps": 5, "policy": [2] * 6}, "from 0 to 1"),
-        ({"steps": 5, "policy": [[0.9, 0.9]] * 6}, "sum to 1"),
-        ({"steps": 5, "policy": [[float("nan"), 1]] * 6}, "sum to 1"),
+        ({"steps": 5, "policy": [[0.9, 0.9]] * 6}, "sum to 1.8"),
+        ({"steps": 5, "policy": [[float("nan"), 1]] * 6}, "NaN"),
+        ({"steps": 5, "policy": {0: 1, 1: 1}}, "leaves out states that it reaches"),
     ],
 )
 def test_bad_requests(options, message):
@@ -169,3 +170,9 @@ def test_huge_requests_are_refused_at_once():
         domains.sample_pairs(domains.trap(), 10**12, seed=0)
     with pytest.raises(TooLargeError):
         domains.sample_counts(domains.trap(), logs=10**9, steps=1, seed=0)
+
+
+@pytest.mark.parametrize("size", [{"steps": 6}, {"episodes": 2}])
+def test_a_given_horizon_replaces_the_domains(size):
+    log = domains.sample(domains.archery(), horizon=3, seed=0, **size)
+    assert log.episode.tolist() == [0, 0, 0, 1, 1, 1]

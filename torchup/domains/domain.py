@@ -80,7 +80,7 @@ class Domain:
             raise InputError(f"action_names must name all {self.n_actions} actions.")
         for name in ("probability", "start", "logging_policy"):
             if getattr(self, name) is not None:
-                check_distributions(name, getattr(self, name))
+                _check_distributions(name, getattr(self, name))
         check_between("gamma", self.gamma, 0, 1)
         if self.horizon is not None:
             check_whole("horizon", self.horizon)
@@ -127,6 +127,10 @@ class Domain:
     def _starts(self) -> CategoricalRows:
         return CategoricalRows(self.start)
 
+    @cached_property
+    def _model(self) -> Model:
+        return self.model()
+
     def to(self, device: torch.device | str) -> "Domain":
         """The same domain with its tables on `device`."""
         device = as_device(device)
@@ -171,7 +175,7 @@ class Domain:
         return TabularEnvironment(domain, trials, Noise(seed, domain.device))
 
 
-def check_distributions(name: str, probability: Tensor) -> None:
+def _check_distributions(name: str, probability: Tensor) -> None:
     """Refuse a (..., K) table unless each row is a distribution."""
     error = (probability.sum(-1) - 1).abs().max()
     if not (probability.min() >= 0 and error <= _SUM_TOLERANCE):

@@ -1,7 +1,6 @@
 """Logs drawn from a domain."""
 
 from array import array
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,12 @@ import torch
 from torch import Tensor
 
 from torchup.data.transitions import Transitions
-from torchup.domains.domain import Domain, check_distributions
+from torchup.domains.domain import Domain
 from torchup.domains.draws import CategoricalRows, Noise
 from torchup.domains.limits import check_entries, check_whole
 from torchup.errors import InputError
+from torchup.models.arguments import as_tensor
+from torchup.planning.policies import as_policy
 
 _NOISE_BLOCK = 1 << 16
 _STEPS_BETWEEN_CHECKS = 1000
@@ -30,20 +31,21 @@ def sample(
     """A log of `steps` transitions, or of `episodes` whole episodes, in the order of time.
 
     Args:
-        policy: (S, A) probabilities, (S,) actions or "uniform". By default the domain's logging
-            policy, or else uniform.
+        policy: As `evaluate` takes it, or "uniform". By default the domain's logging policy,
+            or else uniform.
         horizon: Cut episodes off after so many steps, in place of the domain's own horizon.
     """
     if (steps is None) == (episodes is None):
         raise InputError("Give either steps or episodes.")
     domain = domain.to("cpu")
-    if horizon is not None:
-        domain = replace(domain, horizon=horizon)
+    horizon = domain.horizon if horizon is None else check_whole("horizon", horizon)
     probabilities, noise = behaviour(domain, policy), Noise(seed, "cpu")
     if episodes is None:
-        branch, episode = _one_run(domain, probabilities, _rows("steps", steps), noise)
+        branch, episode = _one_run(domain, probabilities, horizon, _rows("steps", steps), noise)
     else:
-        branch, episode = _episodes(domain, probabilities, _rows("episodes", episodes), noise)
+        branch, episode = _episodes(
+            domain, probabilities, horizon, _rows("episodes", episodes), noise
+        )
     last = episode.diff(append=episode[-1:] + 1) != 0
     truncated = last & ~domain.terminated.take(branch)
     return _log(domain, branch, episode=episode, truncated=truncated)
@@ -65,36 +67,25 @@ def behaviour(domain: Domain, policy: Any) -> Tensor:
     if policy is None or (isinstance(policy, str) and policy == "uniform"):
         allowed = domain.start.new_ones(shape) if domain.available is None else domain.available
         return allowed / allowed.sum(-1, keepdim=True, dtype=torch.float64)
-    expected = f'policy must be {shape} probabilities, {shape[0]} actions or "uniform"'
-    table = _numbers(policy, domain, expected)
-    if table.shape == shape[:1]:
-        actions = torch.arange(shape[1], dtype=torch.float64, device=domain.device)
-        table = (table[:, None] == actions).double()
-        if not table.any(-1).all():
-            raise InputError(f"policy must hold whole actions from 0 to {shape[1] - 1}.")
+    if isinstance(policy, str):
+        raise InputError(
+            f'Unknown policy {policy!r}. Pass "uniform", or a policy as evaluate does.'
+        )
+    table = as_policy(domain._model, policy, domain.start).detach()
     if table.shape != shape:
-        raise InputError(f"{expected}, not of shape {tuple(table.shape)}.")
-    check_distributions("policy", table)
-    return table
+        raise InputError(f"Sample under one policy of shape {shape}, not {tuple(table.shape)}.")
+    return table.clamp(min=0)
 
 
 def tries_per_pair(domain: Domain, per_pair: Any) -> Tensor:
     """(S * A,) int64. One number for all pairs leaves out the unavailable ones."""
     shape = (domain.n_states, domain.n_actions)
-    expected = f"per_pair must be a whole number of at least 0, or {shape} of them"
-    tries = _numbers(per_pair, domain, expected)
+    tries = as_tensor("per_pair", per_pair, domain.start).detach()
     if tries.shape not in ((), shape) or not ((tries >= 0) & (tries % 1 == 0)).all():
-        raise InputError(f"{expected}.")
+        raise InputError(f"per_pair must be a whole number of at least 0, or {shape} of them.")
     if tries.ndim == 0 and domain.available is not None:
         tries = tries * domain.available
     return tries.expand(shape).long().flatten()
-
-
-def _numbers(given: Any, domain: Domain, expected: str) -> Tensor:
-    try:
-        return torch.as_tensor(given, dtype=torch.float64, device=domain.device).detach()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{expected}.") from error
 
 
 def _rows(name: str, rows: int | None) -> int:
@@ -117,7 +108,9 @@ def _log(domain: Domain, branch: Tensor, **columns: Any) -> Transitions:
     )
 
 
-def _one_run(domain: Domain, policy: Tensor, steps: int, noise: Noise) -> tuple[Tensor, Tensor]:
+def _one_run(
+    domain: Domain, policy: Tensor, horizon: int | None, steps: int, noise: Noise
+) -> tuple[Tensor, Tensor]:
     """The branch and the episode of each step. Plain Python beats tensors on one number."""
     first_state, choose, follow = (
         rows.scalar() for rows in (domain._starts, CategoricalRows(policy), domain._branches)
@@ -135,25 +128,27 @@ def _one_run(domain: Domain, policy: Tensor, steps: int, noise: Noise) -> tuple[
             branches.append(branch)
             episodes.append(episode)
             state, age = successor[branch], age + 1
-            ended = bool(terminated[branch]) or age == domain.horizon
+            ended = bool(terminated[branch]) or age == horizon
     return torch.from_numpy(np.array(branches)), torch.from_numpy(np.array(episodes))
 
 
-def _episodes(domain: Domain, policy: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
+def _episodes(
+    domain: Domain, policy: Tensor, horizon: int | None, count: int, noise: Noise
+) -> tuple[Tensor, Tensor]:
     """The branch and the episode of each step, with all episodes advancing together."""
     if not domain.episodic:
-        if domain.horizon is None:
+        if horizon is None:
             raise InputError(
                 f"An episode of {domain.name} never ends. Ask for steps, or give a horizon."
             )
-        _rows("episodes", count * domain.horizon)
+        _rows("episodes", count * horizon)
     actions = CategoricalRows(policy)
     running = torch.arange(count, dtype=torch.int64, device="cpu")
     state = domain.reset(noise(count))
     branches: list[Tensor] = []
     episodes: list[Tensor] = []
     rows, endless = 0, None
-    while len(running) and len(branches) != domain.horizon:
+    while len(running) and len(branches) != horizon:
         rows = _rows("episodes", rows + len(running))
         for_action, for_branch = noise(2, len(running))
         branch = domain._branches.entry(actions.entry(state, for_action), for_branch)
@@ -161,7 +156,7 @@ def _episodes(domain: Domain, policy: Tensor, count: int, noise: Noise) -> tuple
         episodes.append(running)
         goes_on = ~domain.terminated.take(branch)
         state, running = domain.successor.take(branch)[goes_on], running[goes_on]
-        if domain.horizon is None and len(branches) % _STEPS_BETWEEN_CHECKS == 0:
+        if horizon is None and len(branches) % _STEPS_BETWEEN_CHECKS == 0:
             endless = _endless_states(domain, policy) if endless is None else endless
             if endless[state].any():
                 raise InputError(
