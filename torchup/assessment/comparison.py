@@ -93,7 +93,7 @@ def compare(
     start: Any = None,
     level: float = 0.95,
     method: str = "full",
-    xi: float = 1.0,
+    xi: float = 1.5,
     seed: int = 0,
     progress: Progress | None = None,
     **options: Any,

@@ -32,6 +32,13 @@ class Split:
 
 def halve(log: Transitions, seed: int) -> tuple[list[Statistics], Split]:
     """The part to learn on and the part to assess on, with the log's own indices."""
+    learning, split = learning_counts(log, seed)
+    count = 1 if log.count is None else log.count
+    return [_part(log, learning), _part(log, count - learning)], split
+
+
+def learning_counts(log: Transitions, seed: int) -> tuple[Tensor, Split]:
+    """(N,) how many of each row's observations go to the part to learn on."""
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0; got {seed!r}.")
     random = np.random.default_rng(seed)
@@ -45,7 +52,7 @@ def halve(log: Transitions, seed: int) -> tuple[list[Statistics], Split]:
     split = Split(by, int(learning.sum()), int((count - learning).sum()))
     if not (split.learning and split.assessing):
         raise InputError("The log is too short to learn on one part and assess on another.")
-    return [_part(log, learning), _part(log, count - learning)], split
+    return learning, split
 
 
 def _groups(log: Transitions) -> tuple[str, Tensor | None]:
@@ -64,6 +71,8 @@ def _groups(log: Transitions) -> tuple[str, Tensor | None]:
 
 def _in_order_of_time(log: Transitions) -> bool:
     """Whether nearly every row leads to the next, and the rows are not simply sorted by state."""
+    if log.has_vector_states:
+        return True
     follows = (log.next_state[:-1] == log.state[1:]) | (log.terminated | log.truncated)[:-1]
     is_sorted = (log.state.diff() != 0).sum() < len(log.state.unique())
     return bool(follows.double().mean() > 0.9 and not is_sorted)

@@ -1,8 +1,6 @@
-"""Maximise J − ξ·risk over stochastic policies. The risk is σJ unless another is given."""
+"""Maximise J − ξσJ over stochastic policies."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,29 +16,26 @@ from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
 _GROW, _SHRINK = 1.5, 0.3
-# Stop once a step changes the score by less than this share of the risk.
+# Stop once a step changes the score by less than this share of σJ.
 _TOLERANCE = 1e-4
 _NEGLIGIBLE = 1e-6
 _UNREACHED_ROUNDS = 10
 
-Risk = Callable[[FixedPoint], Tensor]
 
-
-def mirror_ascent(problem: Problem, risk: Risk | None = None) -> FixedPoint:
-    """Add η·∇(J − ξ·risk)/d(s) to the logits, and keep only improvements."""
-    model, risk = problem.model, risk or partial(_return_std, problem)
+def mirror_ascent(problem: Problem) -> FixedPoint:
+    """Add η·∇(J − ξσJ)/d(s) to the logits, and keep only improvements."""
+    model = problem.model
     neutral = policy_iteration(replace(problem, max_iterations=None, progress=None))
     counts = torch.ones_like(model.centred_reward) if model.visits is None else model.visits + 1
     logits = torch.where(model.available, counts.log(), -torch.inf)
-    score, std, direction = _assess(problem, risk, logits.softmax(-1))
+    score, std, direction = _assess(problem, logits.softmax(-1))
     spread = (direction * model.available).abs().amax((-2, -1))
     step = safe_divide(torch.ones_like(spread), spread)
     floor = torch.finfo(model.dtype).eps ** 0.5 * spread
     active, limit = spread > 0, problem.limit(500)
     for iteration in range(limit):
         moved = (logits + step[..., None, None] * direction).log_softmax(-1)
-        candidate = _usable(problem, moved, neutral)
-        new_score, new_std, new_direction = _assess(problem, risk, candidate)
+        new_score, new_std, new_direction = _assess(problem, _usable(problem, moved, neutral))
         change = new_score - score
         accept = active & (change > 0)
         logits = torch.where(accept[..., None, None], moved, logits)
@@ -51,9 +46,9 @@ def mirror_ascent(problem: Problem, risk: Risk | None = None) -> FixedPoint:
             active = active & (change.abs() > _TOLERANCE * std + floor)
         problem.report(iteration + 1, limit)
         if not active.any():
-            return _finish(problem, risk, _usable(problem, logits, neutral), neutral)
+            return _finish(problem, _usable(problem, logits, neutral), neutral)
     raise ConvergenceError(
-        f"The score still changed by {float((change * active).abs().max()):.1e} after {limit:,} "
+        f"J − ξσJ still changed by {float((change * active).abs().max()):.1e} after {limit:,} "
         "steps of mirror ascent. Raise max_iterations."
     )
 
@@ -66,13 +61,9 @@ def _usable(problem: Problem, logits: Tensor, neutral: FixedPoint) -> Tensor:
     return made_to_end(problem.model, policy, problem.gamma, neutral.policy)
 
 
-def _return_std(problem: Problem, point: FixedPoint) -> Tensor:
-    return Solution(point, problem.method, problem.start).expected_return().std
-
-
-def _score(problem: Problem, risk: Risk, point: FixedPoint) -> tuple[Tensor, Tensor]:
-    """J − ξ·risk, without the level that no policy changes, and the risk."""
-    std = risk(point)
+def _score(problem: Problem, point: FixedPoint) -> tuple[Tensor, Tensor]:
+    """J − ξσJ, without the level that no policy changes, and σJ."""
+    std = Solution(point, problem.method, problem.start).expected_return().std
     return (problem.start * point.centred_v).sum(-1) - problem.xi * std, std
 
 
@@ -87,20 +78,20 @@ def _local_score(problem: Problem, point: FixedPoint) -> Tensor:
     return point.centred_q - problem.xi * safe_sqrt(point.pair_variance)
 
 
-def _assess(problem: Problem, risk: Risk, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _assess(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     with torch.enable_grad():
         point = problem.point(policy.detach().requires_grad_())
-        score, std = _score(problem, risk, point)
+        score, std = _score(problem, point)
         (gradient,) = torch.autograd.grad(score.sum(), point.policy)
     occupancy, reached = _reached(problem, point)
     direction = torch.where(reached, safe_divide(gradient, occupancy), _local_score(problem, point))
     return score.detach(), std.detach(), direction - state_values(direction, policy)[..., None]
 
 
-def _finish(problem: Problem, risk: Risk, policy: Tensor, neutral: FixedPoint) -> FixedPoint:
+def _finish(problem: Problem, policy: Tensor, neutral: FixedPoint) -> FixedPoint:
     """Keep the risk-neutral policy if the ascent fell short of it; settle unreached states."""
     model = problem.model
-    behind = _score(problem, risk, problem.point(policy))[0] <= _score(problem, risk, neutral)[0]
+    behind = _score(problem, problem.point(policy))[0] <= _score(problem, neutral)[0]
     point = problem.point(torch.where(behind[..., None, None], neutral.policy, policy))
     _, reached = _reached(problem, point)
     for _ in range(_UNREACHED_ROUNDS):

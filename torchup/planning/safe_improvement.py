@@ -1,46 +1,141 @@
 """Improve on the logged policy, and leave it only where the counts allow.
 
 A search finds the pairs whose few observations were lucky, and luck also shrinks a pair's own σ.
-So the risk here uses the counts and one pooled spread s of the outcomes, which luck cannot move:
+So this scheme maximises J − ξ·risk, where the risk uses only the counts n and one pooled spread s
+of the outcomes, which luck cannot move:
 
-    risk = s · (Σ d(s) max(π − π_logged, 0) / √n  +  8 Σ d² / n / Σ d)
+    risk = s · (Σ d(s) max(π − π_logged, 0) / √n  +  8 Σ d(s,a)² / n / Σ d)
 
-The first term charges each visit moved onto a pair by the standard error of that pair. The second
-charges for returning to the same few observations again and again.
+The first term charges each visit moved onto a pair by that pair's standard error. The second
+charges for returning to the same few observations again and again. Both are convex in the
+occupancy, so policy iteration with a line search finds the best policy.
 """
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
 
-from torchup.errors import InputError
+from torchup.errors import ConvergenceError, InputError
 from torchup.numerics.safe import safe_divide, safe_sqrt
-from torchup.planning.mirror_ascent import mirror_ascent
-from torchup.planning.policies import logged_policy
+from torchup.planning.policies import logged_policy, uniform
 from torchup.planning.problem import Problem
+from torchup.planning.termination import made_to_end
+from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
 # Chosen on wet-chicken-2d, so that ξ = 1 balances the mean and the worst 5% of outcomes.
 _REUSE_WEIGHT = 8
+# Stop once the next step promises less than this share of the risk.
+_TOLERANCE = 1e-3
+_BISECTIONS = 30
+
+
+class _Step(NamedTuple):
+    """A policy's score, the policy to move towards, its first-order gain, and a negligible gain."""
+
+    score: Tensor
+    target: Tensor
+    promise: Tensor
+    negligible: Tensor
 
 
 def safe_improvement(problem: Problem) -> FixedPoint:
-    """Maximise J − ξ·risk by mirror ascent."""
-    visits = problem.model.visits
-    if visits is None:
-        raise InputError("The scheme safe needs a model that was estimated from a log.")
-    logged, n = logged_policy(problem.model), visits.clamp(min=1)
-    backups = problem.point(logged).pair_variance
-    spread = safe_sqrt(safe_divide(_total(backups * visits**2 * (visits > 1)), _total(visits)))
-    live = ~problem.model.terminal[..., None]
+    model, objective = problem.model, _Objective.of(problem)
+    allowed = objective.logged * model.available
+    total = allowed.sum(-1, keepdim=True)
+    policy = torch.where(total > 0, safe_divide(allowed, total), uniform(model))
+    policy = made_to_end(model, policy, problem.gamma, uniform(model))
+    score, target, promise, negligible = objective.step(policy)
+    rate, limit = torch.ones_like(score), problem.limit(200)
+    for iteration in range(limit):
+        if not (active := rate * promise > negligible).any():
+            return problem.point(policy)
+        moved = torch.lerp(policy, target, rate[..., None, None])
+        moved = made_to_end(model, moved, problem.gamma, policy)
+        new = objective.step(moved)
+        # A step that keeps little of its promise has overshot, and would only zigzag.
+        accept = active & (new.score - score > rate * promise / 4)
+        policy = torch.where(accept[..., None, None], moved, policy)
+        target = torch.where(accept[..., None, None], new.target, target)
+        score = torch.where(accept, new.score, score)
+        promise = torch.where(accept, new.promise, promise)
+        negligible = torch.where(accept, new.negligible, negligible)
+        rate = (rate * torch.where(accept, 1.2, 0.5)).clamp(max=1)
+        problem.report(iteration + 1, limit)
+    raise ConvergenceError(
+        f"The scheme safe could still gain {float(promise.max()):.1e} after {limit:,} iterations. "
+        "Raise max_iterations."
+    )
 
-    def risk(point: FixedPoint) -> Tensor:
-        in_state = point.state_occupancy(problem.start)[..., None] * live
-        occupancy = in_state * point.policy
-        moved = _total(in_state * (point.policy - logged).relu() / n.sqrt())
-        reused = safe_divide(_total(occupancy**2 / n), _total(occupancy))
-        return spread * (moved + _REUSE_WEIGHT * reused)
 
-    return mirror_ascent(problem, risk)
+@dataclass(frozen=True, eq=False)
+class _Objective:
+    """`move_price` and `reuse_price` are the (*batch, S, A) factors of the two terms of ξ·risk."""
 
+    problem: Problem
+    logged: Tensor
+    move_price: Tensor
+    reuse_price: Tensor
 
-def _total(values: Tensor) -> Tensor:
-    return values.sum((-2, -1))
+    @classmethod
+    def of(cls, problem: Problem) -> "_Objective":
+        model, visits = problem.model, problem.model.visits
+        if visits is None:
+            raise InputError("The scheme safe needs a model that was estimated from a log.")
+        logged, n = logged_policy(model), visits.clamp(min=1)
+        ending = made_to_end(model, logged, problem.gamma, uniform(model))
+        squares = problem.point(ending).pair_variance * visits**2 * (visits > 1)
+        spread = safe_sqrt(safe_divide(squares.sum((-2, -1)), visits.sum((-2, -1))))
+        weight = problem.xi * spread[..., None, None] * ~model.terminal[..., None]
+        return cls(problem, logged, weight / n.sqrt(), weight * _REUSE_WEIGHT / n)
+
+    def step(self, policy: Tensor) -> _Step:
+        """One adjoint solve for the score, and one solve for its gradient."""
+        model, point = self.problem.model, self.problem.point(policy)
+        occupancy = point.state_occupancy(self.problem.start).clamp(min=0)
+        live = ~model.terminal
+        share = safe_divide(occupancy, (occupancy * live).sum(-1, keepdim=True))
+        curvature = share[..., None] * self.reuse_price
+
+        def charges(policy: Tensor) -> tuple[Tensor, Tensor]:
+            moved = state_values(self.move_price, (policy - self.logged).relu())
+            return moved, state_values(curvature, policy**2)
+
+        (moved, reused), reward = charges(policy), state_values(model.centred_reward, policy)
+        marginal = moved + 2 * reused - live * (share * reused).sum(-1, keepdim=True)
+        values = point.chain.solve(reward - marginal)
+        q = model.centred_reward + self.problem.gamma * model.dynamics.expect(values)
+        target = self._best_response(q, curvature)
+        gain = state_values(q, target - policy) + moved + reused - sum(charges(target))
+        rounding = torch.finfo(q.dtype).eps ** 0.75 * values.abs()
+        per_visit = reward - moved - reused, gain, _TOLERANCE * (moved + reused) + rounding
+        score, promise, negligible = ((occupancy * each).sum(-1) for each in per_visit)
+        return _Step(score, target, promise, negligible)
+
+    def _best_response(self, q: Tensor, curvature: Tensor) -> Tensor:
+        """In each state, the π that maximises Σ π q − move_price (π − logged)⁺ − curvature π².
+
+        Every action is filled until its marginal value falls to a common level, found by bisection.
+        """
+        available = self.problem.model.available
+        inverse = 0.5 / curvature.clamp(min=torch.finfo(q.dtype).tiny)
+        kept, extra = self.logged * available, (1 - self.logged) * available
+        q = q - torch.where(available, q, -torch.inf).amax(-1, keepdim=True)
+        priced = q - self.move_price
+
+        def filled(level: Tensor) -> Tensor:
+            beyond = ((priced - level) * inverse - kept).relu().minimum(extra)
+            return ((q - level) * inverse).relu().minimum(kept) + beyond
+
+        # At `low` the best action alone takes everything; at `high` nothing is taken.
+        low = -2 * (self.move_price + 1 / inverse).amax(-1, keepdim=True)
+        high = torch.zeros_like(low)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            full = filled(middle).sum(-1, keepdim=True) >= 1
+            low, high = torch.where(full, middle, low), torch.where(full, high, middle)
+        under, over = filled(high), filled(low)
+        missing, room = 1 - under.sum(-1, keepdim=True), (over - under).sum(-1, keepdim=True)
+        return under + (over - under) * safe_divide(missing, room)
