@@ -1,5 +1,7 @@
 """Matplotlib figures for notebooks, the report and TensorBoard. None needs a display."""
 
+from torchup.figures.evidence import budget, coverage
+from torchup.figures.intervals import q_values, returns
 from torchup.figures.tables import heat_map, q_bands
 
-__all__ = ["heat_map", "q_bands"]
+__all__ = ["budget", "coverage", "heat_map", "q_bands", "q_values", "returns"]

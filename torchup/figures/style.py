@@ -1,6 +1,6 @@
 """What all figures share: colours, a quiet frame, and labels that stay text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,10 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
+
+from torchup.data.labels import label_text
 
 INK = "#1f2933"
 MUTED = "#7b8794"
@@ -22,9 +25,9 @@ FONT_SIZE = 9
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def new_figure(height: float) -> Figure:
+def new_figure(height: float, *, gap: float = 0.02) -> Figure:
     """A figure that pyplot does not know of, so it needs no display and no closing."""
-    return Figure(figsize=(WIDTH, height), layout="constrained")
+    return Figure(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(hspace=gap, wspace=gap))
 
 
 def tidy(axes: Axes, *, title: str = "", grid: str | None = None) -> Axes:
@@ -43,10 +46,36 @@ def tidy(axes: Axes, *, title: str = "", grid: str | None = None) -> Axes:
 
 def shorten(label: object, width: int = 28) -> str:
     """A label on one line, with its middle left out if it is long."""
-    text = "".join(c if c.isprintable() else " " for c in str(label))
+    text = "".join(c if c.isprintable() else " " for c in label_text(label))
     if len(text) <= width:
         return text
     return text[: width // 2] + "…" + text[len(text) - (width - 1) // 2 :]
+
+
+def percent(share: Any) -> str:
+    """A share, which shows as 0% or 100% only if it is."""
+    share = float(share)
+    if 1e-9 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1 - 1e-6:
+        return ">99.9%"
+    return (
+        f"{share:.1%}" if 0.001 <= share < 0.0995 or 0.99 < share <= 0.999 else f"{abs(share):.0%}"
+    )
+
+
+def label_rows(
+    axes: Axes, names: Sequence[str], notes: Iterable[str] | None = None, *, rows: int = 0
+) -> None:
+    """Name rows 0, 1, ... from the top down, with `notes` on the right and room for `rows`."""
+    axes.set_yticks(range(len(names)), names, **PLAIN)
+    axes.set_ylim(max(rows, len(names)) - 0.45, -0.55)
+    axes.spines["left"].set_visible(False)
+    if notes is not None:
+        right = axes.secondary_yaxis("right")
+        right.set_yticks(range(len(names)), list(notes), **PLAIN)
+        right.tick_params(colors=INK, labelsize=FONT_SIZE, length=0)
+        right.spines["right"].set_visible(False)
 
 
 def name_ticks(axis: Axis, labels: Sequence[Any], *, room: int) -> None:

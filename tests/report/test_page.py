@@ -1,0 +1,162 @@
+import re
+from html.parser import HTMLParser
+
+import pytest
+import torch
+
+import torchup as tu
+from torchup.report import write_report
+
+STATES = ["<script>alert(1)</script>", "$x_1$", r"$\frac$", "{{ 7*7 }}", "]]>--> &amp;", "漢字"]
+ACTIONS = ["<img src=x>", "$y$"]
+RIGHT, LEFT = [1] * 6, [0] * 6
+
+
+class Page(HTMLParser):
+    """The tags of a report, and its text apart from and within its figures."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.ids, self.links, self.prose, self.drawn = set(), [], [], [], []
+        self.in_figure = False
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(self.prose)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.in_figure |= tag == "svg"
+        self.ids += [value for name, value in attributes if name == "id"]
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_endtag(self, tag):
+        self.in_figure &= tag != "svg"
+
+    def handle_data(self, data):
+        (self.drawn if self.in_figure else self.prose).append(data.strip())
+
+
+@pytest.fixture(scope="module")
+def log():
+    river = tu.domains.sample(
+        tu.domains.river_swim(), steps=20_000, policy=[[0.2, 0.8]] * 6, seed=0
+    )
+    columns = river.state, river.action, river.reward, river.next_state
+    return tu.Transitions(*columns, episode=river.episode, states=STATES, actions=ACTIONS)
+
+
+@pytest.fixture
+def report(tmp_path):
+    def make(result, **options):
+        write_report(result, tmp_path / "report.html", **options)
+        return Page(tmp_path / "report.html")
+
+    return make
+
+
+def test_a_comparison_is_reported_in_full_and_labels_stay_text(log, report):
+    comparison = tu.compare(log, RIGHT, "logged", gamma=0.95)
+    page = report(comparison, title="<b>T</b>", source="<i>log</i>", notes=["<u>note</u>"])
+    assert "The new policy is better than the old one" in page.text
+    low, high = comparison.gain.interval()
+    assert f"95% interval of {low:.0f} to {high:.0f}." in page.text
+    headings = ["Return and its", "Q ± σQ", "Data coverage", "uncertainty comes", "Assumptions"]
+    assert sorted(headings, key=page.text.index) == headings
+
+    assert not page.tags & {"script", "img", "b", "i", "u", "link"}
+    assert {*STATES, "<b>T</b>", "<i>log</i>", "<u>note</u>"} <= set(page.prose)
+    assert set(ACTIONS) <= set(page.drawn)
+    assert all(any(state in text for text in page.drawn) for state in STATES[1:])
+    assert all(link[1:] in page.ids for link in page.links)
+    assert len(page.ids) == len(set(page.ids))
+
+
+@pytest.mark.parametrize(
+    ("new", "sentence"), [(LEFT, "is worse than the old one"), (RIGHT, "cannot tell whether")]
+)
+def test_the_other_verdicts(log, report, new, sentence):
+    page = report(tu.compare(log, new, RIGHT, gamma=0.95, level=0.999))
+    assert sentence in page.text
+    assert "99.9% interval" in page.text
+
+
+def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
+    model = tu.estimate(log)
+    found = report(tu.solve(model, gamma=0.95)).text
+    assert "no confidence interval" in found
+    assert "--new learn" in found
+    assert "95% interval" not in found
+    given = tu.evaluate(model, RIGHT, gamma=0.95)
+    page = report(given, level=0.9)
+    low, high = given.expected_return().interval(0.9)
+    assert f"The 90% interval is {low:.0f} to {high:.0f}." in page.text
+    assert "optimistic" not in page.text
+
+
+def test_a_learned_policy_names_its_split(log, report):
+    page = report(tu.compare(log, "learn", "logged", gamma=0.95))
+    assert "learned on 10,000 observations" in page.text
+    assert "optimistic" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("minimum", "sentence"),
+    [
+        (None, "“<b>$z$” ranks first of 2"),
+        (1000, "“<b>$z$” is the best that reaches the minimum of 1000"),
+        (1e5, "No policy reaches"),
+    ],
+)
+def test_a_ranking(log, report, minimum, sentence):
+    page = report(tu.rank(log, {"left": LEFT, "<b>$z$": RIGHT}, gamma=0.95, minimum=minimum))
+    assert sentence in page.text
+    assert page.prose.index("<b>$z$") < page.prose.index("left")
+    assert "<b>$z$" in page.drawn
+
+
+def test_a_budget_lists_its_advice(log, report):
+    plan = tu.budget(tu.evaluate(tu.estimate(log), RIGHT, gamma=0.95), observations=50_000)
+    page = report(plan)
+    assert f"from {plan.estimate.std:.0f} to about {plan.std_after:.0f}." in page.text
+    assert {f"{extra:,}" for extra in plan.extra[plan.extra > 0].tolist()} <= set(page.prose)
+
+
+def test_ten_thousand_states_make_a_small_page_that_warns_of_thin_data(report, tmp_path):
+    log = tu.domains.sample(tu.domains.garnet(states=10_000), steps=40_000, seed=0)
+    solution = tu.evaluate(tu.estimate(log), "logged", gamma=0.9)
+    assert f"takes {tu.thin_data(solution).share:.0%} of its steps" in report(solution).text
+    assert (tmp_path / "report.html").stat().st_size < 120_000
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda log: tu.solve(tu.domains.two_state().model(), gamma=0.5), "given, not estimated"),
+        (
+            lambda log: tu.solve(tu.estimate(log), gamma=0.9, xi=0.05, scheme="duipi-qm"),
+            "not an expected return",
+        ),
+        (
+            lambda log: tu.evaluate(tu.estimate(tu.Transitions([0], [0], [0], [0])), [0], gamma=0),
+            "no uncertainty to explain",
+        ),
+    ],
+)
+def test_results_that_lack_a_part(log, report, make, expected):
+    page = report(make(log))
+    assert expected in page.text
+    assert not re.search(r"\b(nan|inf)\b", page.text + " ".join(page.drawn))
+
+
+def test_what_cannot_be_reported_leaves_the_old_file(log, tmp_path):
+    path, model = tmp_path / "report.html", tu.estimate(log)
+    path.write_text("old")
+    for result, options, message in [
+        (model, {}, "not Model"),
+        (tu.evaluate(model, torch.full((3, 6, 2), 0.5), gamma=0.9), {}, "not a batch"),
+        (tu.evaluate(model, RIGHT, gamma=0.9), {"level": 95}, "between 0 and 1"),
+        (tu.compare(model, RIGHT, LEFT, gamma=0.9), {"level": 0.5}, "its own level"),
+    ]:
+        with pytest.raises(tu.InputError, match=message):
+            write_report(result, path, **options)
+    assert path.read_text() == "old"

@@ -1,0 +1,126 @@
+"""Returns, gains and Q-values with their error bars."""
+
+from collections.abc import Sequence
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from torchup.assessment import Comparison, Ranking
+from torchup.data.estimate import Estimate
+from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
+from torchup.figures.style import (
+    AMBER,
+    BLUE,
+    GREEN,
+    INK,
+    MUTED,
+    RED,
+    label_rows,
+    new_figure,
+    percent,
+    shorten,
+    tidy,
+)
+from torchup.numerics.safe import safe_sqrt
+from torchup.planning.solution import Solution
+from torchup.propagation.full import pair_sum_variance
+
+MOST_PANELS = 6
+MOST_ACTIONS = 5
+_ROW_HEIGHT = 0.3
+_VERDICT_COLOURS = {"better": GREEN, "worse": RED, "cannot tell": AMBER}
+
+
+def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
+    """Each policy's expected return, and a comparison's gain.
+
+    Thick bars are ± σ, and thin ones the interval at `level` (0.95, or a comparison's own).
+    """
+    focus = Focus.of(result, level)
+    count, subject = len(focus.policies), focus.subject
+    height = 0.7 + _ROW_HEIGHT * count
+    if isinstance(subject, Comparison):
+        figure = new_figure(height + 0.9 + _ROW_HEIGHT, gap=0.2)
+        top, axes = figure.subplots(2, height_ratios=(1, count))
+        tidy(top, title="Gain of the new policy over the old", grid="x")
+        top.axvline(0, color=INK, lw=1)
+        _bars(top, [subject.gain], [_VERDICT_COLOURS[subject.verdict]], focus.level)
+        label_rows(top, ["New − old"], [str(subject.gain)])
+    else:
+        figure = new_figure(height)
+        axes = figure.subplots()
+    title = "Expected return"
+    if isinstance(ranking := focus.result, Ranking):
+        scores = [ranking.scores[ranking.names.index(each.name)].item() for each in focus.policies]
+        axes.plot(scores, range(count), "D", color=INK, ms=4.5, zorder=3)
+        title += ", and the score (◆)"
+        if ranking.minimum is not None:
+            axes.axvline(ranking.minimum, color=INK, lw=1, ls="--")
+            title += " against its minimum (dashed)"
+    tidy(axes, title=title, grid="x")
+    estimates = [policy.expected_return for policy in focus.policies]
+    _bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
+    label_rows(axes, [shorten(policy.name) for policy in focus.policies], map(str, estimates))
+    return figure
+
+
+def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
+    """Q ± σQ in the six states where the policy spends most time. σ is exact at any model size.
+
+    A panel shows up to five actions: the policy's own in blue, with their probabilities, and then
+    the best of the others. The bars are those of `returns`.
+    """
+    focus = Focus.of(result, level)
+    solution, time = focus.lead.solution, focus.lead.time.sum(-1)
+    states = time.argsort(descending=True, stable=True)[: int((time > 0).sum())][:MOST_PANELS]
+    panels = {state: _actions_to_show(solution, state) for state in states.tolist()}
+    columns = min(len(panels), 2) or 1
+    rows = -(-len(panels) // columns) or 1
+    most = max(map(len, panels.values()), default=1)
+    figure = new_figure(rows * (0.8 + 0.22 * most), gap=0.14)
+    for place, (state, actions) in enumerate(panels.items(), 1):
+        name = shorten(solution.model.states[state], 22)
+        axes = figure.add_subplot(rows, columns, place)
+        tidy(axes, title=f"State {name} · {percent(time[state])} of the time", grid="x")
+        shares = solution.policy[state, actions].tolist()
+        taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
+        estimates = [_q_at(solution, state, action) for action in actions]
+        _bars(axes, estimates, [BLUE if each else MUTED for each in taken], focus.level, ticks=4)
+        names = [shorten(solution.model.actions[action], 14) for action in actions]
+        notes = [percent(share) if each else "" for share, each in zip(shares, taken, strict=True)]
+        label_rows(axes, names, notes, rows=most)
+    return figure
+
+
+def _actions_to_show(solution: Solution, state: int) -> list[int]:
+    q, shares = solution.q[state].tolist(), solution.policy[state].tolist()
+    offered = (solution.model.available[state] | (solution.policy[state] > 0)).nonzero()[:, 0]
+    order = sorted(offered.tolist(), key=lambda a: (-round(shares[a], 2), -q[a]))
+    return sorted(order[:MOST_ACTIONS])
+
+
+@torch.no_grad()
+def _q_at(solution: Solution, state: int, action: int) -> Estimate:
+    """One adjoint solve, where `q_std` would invert an S × S matrix."""
+    value = solution.q[state, action].detach()
+    if solution.method != "full":
+        return Estimate(value, solution.q_std[state, action])
+    weights = torch.zeros_like(solution.policy)
+    weights[state, action] = 1
+    return Estimate(value, safe_sqrt(pair_sum_variance(solution.point, weights)))
+
+
+def _bars(
+    axes: Axes, estimates: Sequence[Estimate], colours: Sequence[str], level: float, ticks: int = 6
+) -> None:
+    for row, (estimate, colour) in enumerate(zip(estimates, colours, strict=True)):
+        value, std = estimate.value.item(), estimate.std.item()
+        low, high = (end.item() for end in estimate.interval(level))
+        axes.plot([low, high], [row, row], color=colour, lw=1.4)
+        axes.plot([value - std, value + std], [row, row], color=colour, lw=5, solid_capstyle="butt")
+        axes.plot([value], [row], "o", color="white", mec=colour, mew=1.6, ms=6.5)
+    axes.margins(x=0.08)
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5]))
+    axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 10))

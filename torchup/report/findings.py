@@ -1,0 +1,210 @@
+"""The verdict in a sentence, the key figures, and what to be careful of."""
+
+from dataclasses import dataclass
+
+from torchup.assessment import Budget, Comparison, Ranking
+from torchup.assessment.reuse import fits_the_noise
+from torchup.assessment.thin import thin_shares
+from torchup.data.estimate import Estimate, rounded
+from torchup.figures.focus import Focus, Policy
+from torchup.figures.style import percent, shorten
+from torchup.planning.solution import Solution
+
+_NOTABLE_THIN_SHARE = 0.05
+_HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`tone` is good, bad, unsure or neutral."""
+
+    title: str
+    sentence: str
+    detail: str
+    tone: str
+    cards: tuple[Card, ...]
+
+
+def finding(focus: Focus) -> Finding:
+    result = focus.result
+    if isinstance(result, Budget):
+        return _of_budget(focus, result)
+    if isinstance(result, Comparison):
+        return _of_comparison(focus, result)
+    if isinstance(result, Ranking):
+        return _of_ranking(focus, result)
+    return _of_solution(focus, result)
+
+
+def cautions(focus: Focus) -> list[str]:
+    """What a reader must know before trusting the verdict."""
+    found = []
+    is_comparison = isinstance(focus.subject, Comparison)
+    for policy in focus.policies if is_comparison else focus.policies[:1]:
+        name = _called(focus, policy)
+        if is_optimistic(policy.solution):
+            chosen = "was" if policy.solution.optimistic else "fits the noise, so was probably"
+            found.append(
+                f"{name} {chosen} chosen on the data that assess it here. Its figures are "
+                f"optimistic, and its range is no confidence interval. {_HONEST_WAY}"
+            )
+        if (thin := thin_share(policy)) >= _NOTABLE_THIN_SHARE:
+            found.append(
+                f"{name} takes {percent(thin)} of its steps where the log has one observation or "
+                "none. Those steps are valued by assumption more than by evidence."
+            )
+    if focus.lead.solution.method == "duipi":
+        found.append(
+            "σ comes from DUIPI, which ignores correlations. It can be many times too small or "
+            "too large; the method full is exact to first order."
+        )
+    return found
+
+
+def is_optimistic(solution: Solution) -> bool:
+    return solution.optimistic or bool(fits_the_noise(solution))
+
+
+def thin_share(policy: Policy) -> float:
+    return thin_shares(policy.solution.model, policy.time).share.item()
+
+
+def number(estimate: Estimate) -> str:
+    return rounded(estimate.value.item(), estimate.std.item())
+
+
+def span(estimate: Estimate, level: float) -> str:
+    low, high = (rounded(end.item(), estimate.std.item()) for end in estimate.interval(level))
+    return f"{low} to {high}"
+
+
+def level_text(level: float) -> str:
+    return f"{100 * level:.6g}%"
+
+
+def sigma(std: float) -> str:
+    return rounded(std, std)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _called(focus: Focus, policy: Policy) -> str:
+    if isinstance(focus.result, Ranking):
+        return f"The policy “{shorten(policy.name, 60)}”"
+    return f"The {str(policy.name).lower()}"
+
+
+def _card(focus: Focus, label: str, estimate: Estimate) -> Card:
+    return Card(label, str(estimate), f"{level_text(focus.level)}: {span(estimate, focus.level)}")
+
+
+def _data_cards(focus: Focus) -> tuple[Card, ...]:
+    model = focus.lead.solution.model
+    if model.visits is None:
+        return ()
+    size = f"{counted(model.n_states, 'state')}, {counted(model.n_actions, 'action')}"
+    thin = percent(thin_share(focus.lead))
+    return (
+        Card("Observations", f"{model.visits.sum().item():,.0f}", size),
+        Card("Thin data", thin, "of its steps seen once or never"),
+    )
+
+
+def _of_solution(focus: Focus, solution: Solution) -> Finding:
+    estimate, name = focus.lead.expected_return, _called(focus, focus.lead)
+    sentence = f"{name} has an expected return of {number(estimate)}."
+    detail = f"The {level_text(focus.level)} interval is {span(estimate, focus.level)}."
+    if is_optimistic(solution):
+        sentence = (
+            f"{name} returns {number(estimate)} on the log that chose it; expect less in use."
+        )
+        detail = f"The range on this log, {span(estimate, focus.level)}, is optimistic."
+    elif not estimate.std > 0:
+        detail = "The model leaves no uncertainty in it."
+    title = "Policy search" if solution.scheme else "Policy evaluation"
+    cards = (_card(focus, "Expected return", estimate), *_data_cards(focus))
+    return Finding(title, sentence, detail, "unsure" if cautions(focus) else "neutral", cards)
+
+
+def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
+    gain = comparison.gain
+    size = number(Estimate(gain.value.abs(), gain.std))
+    sentence, tone = {
+        "better": (f"The new policy is better than the old one, by about {size}.", "good"),
+        "worse": (f"The new policy is worse than the old one, by about {size}.", "bad"),
+        "cannot tell": ("These data cannot tell whether the new policy is better.", "unsure"),
+    }[comparison.verdict]
+    detail = (
+        f"The gain in expected return is {number(gain)}, with a {level_text(focus.level)} "
+        f"interval of {span(gain, focus.level)}. {comparison.reason}"
+    )
+    cards = (
+        _card(focus, "Gain", gain),
+        _card(focus, "New policy", comparison.new_return),
+        _card(focus, "Old policy", comparison.old_return),
+    )
+    return Finding("Policy comparison", sentence, detail, tone, cards)
+
+
+def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
+    name, estimate = _called(focus, focus.lead), focus.lead.expected_return
+    total, passing = len(ranking.names), int(ranking.passes.sum())
+    sentence, tone = f"{name} ranks first of {total:,}.", "neutral"
+    detail = (
+        f"Its expected return is {number(estimate)}. A ranking does not show that it beats the "
+        "next policy; torchup compare does."
+    )
+    if ranking.minimum is not None and passing:
+        sentence = f"{name} is the best that reaches the minimum of {ranking.minimum:g}."
+        detail, tone = f"{detail} Policies that pass: {passing:,} of {total:,}.", "good"
+    elif ranking.minimum is not None:
+        sentence, tone = f"No policy reaches the required minimum of {ranking.minimum:g}.", "bad"
+        why = ", but only by trusting thin data" * bool(ranking.thin_decides[ranking.order[0]])
+        best = rounded(ranking.scores.max().item(), estimate.std.item())
+        detail = f"{name} has the highest score, {best}{why}."
+    cards = (_card(focus, f"Return of {shorten(focus.lead.name)}", estimate), *_data_cards(focus))
+    return Finding("Policy ranking", sentence, detail, tone, cards)
+
+
+def _of_budget(focus: Focus, plan: Budget) -> Finding:
+    what = "gain" if isinstance(plan.subject, Comparison) else "expected return"
+    now, after = sigma(plan.estimate.std.item()), sigma(plan.std_after.item())
+    cards = (_card(focus, what.capitalize(), plan.estimate), *_data_cards(focus))
+    sentence, detail = concentration(plan), f"The {what} is {plan.estimate}."
+    if plan.extra.any():
+        more = counted(plan.observations, "more observation")
+        sentence, detail = (
+            f"{more} can cut the uncertainty (σ) of the {what} from {now} to about {after}.",
+            sentence,
+        )
+        cards = (
+            cards[0],
+            Card("σ as advised", after, f"after {more}"),
+            Card("σ with more of the same", sigma(plan.std_after_logging.item()), "after as many"),
+        )
+    if isinstance(plan.subject, Comparison):
+        detail += f" The verdict on the new policy so far: {plan.subject.verdict}."
+    return Finding("Uncertainty budget", sentence, detail, "neutral", cards)
+
+
+def concentration(plan: Budget) -> str:
+    """How few pairs make up most of the variance."""
+    if not plan.estimate.std > 0:
+        return "There is no uncertainty to explain."
+    cumulative = plan.share.flatten().sort(descending=True).values.cumsum(0)
+    if cumulative[-1] < 0.5:
+        return "Most of the variance comes from not knowing the logged policy exactly."
+    pairs = int((cumulative < 0.5).sum()) + 1
+    return (
+        f"{percent(cumulative[pairs - 1])} of the variance comes from {pairs:,} of the "
+        f"{counted(len(cumulative), 'state-action pair')}."
+    )

@@ -1,0 +1,199 @@
+"""Put the findings, figures and tables of a result on one page."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import matplotlib
+import torch
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+import torchup
+from torchup import figures
+from torchup.assessment import Budget, Comparison, Ranking
+from torchup.data.estimate import normal_quantile
+from torchup.figures.focus import Focus, Result
+from torchup.io.files import PathLike, atomic_write, check_output
+from torchup.report import tables
+from torchup.report.assumptions import assumptions
+from torchup.report.findings import (
+    cautions,
+    concentration,
+    counted,
+    finding,
+    level_text,
+    sigma,
+)
+
+_BUDGET = "Where the uncertainty comes from"
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    text: str
+    figure: Figure | None = None
+    caption: str = ""
+    table: tables.Table | None = None
+
+
+def write_report(
+    result: Result,
+    path: PathLike,
+    *,
+    title: str | None = None,
+    source: str | None = None,
+    level: float | None = None,
+    notes: Iterable[str] = (),
+) -> None:
+    """Write one HTML file, which needs no network, about a result.
+
+    Args:
+        result: what `evaluate`, `solve`, `compare`, `rank` or `budget` returned; not a batch.
+        title: the page's heading; by default the kind of result.
+        source: a line under the heading, such as the names of the log and the policies.
+        level: the probability that the intervals hold: 0.95, or a comparison's own.
+        notes: further cautions to show under the verdict.
+    """
+    check_output(path)
+    focus = Focus.of(result, level)
+    normal_quantile(focus.level)
+    with torch.no_grad():
+        found = finding(focus)
+        page = _template().render(
+            title=title or found.title,
+            source=source,
+            finding=found,
+            cautions=[*cautions(focus), *([notes] if isinstance(notes, str) else notes)],
+            sections=_sections(focus),
+            assumptions=assumptions(focus),
+            version=torchup.__version__,
+        )
+    with atomic_write(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("torchup.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["svg"] = _svg
+    return environment.get_template("report.html")
+
+
+def _svg(figure: Figure, salt: str) -> Markup:
+    """Inline SVG. Matplotlib escapes the labels, and the browser draws them in its own fonts."""
+    drawing = io.StringIO()
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    settings: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": salt}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(drawing, format="svg", metadata=no_metadata, transparent=True)
+    svg = drawing.getvalue()
+    # Group ids would repeat from figure to figure, and nothing refers to them.
+    return Markup(re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=\n) +', "", svg[svg.index("<svg") :]))
+
+
+def _sections(focus: Focus) -> list[Section]:
+    solution = focus.lead.solution
+    sections = [_intervals(focus), _choices(focus), _q_values(focus)]
+    if solution.model.visits is None:
+        return sections
+    sections.append(_coverage(focus))
+    if solution.method == "duipi":
+        return [*sections, Section(_BUDGET, "A budget needs the method full, not DUIPI.")]
+    # A page about a budget leads with it.
+    sections.insert(0 if isinstance(focus.result, Budget) else len(sections), _budget(focus))
+    return sections
+
+
+def _whose(focus: Focus) -> str:
+    if isinstance(focus.result, Ranking):
+        return "the first policy"
+    return "the new policy" if isinstance(focus.subject, Comparison) else "the policy"
+
+
+def _intervals(focus: Focus) -> Section:
+    text = "The expected return is the total reward that a policy earns on average."
+    if isinstance(focus.subject, Comparison) and focus.lead.solution.method != "duipi":
+        text += (
+            " Both returns rest on the same data and share errors, so judge by the gain's own "
+            "interval, not by whether theirs overlap."
+        )
+    caption = (
+        "The dot is the estimate, the thick bar ± σ, and the thin bar the "
+        f"{level_text(focus.level)} range."
+    )
+    table = tables.ranks(focus.result) if isinstance(focus.result, Ranking) else None
+    return Section("Return and its uncertainty", text, figures.returns(focus), caption, table)
+
+
+def _choices(focus: Focus) -> Section:
+    table = tables.choices(focus)
+    if not isinstance(focus.subject, Comparison):
+        return Section(f"What {_whose(focus)} does", "", table=table)
+    text = "" if table.rows else "Nothing: the policies agree wherever the new one goes."
+    return Section("What changes", text, table=table)
+
+
+def _q_values(focus: Focus) -> Section:
+    text = (
+        f"Q is the return to expect from taking an action once and then following {_whose(focus)}."
+    )
+    if not focus.lead.solution.q_is_return:
+        text = "This Q is DUIPI-QM's, which has ξσ built in. It is not an expected return."
+    caption = (
+        f"The states where {_whose(focus)} spends most time, each on its own scale and with up to "
+        "five actions. Blue actions are the policy's, with their probabilities on the right. The "
+        "values of one state share errors, so their differences are often better known than the "
+        "bars suggest."
+    )
+    return Section("Value of each action, Q ± σQ", text, figures.q_values(focus), caption)
+
+
+def _coverage(focus: Focus) -> Section:
+    model = focus.lead.solution.model
+    assert model.visits is not None
+    visits = model.visits[~model.terminal]
+    data = "The data"
+    if any(policy.solution.model is not model for policy in focus.policies):
+        data = "The data of the first policy"
+    elif isinstance(focus.subject, Comparison) and focus.subject.split:
+        data = "The data kept back from learning"
+    text = (
+        f"{data} hold "
+        f"{counted(round(visits.sum().item()), 'observation')}. They show "
+        f"{int((visits > 0).sum()):,} of the {counted(visits.numel(), 'state-action pair')}, "
+        f"{int((visits == 1).sum()):,} of them only once. What counts is how well they cover the "
+        "steps that a policy would take."
+    )
+    return Section("Data coverage", text, figures.coverage(focus))
+
+
+def _budget(focus: Focus) -> Section:
+    plan, asked = focus.budget, isinstance(focus.result, Budget)
+    if not plan.estimate.std > 0:
+        return Section(_BUDGET, concentration(plan))
+    what = "the gain" if isinstance(plan.subject, Comparison) else f"{_whose(focus)}'s return"
+    text = f"The variance of {what} is a sum with one term for each state and action."
+    if not asked:
+        text = (
+            f"{concentration(plan)} Twice the data would bring the σ of {what} from "
+            f"{sigma(plan.estimate.std.item())} to about {sigma(plan.std_after_logging.item())}."
+        )
+        if sigma(plan.std_after.item()) != sigma(plan.std_after_logging.item()):
+            text += (
+                " Gathered pair by pair as torchup budget advises, it would give about "
+                f"{sigma(plan.std_after.item())}."
+            )
+    table = tables.advice(plan) if asked else None
+    return Section(_BUDGET, text, figures.budget(focus), table=table)
