@@ -15,8 +15,10 @@ settings.load_profile("seeded")
 
 PACKAGE = str(Path(torchup.__file__).parent) + os.sep
 FACTORIES = {
-    getattr(torch, name)
-    for name in ["arange", "empty", "eye", "full", "linspace", "logspace", "ones", "rand", "randint", "randn", "randperm", "tensor", "tril_indices", "triu_indices", "zeros", "sparse_coo_tensor", "sparse_csr_tensor"]
+    *(torch.arange, torch.empty, torch.eye, torch.full, torch.linspace, torch.logspace),
+    *(torch.ones, torch.rand, torch.randint, torch.randn, torch.randperm, torch.tensor),
+    *(torch.tril_indices, torch.triu_indices, torch.zeros),
+    *(torch.sparse_coo_tensor, torch.sparse_csr_tensor),
 }
 
 

@@ -22,6 +22,13 @@ from .errors import MissingExtraError as MissingExtraError
 from .errors import TooLargeError as TooLargeError
 from .errors import TorchupError as TorchupError
 from .errors import TorchupWarning as TorchupWarning
+from .io.logs import read_log as read_log
+from .io.logs import read_statistics as read_statistics
+from .io.policies import read_policy as read_policy
+from .io.saved import load_model as load_model
+from .io.saved import save_model as save_model
+from .io.writing import write_log as write_log
+from .io.writing import write_policy as write_policy
 from .models.dirichlet import Dirichlet as Dirichlet
 from .models.dirichlet import Frequentist as Frequentist
 from .models.empirical import Empirical as Empirical
@@ -39,12 +46,6 @@ from .propagation.general import fixed_point as fixed_point
 from .propagation.general import propagate as propagate
 from .propagation.general import propagate_fixed_point as propagate_fixed_point
 from .propagation.probes import ProbedStd as ProbedStd
+from .report.page import write_report as write_report
 
 __version__: str
-from .io.logs import read_log as read_log
-from .io.logs import read_statistics as read_statistics
-from .io.policies import read_policy as read_policy
-from .io.saved import load_model as load_model
-from .io.saved import save_model as save_model
-from .io.writing import write_log as write_log
-from .io.writing import write_policy as write_policy

@@ -128,7 +128,7 @@ class ModelFlags:
         return {
             "estimator": self.estimator(source),
             "dead_ends": self.dead_ends or (source.dead_ends if source else None),
-            "available": self.available,
+            "available": self.available or (source.available if source else None),
             "device": as_device(self.device),
             "dtype": getattr(torch, self.dtype),
         }

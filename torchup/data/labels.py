@@ -105,8 +105,8 @@ class Labels(Sequence[Any]):
         """The index of a label."""
         return self.indices([value], "label")[0]
 
-    def indices(self, labels: Iterable[object], kind: str) -> list[int]:
-        """The indices of labels; `kind` names them in the message about unknown ones."""
+    def indices(self, labels: Iterable[object], kind: str, remedy: str = "") -> list[int]:
+        """The indices of labels. `kind` and `remedy` go into the message about unknown ones."""
         labels = list(labels)
         found = [self.find(label) for label in labels]
         if None in found:
@@ -115,6 +115,7 @@ class Labels(Sequence[Any]):
             )
             raise InputError(
                 f"Unknown {kind}: {first_few(unknown)}. The known ones are {first_few(self)}."
+                + (remedy and f" {remedy}")
             )
         return [i for i in found if i is not None]
 

@@ -1,13 +1,15 @@
 """Counts and reward moments of a log, which merge exactly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels, check_size
-from torchup.numerics.transforms import largest
+from torchup.errors import InputError
+from torchup.numerics.transforms import anywhere, largest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +114,23 @@ class Statistics:
         """(S,) true for the states that episodes went on to, but that were never acted in."""
         reached = torch.bincount(self.outcome, minlength=len(self.states) + 1)[:-1] > 0
         return reached & (self.visits.sum(-1) == 0)
+
+    def replace(
+        self,
+        *,
+        count: Tensor | None = None,
+        reward_mean: Tensor | None = None,
+        reward_ss: Tensor | None = None,
+    ) -> "Statistics":
+        """The same entries with other (E,) figures, such as tensors to differentiate by."""
+        given = {"count": count, "reward_mean": reward_mean, "reward_ss": reward_ss}
+        changes: dict[str, Any] = {name: new for name, new in given.items() if new is not None}
+        for name, values in changes.items():
+            if values.shape != self.count.shape or anywhere(~values.isfinite()):
+                raise InputError(f"{name} must hold {len(self.count)} finite numbers.")
+            if name != "reward_mean" and anywhere(values < 0):
+                raise InputError(f"{name} must not be negative.")
+        return replace(self, **changes)
 
     def merge(self, *others: "Statistics") -> "Statistics":
         """The statistics of all the logs together. States and actions are matched by label."""

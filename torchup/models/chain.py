@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import Layout, SparseLayout
+from torchup.numerics.dense import Factored
 from torchup.numerics.implicit import solve_sparse
 
 
@@ -50,22 +51,16 @@ class Chain:
             return solved.reshape(columns.shape).movedim(0, -2)
         if isinstance(self.layout, SparseLayout):
             return self._iterate(self.layout, b, adjoint)
-        return torch.linalg.lu_solve(*self._factors, b, adjoint=adjoint)
+        return self._factored.solve(b, adjoint=adjoint)
 
     def inverse(self) -> Tensor:
         """(I − T)⁻¹ as a dense (*batch, S, S)."""
-        return torch.linalg.lu_solve(*self._factors, self._identity().expand_as(self._factors[0]))
-
-    def _identity(self) -> Tensor:
-        return torch.eye(self.layout.n_states, dtype=self.left.dtype, device=self.left.device)
+        return self._factored.inverse()
 
     @cached_property
-    def _factors(self) -> tuple[Tensor, Tensor]:
-        # Not linalg.solve, whose derivatives are wrong under some torch.func compositions.
+    def _factored(self) -> Factored:
         moves = self.layout.between_states(self.entries, self.weights)[..., : self.layout.n_states]
-        moves = moves + self.left[..., None] * self.right[..., None, :]
-        lu, pivots, _ = torch.linalg.lu_factor_ex(self._identity() - moves)
-        return lu, pivots
+        return Factored(moves + self.left[..., None] * self.right[..., None, :])
 
     def _iterate(self, layout: SparseLayout, b: Tensor, adjoint: bool) -> Tensor:
         def solve(entries: Tensor, weights: Tensor, left: Tensor, b: Tensor) -> Tensor:

@@ -93,7 +93,8 @@ def _never_acted_in(model: Model) -> Tensor:
 
 
 def _from_mapping(model: Model, policy: Mapping[Any, Any], start: Tensor) -> Tensor:
-    rows = model.states.indices(policy, "state in the policy")
+    remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
+    rows = model.states.indices(policy, "state in the policy", remedy)
     choices = [each if isinstance(each, Mapping) else {each: 1.0} for each in policy.values()]
     columns = model.actions.indices((a for each in choices for a in each), "action in the policy")
     shares = as_tensor("policy", [share for each in choices for share in each.values()])

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchup.errors import ConvergenceError, InputError
 from torchup.models.arguments import as_tensor
 from torchup.models.model import check_dense_size
+from torchup.numerics.dense import Factored
 from torchup.numerics.safe import safe_sqrt
 from torchup.numerics.transforms import anywhere, largest, peek
 
@@ -95,12 +96,10 @@ def fixed_point(
 
 
 def _newton_step(operator: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    jacobian = torch.func.jacrev(operator)(x).reshape(x.numel(), x.numel())
-    identity = torch.eye(x.numel(), dtype=x.dtype, device=x.device)
-    lu, pivots, singular = torch.linalg.lu_factor_ex(identity - jacobian)
-    if anywhere(singular != 0):
+    system = Factored(torch.func.jacrev(operator)(x).reshape(x.numel(), x.numel()))
+    if anywhere(system.singular):
         raise ConvergenceError("The fixed point is not unique: the operator is not a contraction.")
-    return x + torch.linalg.lu_solve(lu, pivots, (operator(x) - x).reshape(-1, 1)).reshape(x.shape)
+    return x + system.solve((operator(x) - x).reshape(-1, 1)).reshape(x.shape)
 
 
 def propagate_fixed_point(

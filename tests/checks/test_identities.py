@@ -1,0 +1,95 @@
+import pytest
+import torch
+from support.random_models import ESTIMATORS, log_of, random_log
+
+import torchup as tu
+from torchup.propagation import formulas, full
+
+ALL = ["jacobian", "duipi", "duipi-limit", "full", "sparse", "batch", "peer"]
+
+
+@pytest.fixture
+def model():
+    return tu.estimate(random_log(0), tu.Dirichlet(0.3, 1.0))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(("ending", "gamma"), [(0, 0.8), (0.3, 0.9), (0.4, 1.0)])
+def test_every_identity_holds(estimator, ending, gamma):
+    log = random_log(int(10 * gamma), ending=ending)
+    result = tu.check(tu.estimate(log, ESTIMATORS[estimator]), gamma=gamma, seed=1)
+    assert [identity.name for identity in result.identities] == ALL
+    assert max(identity.error for identity in result.identities) <= 1e-9, result
+
+
+def test_identities_hold_on_given_and_counted_models(model):
+    p, r = model.tensors()
+    given = tu.Model.from_tensors(p, r, counts=model.visits, reward_std=0.3)
+    assert tu.check(given, gamma=0.7).passed
+    assert tu.check(tu.estimate_from_counts((4 * p).round(), r), gamma=0.7).passed
+
+
+@pytest.mark.parametrize("reward", [0.0, 2.5])
+def test_identities_hold_where_nothing_is_uncertain(reward):
+    assert tu.check(tu.estimate(log_of(*[(0, 0, reward, 0)] * 3)), gamma=0.5).passed
+
+
+def test_a_large_model_is_cut_down():
+    result = tu.check(tu.estimate(random_log(0, states=400, rows=6000)), gamma=0.5)
+    assert result.passed
+    assert 10 < result.n_states < 400
+
+
+def test_a_duipi_with_the_misplaced_bracket_fails(model):
+    def as_printed(q, q_var, p, p_var, r, r_var, policy, gamma):
+        v, v_var = (
+            torch.nn.functional.pad(x.sum(-1), (0, 1)) for x in (policy * q, policy**2 * q_var)
+        )
+        return (gamma**2 * p**2 * v_var + (r + gamma * v * p_var.sqrt()) ** 2 + p**2 * r_var).sum(
+            -1
+        )
+
+    result = tu.check(model, gamma=0.9, duipi=as_printed)
+    assert not result
+    assert result["duipi"].error > 1e-2
+    assert "FAILED" in str(result)
+
+
+def test_a_jacobian_without_the_discount_fails(model):
+    def undiscounted(q, p, r, policy, gamma):
+        by_q, by_p, by_r = formulas.jacobian(q, p, r, policy, gamma)
+        return by_q / gamma, by_p, by_r
+
+    assert not tu.check(model, gamma=0.9, jacobian=undiscounted).passed
+
+
+def test_nan_fails(model):
+    assert not tu.check(model, gamma=0.9, duipi=lambda q, *_: q * torch.nan).passed
+
+
+def test_another_operator_fails_the_standard_formulas(model):
+    result = tu.check(model, gamma=0.9, operator=lambda *given: 0.99 * tu.bellman(*given))
+    assert [identity.passed for identity in result.identities] == [False, False]
+
+
+@pytest.mark.parametrize("with_rewards", [True, False])
+def test_a_users_covariance(model, with_rewards):
+    def closed_form(q, p, p_cov, r, r_var, policy, gamma):
+        g = r + gamma * torch.nn.functional.pad((policy * q).sum(-1), (0, 1))
+        u = torch.einsum("sai,saij,saj->sa", g, p_cov, g) + with_rewards * (p**2 * r_var).sum(-1)
+        moves = (p[..., :-1, None] * policy).reshape(q.numel(), -1)
+        m = torch.linalg.inv(torch.eye(q.numel()) - gamma * moves)
+        return m * u.flatten() @ m.T
+
+    assert tu.check(model, gamma=0.8, covariance=closed_form).passed == with_rewards
+
+
+def test_a_fault_in_the_engine_is_caught(model, monkeypatch):
+    right = full.covariance
+    monkeypatch.setattr(full, "covariance", lambda point: right(point) * (1 + 1e-7))
+    assert not tu.check(model, gamma=0.8)["full"].passed
+
+
+def test_a_formula_of_the_wrong_shape_is_named(model):
+    with pytest.raises(tu.InputError, match=r"shape \(5, 3\)"):
+        tu.check(model, gamma=0.9, duipi=lambda q, *_: q.sum())

@@ -1,0 +1,1 @@
+"""Autodiff against the analytic formulas."""

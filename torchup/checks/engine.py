@@ -1,0 +1,82 @@
+"""The engine's tuned paths against the plain ones."""
+
+import torch
+from torch import Tensor
+
+from torchup.checks import peer
+from torchup.checks.copies import copy_of
+from torchup.checks.measures import (
+    Identity,
+    random_solution,
+    relative_error,
+    variance_floor,
+)
+from torchup.models.model import Model
+from torchup.models.stacking import stack
+from torchup.planning.evaluation import evaluate
+from torchup.planning.solution import Solution
+from torchup.propagation import autodiff, formulas
+from torchup.propagation.parameters import Parameters, each_member
+
+
+def engine_identities(solution: Solution, seed: int) -> list[Identity]:
+    model, policy, gamma = solution.model, solution.policy, float(solution.gamma)
+    floor = variance_floor(solution)
+
+    def figures(model: Model, policy: Tensor) -> list[Tensor]:
+        full, diagonal = (evaluate(model, policy, gamma=gamma, method=m) for m in ("full", "duipi"))
+        of_return = full.expected_return().std ** 2
+        return [full.q, full.covariance(), full.q_std**2, of_return, diagonal.q_std**2]
+
+    def difference(values: list[Tensor], references: list[Tensor]) -> float:
+        return max(map(relative_error, values, references, [0, floor, floor, floor, floor]))
+
+    reference = figures(model, policy)
+    recursion = autodiff.covariances(solution.point, from_zero=True)[0]
+    other = random_solution(copy_of(model, model.n_states, reward_scale=-0.5), gamma, seed + 1)
+    batch = figures(stack([model, other.model]), torch.stack([policy, other.policy]))
+    loop = zip(reference, figures(other.model, other.policy), strict=True)
+    errors = [
+        relative_error(reference[-1], _duipi_limit(solution), floor),
+        max(
+            relative_error(reference[1], recursion, floor),
+            relative_error(reference[2].flatten(), recursion.diagonal(), floor),
+        ),
+        difference(figures(copy_of(model, model.n_states, "sparse"), policy), reference),
+        difference(batch, [torch.stack(pair) for pair in loop]),
+    ]
+    descriptions = {
+        "duipi-limit": "The method duipi equals the limit of those sweeps",
+        "full": "autodiff equals full over the whole covariance matrix",
+        "sparse": "Sparse storage equals dense",
+        "batch": "A batch equals a loop over its members",
+    }
+    identities = [
+        Identity(*a, error) for a, error in zip(descriptions.items(), errors, strict=True)
+    ]
+    if peer.installed():
+        tiny = random_solution(copy_of(model, min(model.n_states, peer.MAX_STATES)), gamma, seed)
+        theirs = peer.q_variance(next(each_member(tiny.point)), gamma)
+        error = relative_error(tiny.q_std**2, theirs, variance_floor(tiny))
+        identities.append(Identity("peer", "The uncertainties package gives the same σ", error))
+    return identities
+
+
+def _duipi_limit(solution: Solution) -> Tensor:
+    given: Parameters = next(each_member(solution.point))
+    r, variance = given.r + solution.model.reward_offset, torch.zeros_like(given.q)
+    for _ in range(autodiff.MAX_SWEEPS):
+        previous = variance
+        variance = given.shift_variance + formulas.duipi_sweep(
+            solution.q,
+            variance,
+            given.p,
+            given.p_variance,
+            r,
+            given.r_variance,
+            given.policy,
+            solution.gamma,
+        )
+        if torch.equal(variance, previous):
+            break
+    return variance

@@ -1,0 +1,93 @@
+"""The identities that tie the analytic formulas to autodiff."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from torch import Tensor
+
+from torchup.checks.analytic import Formulas
+from torchup.checks.copies import copy_of
+from torchup.checks.engine import engine_identities
+from torchup.checks.measures import (
+    Identity,
+    random_solution,
+)
+from torchup.errors import InputError
+from torchup.models.model import Model
+from torchup.planning.evaluation import read_problem
+from torchup.propagation import autodiff, formulas
+from torchup.propagation.bellman import bellman
+
+# Keeps a check to a few seconds.
+_JACOBIAN_ENTRIES = 400_000
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The identities, and the number of states that they were checked on."""
+
+    identities: tuple[Identity, ...]
+    n_states: int
+
+    @property
+    def passed(self) -> bool:
+        return all(identity.passed for identity in self.identities)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __getitem__(self, name: str) -> Identity:
+        return {identity.name: identity for identity in self.identities}[name]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{'ok    ' if each.passed else 'FAILED'} {each.error:8.1e}  {each.description}"
+            for each in self.identities
+        )
+
+
+def check(
+    model: Model,
+    *,
+    gamma: float,
+    seed: int = 0,
+    operator: Callable[..., Tensor] | None = None,
+    jacobian: Callable[..., Sequence[Tensor]] | None = None,
+    duipi: Callable[..., Tensor] | None = None,
+    covariance: Callable[..., Tensor] | None = None,
+) -> CheckResult:
+    """Hold the analytic formulas, or the user's own, against `torch.func.jacrev`.
+
+    It works in float64 with a random stochastic policy, to 1e-9. A large model is cut down to its
+    most visited states. With any formula of the user's, only those formulas are checked. Shapes
+    are those of `bellman`.
+
+    Args:
+        operator: `(q, p, r, policy, gamma)` → the next Q, to differentiate in place of `bellman`.
+        jacobian: the same arguments → ∂Q'/∂Q (S, A, S, A), ∂Q'/∂P and ∂Q'/∂R (S, A, S, A, K).
+        duipi: `(q, q_var, p, p_var, r, r_var, policy, gamma)` → the next σQ².
+        covariance: `(q, p, p_cov, r, r_var, policy, gamma)` → Cov(Q) at the fixed point `q`, as
+            (S·A, S·A). `p_cov` is (S, A, K, K).
+    """
+    read_problem(model, gamma, "full", None)
+    if model.batch_shape:
+        raise InputError("check takes one model, not a batch.")
+    fitting = (
+        n for n in count(2) if autodiff.jacobian_entries(n + 1, model.n_actions) > _JACOBIAN_ENTRIES
+    )
+    small = copy_of(model, min(model.n_states, next(fitting)))
+    solution = random_solution(small, gamma, seed)
+    autodiff.check_affordable(small, solution.gamma)
+    own = Formulas(solution, operator or bellman)
+    standard = not (jacobian or duipi or covariance)
+    identities = []
+    if standard or jacobian:
+        identities.append(own.jacobian(jacobian or formulas.jacobian, seed))
+    if standard or duipi:
+        identities.append(own.diagonal(duipi or formulas.duipi_sweep))
+    if covariance:
+        identities.append(own.covariance(covariance))
+    if standard and not operator:
+        identities += engine_identities(solution, seed)
+    return CheckResult(tuple(identities), small.n_states)

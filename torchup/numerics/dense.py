@@ -1,0 +1,39 @@
+"""Dense linear solves that stay right under every `torch.func` transform.
+
+In torch 2.13, `linalg.solve` and `linalg.lu_solve` both give wrong results, with no error, when a
+batch of matrices is broadcast against a larger batch of right-hand sides, as `vmap(jacrev(...))`
+does. Triangular solves do not.
+"""
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+
+class Factored:
+    """I − T for (..., n, n) matrices T, factored once for many solves."""
+
+    def __init__(self, t: Tensor) -> None:
+        self._identity = torch.eye(t.shape[-1], dtype=t.dtype, device=t.device)
+        self._lu, pivots, info = torch.linalg.lu_factor_ex(self._identity - t)
+        permutation = torch.lu_unpack(self._lu.detach(), pivots, unpack_data=False)[0]
+        self._order, self._inverse_order = permutation.argmax(-2), permutation.argmax(-1)
+        self.singular = info != 0
+
+    def solve(self, b: Tensor, *, adjoint: bool = False) -> Tensor:
+        """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., n, k) columns."""
+        if adjoint:
+            half = solve_triangular(self._lu.mT, b, upper=False)
+            x = solve_triangular(self._lu.mT, half, upper=True, unitriangular=True)
+            return _rows(x, self._inverse_order)
+        half = solve_triangular(self._lu, _rows(b, self._order), upper=False, unitriangular=True)
+        return solve_triangular(self._lu, half, upper=True)
+
+    def inverse(self) -> Tensor:
+        """(I − T)⁻¹."""
+        return self.solve(self._identity)
+
+
+def _rows(columns: Tensor, order: Tensor) -> Tensor:
+    columns, order = torch.broadcast_tensors(columns, order[..., None])
+    return columns.gather(-2, order)
