@@ -41,7 +41,7 @@ def relative_error(value: Tensor, reference: Tensor, floor: Tensor | float = 0) 
         got = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
         raise InputError(f"The formula must give the shape {tuple(reference.shape)}; got {got}.")
     scale = max(float(reference.abs().max()), float(floor), 1e-300)
-    return float((value - reference).abs().nan_to_num(torch.inf, torch.inf).max()) / scale
+    return min(float((value - reference).abs().nan_to_num(torch.inf).max()) / scale, 1e300)
 
 
 def variance_floor(solution: Solution) -> Tensor:

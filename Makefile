@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: demo test lint benchmark test-gpu benchmark-gpu
+
+demo: $(VENV)/.installed
+	$(BIN)/torchup explore river-swim --steps 2000 --out runs/demo-log.csv
+	$(BIN)/torchup solve runs/demo-log.csv --gamma 0.95 --xi 2
+
+# One thread a worker: the tests are many and small.
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.installed-dev
+	$(BIN)/python -m experiments.benchmarks
+
+# These two install nothing: they run on the GPU machine's own Python and torch.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu -rs tests/gpu
+
+benchmark-gpu:
+	$(PYTHON) -m experiments.benchmarks --device cuda
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(PIP) install torch==2.13.0 --editable .
+	touch $@
+
+# Only the data file of icu-sepsis is read, so its dependencies (the old gym) stay out.
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(PIP) install --editable ".[dev]"
+	$(PIP) install --no-deps icu-sepsis
+	touch $@ $(VENV)/.installed
