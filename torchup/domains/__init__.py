@@ -2,6 +2,7 @@
 
 from torchup.domains.archery import archery
 from torchup.domains.catalogue import NAMES, gymnasium_env, make, simulator
+from torchup.domains.continuous_wet_chicken import ContinuousWetChicken
 from torchup.domains.counts import sample_counts
 from torchup.domains.deep_sea import deep_sea
 from torchup.domains.domain import Domain
@@ -19,6 +20,7 @@ from torchup.domains.wet_chicken_2d import wet_chicken_2d
 
 __all__ = [
     "NAMES",
+    "ContinuousWetChicken",
     "Domain",
     "Environment",
     "GymnasiumSimulator",

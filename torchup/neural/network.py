@@ -1,0 +1,130 @@
+"""The checked, private copy of a user's network."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import vmap
+
+from torchup.errors import InputError
+from torchup.models.arguments import as_tensor
+from torchup.neural.function import root_mean_square
+
+_PROBED_STATES = 64
+
+
+class Scaled(nn.Module):
+    """A network times a constant, since fresh networks give about 1 and returns do not."""
+
+    factor: Tensor
+
+    def __init__(self, inner: nn.Module, factor: Tensor) -> None:
+        super().__init__()
+        self.inner = inner
+        self.register_buffer("factor", factor)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.factor * self.inner(states)
+
+
+def trainable_names(module: nn.Module) -> list[str]:
+    return [name for name, parameter in module.named_parameters() if parameter.requires_grad]
+
+
+def last_layer_names(module: nn.Module) -> list[str]:
+    """The trainable parameters of the submodule that was registered last."""
+    names = trainable_names(module)
+    owner = names[-1].rpartition(".")[0]
+    return [name for name in names if name.rpartition(".")[0] == owner]
+
+
+def first_parameter(network: object) -> Tensor:
+    """A parameter that shows the network's device and dtype."""
+    if not isinstance(network, nn.Module):
+        raise InputError(f"The network must be a torch.nn.Module, not {type(network).__name__}.")
+    names = trainable_names(network)
+    if not names:
+        raise InputError("The network has no parameter that requires a gradient: nothing to fit.")
+    parameter = network.get_parameter(names[0])
+    if parameter.dtype not in (torch.float32, torch.float64):
+        raise InputError(f"The network is {parameter.dtype}. Convert it with network.float().")
+    return parameter
+
+
+def as_states(name: str, states: Any, like: Tensor) -> Tensor:
+    """(N, ...) finite states with the shape of a row, the dtype and the device of `like`."""
+    batch = as_tensor(name, states, like).detach()
+    if batch.shape == like.shape[1:]:
+        batch = batch[None]
+    if batch.shape[1:] != like.shape[1:] or not len(batch):
+        shape = ", ".join(map(str, like.shape[1:]))
+        raise InputError(
+            f"{name} must have the shape (N, {shape}) with N from 1, like the log's states; "
+            f"got {tuple(batch.shape)}."
+        )
+    return batch
+
+
+def working_copy(network: nn.Module, states: Tensor, n_actions: int, value_scale: float) -> Scaled:
+    """A copy in evaluation mode whose outputs have about the size of the returns."""
+    module = copy.deepcopy(network).eval()
+    sample = states[:: max(1, len(states) // _PROBED_STATES)]
+    values = _checked_values(module, sample, n_actions)
+    size = root_mean_square(values)
+    already_fits = value_scale / 4 < size < 4 * value_scale
+    factor = 1.0 if already_fits else value_scale / max(size, 1.0)
+    return Scaled(module, values.new_tensor(factor)).eval()
+
+
+def in_float64(module: Scaled, states: Tensor) -> Scaled:
+    """A float64 copy, or the module itself if its forward insists on float32."""
+    wide = copy.deepcopy(module).double()
+    try:
+        wide(states[:2].double())
+    except RuntimeError:
+        return module
+    return wide
+
+
+def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor:
+    try:
+        values = module(sample)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The network fails on a batch of the log's states, of shape {tuple(sample.shape)} "
+            f"and type {sample.dtype}: {error}"
+        ) from error
+    expected = (len(sample), n_actions)
+    if not isinstance(values, Tensor) or values.shape != expected:
+        found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise InputError(
+            f"The network must give one value an action: the shape {expected} for {len(sample)} "
+            f"states and the log's {n_actions} actions. It gave {found}. Change its last layer, "
+            "or pass n_actions to Transitions if the log lacks an action."
+        )
+    if not values.isfinite().all():
+        raise InputError("The network gives NaN or infinity before any training.")
+    if not alike(values, module(sample)):
+        raise InputError(
+            "The network gives other values each time, even after eval(). Use nn.Dropout, or "
+            "pass training=self.training to functional dropout."
+        )
+    try:
+        alone = vmap(lambda state: module(state[None]).flatten())(sample)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            "torch.func cannot run the network one state at a time. Remove .item(), numpy, batch "
+            f"statistics and branches on the data from its forward. It said: {error}"
+        ) from error
+    if not alike(values, alone):
+        raise InputError(
+            "The network's values for a state depend on the other states in the batch. "
+            "Normalise with fixed constants instead of batch statistics."
+        )
+    return values
+
+
+def alike(first: Tensor, second: Tensor) -> bool:
+    """Equal but for the rounding of float32."""
+    return bool((first - second).abs().max() <= 1e-3 * first.abs().max())
