@@ -17,6 +17,7 @@ def test_both_spellings_give_the_same_domain():
 @pytest.mark.parametrize(
     ("spelling", "message"),
     [
+        (None, "name is text"),
         ("RiverSwim", "Did you mean 'river-swim'"),
         ("deep-sea:sise=3", "Did you mean 'size'"),
         ("archery:size=3", "has no options"),

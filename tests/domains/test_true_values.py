@@ -121,6 +121,11 @@ def test_garnet_successors_are_distinct_and_uniform(states, successors):
     assert (seen - share).abs().max() <= 4 * (share * (1 - share) / (states * 200)) ** 0.5 + 1e-7
 
 
+def test_a_wide_garnet_is_drawn_in_pieces_that_differ():
+    successor = domains.garnet(states=2100, actions=1, successors=50).successor[:, 0]
+    assert len(successor.unique(dim=0)) == 2100
+
+
 def test_garnet_follows_its_seed_and_noise_keeps_the_mean_reward():
     plain, noisy = domains.garnet(seed=1), domains.garnet(seed=1, reward_noise=2)
     assert not torch.equal(plain.reward, domains.garnet(seed=2).reward)

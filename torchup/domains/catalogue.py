@@ -83,6 +83,8 @@ def gymnasium_env(domain: str | Domain, /, **options: Any) -> Any:
 
 
 def _find(spelling: str, options: dict[str, Any]) -> Domain | GymnasiumSimulator:
+    if not isinstance(spelling, str):
+        raise InputError(f"A domain's name is text, such as 'river-swim'; got {spelling!r}.")
     name, _, listed = spelling.partition(":")
     name, options = name.strip(), _parse(listed) | options
     if name in _BUILDERS:

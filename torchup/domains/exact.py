@@ -22,18 +22,14 @@ def exact_model(
     check_choice("storage", storage, ("auto", "dense", "sparse"))
     check_dtype(dtype)
     device = as_device(device)
-    n_states, n_actions, width = domain.successor.shape
+    n_states, n_actions = domain.n_states, domain.n_actions
     shape = (n_states, n_actions, n_states + domain.episodic)
     size = shape[0] * shape[1] * shape[2]
     dense = storage == "dense" or (storage == "auto" and size <= _LARGEST_DENSE)
     if dense:
         check_dense_size(size, "Dense storage", 'Use storage="sparse".')
 
-    # In pieces, so that the temporaries of a large domain stay small.
-    piece = max(_BRANCHES_AT_A_TIME // (n_actions * width), 1)
-    pieces = [_entries(domain, first, first + piece) for first in range(0, n_states, piece)]
-    state, action, outcome, p, r = (torch.cat(x).to(device) for x in zip(*pieces, strict=True))
-    del pieces
+    state, action, outcome, p, r = _all_entries(domain, device)
     # Rewards stay float64 until the model has taken their offset out.
     p, start, available = p.to(dtype), domain.start, domain.available
     if not dense:
@@ -46,6 +42,20 @@ def exact_model(
         )
     p, r = (x.new_zeros(shape).index_put_((state, action, outcome), x) for x in (p, r))
     return Model.from_tensors(p, r, start=start, available=available)
+
+
+def _all_entries(domain: "Domain", device: torch.device) -> list[Tensor]:
+    """`_entries` of all states, in pieces, so that a large domain's temporaries stay small."""
+    most = int(domain.probability.count_nonzero())
+    dtypes = (torch.int32,) * 3 + (torch.float64,) * 2
+    columns = [torch.empty(most, dtype=dtype, device=device) for dtype in dtypes]
+    piece, filled = max(_BRANCHES_AT_A_TIME // domain.successor[0].numel(), 1), 0
+    for first in range(0, domain.n_states, piece):
+        parts = _entries(domain, first, first + piece)
+        for column, part in zip(columns, parts, strict=True):
+            column[filled : filled + len(part)] = part
+        filled += len(parts[0])
+    return [column[:filled] for column in columns]
 
 
 def _entries(domain: "Domain", first: int, stop: int) -> tuple[Tensor, ...]:
@@ -63,5 +73,4 @@ def _entries(domain: "Domain", first: int, stop: int) -> tuple[Tensor, ...]:
     p = total(domain.probability[states])
     paid = total(domain.probability[states] * domain.reward[states])
     kept = (opens & (p > 0)).nonzero(as_tuple=True)
-    state, action = kept[0] + first, kept[1]
-    return state.int(), action.int(), outcome[kept].int(), p[kept], paid[kept] / p[kept]
+    return kept[0] + first, kept[1], outcome[kept], p[kept], paid[kept] / p[kept]

@@ -10,6 +10,8 @@ from torchup.domains.draws import Noise
 from torchup.domains.limits import check_between, check_entries, check_whole
 from torchup.errors import InputError
 
+_NUMBERS_AT_A_TIME = 1 << 22
+
 
 def garnet(
     *,
@@ -56,7 +58,9 @@ def garnet(
 def _distinct(rows: int, width: int, states: int, noise: Noise) -> Tensor:
     """(rows, width) uniformly random sets of states."""
     if width * width > states:
-        return noise(rows, states).topk(width).indices
+        piece = max(_NUMBERS_AT_A_TIME // states, 1)
+        sizes = (min(piece, rows - first) for first in range(0, rows, piece))
+        return torch.cat([noise(size, states).topk(width).indices for size in sizes])
     # Floyd's algorithm, which never holds a number for every state.
     chosen = torch.empty(rows, width, dtype=torch.int64, device="cpu")
     for column, largest in enumerate(range(states - width, states)):
