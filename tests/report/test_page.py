@@ -85,6 +85,7 @@ def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     assert "no confidence interval" in found
     assert "--new learn" in found
     assert "95% interval" not in found
+    assert "95%:" not in found
     given = tu.evaluate(model, RIGHT, gamma=0.95)
     page = report(given, level=0.9)
     low, high = given.expected_return().interval(0.9)

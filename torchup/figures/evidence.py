@@ -2,7 +2,6 @@
 
 import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from torchup.errors import InputError
 from torchup.figures.focus import Focus, Policy, Result
@@ -96,8 +95,8 @@ def budget(result: Result | Focus) -> Figure:
     axes = tidy(figure.subplots(), title="Share of the variance, by state → action", grid="x")
     bars = axes.barh(range(len(names)), shares, 0.68, color=colours)
     axes.bar_label(bars, list(map(percent, shares)), padding=3, fontsize=FONT_SIZE, color=INK)
-    axes.set_xlim(0, 1.12 * max(shares) or 1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlim(0, 1.2 * max(shares) or 1)
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.locator_params("x", nbins=6, steps=[1, 2, 5])
     label_rows(axes, names, notes)
     return figure

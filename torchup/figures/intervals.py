@@ -30,6 +30,8 @@ from torchup.propagation.full import pair_sum_variance
 MOST_PANELS = 6
 MOST_ACTIONS = 5
 _ROW_HEIGHT = 0.3
+# The characters of a state and an action that fit beside a second panel.
+_HALF_ROW = 22
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED, "cannot tell": AMBER}
 
 
@@ -76,21 +78,25 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     solution, time = focus.lead.solution, focus.lead.time.sum(-1)
     states = time.argsort(descending=True, stable=True)[: int((time > 0).sum())][:MOST_PANELS]
     panels = {state: _actions_to_show(solution, state) for state in states.tolist()}
-    columns = min(len(panels), 2) or 1
+    titles = {state: shorten(solution.model.states[state], 36) for state in panels}
+    names = {
+        state: [shorten(solution.model.actions[action], 20) for action in actions]
+        for state, actions in panels.items()
+    }
+    fit = all(len(titles[state]) + max(map(len, names[state])) <= _HALF_ROW for state in panels)
+    columns = 2 if fit and len(panels) > 1 else 1
     rows = -(-len(panels) // columns) or 1
     most = max(map(len, panels.values()), default=1)
     figure = new_figure(rows * (0.8 + 0.22 * most), gap=0.14)
     for place, (state, actions) in enumerate(panels.items(), 1):
-        name = shorten(solution.model.states[state], 22)
         axes = figure.add_subplot(rows, columns, place)
-        tidy(axes, title=f"State {name} · {percent(time[state])} of the time", grid="x")
+        tidy(axes, title=f"State {titles[state]} · {percent(time[state])} of the time", grid="x")
         shares = solution.policy[state, actions].tolist()
         taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
         estimates = [_q_at(solution, state, action) for action in actions]
         _bars(axes, estimates, [BLUE if each else MUTED for each in taken], focus.level, ticks=4)
-        names = [shorten(solution.model.actions[action], 14) for action in actions]
         notes = [percent(share) if each else "" for share, each in zip(shares, taken, strict=True)]
-        label_rows(axes, names, notes, rows=most)
+        label_rows(axes, names[state], notes, rows=most)
     return figure
 
 

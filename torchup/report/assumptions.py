@@ -73,7 +73,7 @@ def _start(solution: Solution) -> str:
     start, states = solution.start, solution.model.states
     possible = start[start > 0]
     if len(possible) == 1:
-        return f"Every run starts in state {shorten(states[int(start.argmax())], 60)}."
+        return f"Every run starts in state “{shorten(states[int(start.argmax())], 60)}”."
     how = "equally likely" if possible.min() == possible.max() else "with fixed probabilities"
     return f"A run starts in one of {len(possible):,} states, {how}. These count as known."
 

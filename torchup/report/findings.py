@@ -103,8 +103,11 @@ def _called(focus: Focus, policy: Policy) -> str:
     return f"The {str(policy.name).lower()}"
 
 
-def _card(focus: Focus, label: str, estimate: Estimate) -> Card:
-    return Card(label, str(estimate), f"{level_text(focus.level)}: {span(estimate, focus.level)}")
+def _card(focus: Focus, label: str, estimate: Estimate, *behind: Solution) -> Card:
+    """`behind` are the policies that the estimate is of; by default the leading one."""
+    flattered = any(map(is_optimistic, behind or [focus.lead.solution]))
+    kind = "optimistic" if flattered else level_text(focus.level)
+    return Card(label, str(estimate), f"{kind}: {span(estimate, focus.level)}")
 
 
 def _data_cards(focus: Focus) -> tuple[Card, ...]:
@@ -115,7 +118,7 @@ def _data_cards(focus: Focus) -> tuple[Card, ...]:
     thin = percent(thin_share(focus.lead))
     return (
         Card("Observations", f"{model.visits.sum().item():,.0f}", size),
-        Card("Thin data", thin, "of its steps seen once or never"),
+        Card("Steps on thin data", thin, "observed once or never"),
     )
 
 
@@ -143,14 +146,15 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         "worse": (f"The new policy is worse than the old one, by about {size}.", "bad"),
         "cannot tell": ("These data cannot tell whether the new policy is better.", "unsure"),
     }[comparison.verdict]
+    kind = "an optimistic" if comparison.optimistic else f"a {level_text(focus.level)}"
     detail = (
-        f"The gain in expected return is {number(gain)}, with a {level_text(focus.level)} "
-        f"interval of {span(gain, focus.level)}. {comparison.reason}"
+        f"The gain in expected return is {number(gain)}, with {kind} interval of "
+        f"{span(gain, focus.level)}. {comparison.reason}"
     )
     cards = (
-        _card(focus, "Gain", gain),
+        _card(focus, "Gain", gain, comparison.new, comparison.old),
         _card(focus, "New policy", comparison.new_return),
-        _card(focus, "Old policy", comparison.old_return),
+        _card(focus, "Old policy", comparison.old_return, comparison.old),
     )
     return Finding("Policy comparison", sentence, detail, tone, cards)
 
@@ -204,7 +208,5 @@ def concentration(plan: Budget) -> str:
     if cumulative[-1] < 0.5:
         return "Most of the variance comes from not knowing the logged policy exactly."
     pairs = int((cumulative < 0.5).sum()) + 1
-    return (
-        f"{percent(cumulative[pairs - 1])} of the variance comes from {pairs:,} of the "
-        f"{counted(len(cumulative), 'state-action pair')}."
-    )
+    share = percent(cumulative[pairs - 1])
+    return f"{share} of the variance comes from {counted(pairs, 'state-action pair')}."

@@ -54,13 +54,13 @@ def choices(focus: Focus) -> Table:
     solution, time = focus.lead.solution, focus.lead.time.sum(-1)
     solutions, weight = [solution], time
     header: tuple[str, ...] = ("Action",)
-    caption = "States by the share of time spent in them: {} of the {} that the policy reaches."
+    caption = "Its busiest states. Together they take {shown} of its time."
     if isinstance(focus.subject, Comparison):
         old = focus.subject.old
         change = (solution.policy - old.policy).detach().abs().sum(-1) / 2
         solutions, weight = [old, solution], time * change * (change > 1e-6)
         header = ("Old policy", "New policy")
-        caption = "The largest changes, weighted by time: {} of the {} where the policies differ."
+        caption = "The largest changes. In all, {total} of the new policy's decisions differ."
     states = _largest(weight)
     rows = [
         (
@@ -70,7 +70,7 @@ def choices(focus: Focus) -> Table:
         )
         for state in states
     ]
-    caption = caption.format(len(states), counted(int((weight > 0).sum()), "state"))
+    caption = caption.format(shown=percent(weight[states].sum()), total=percent(weight.sum()))
     return Table(("State", "Time", *header), rows, (1,), caption)
 
 
