@@ -1,14 +1,13 @@
 """The LOG argument and the reading flags that every command shares."""
 
 import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from torchup.cli.options import flag_group
 from torchup.errors import InputError
 from torchup.io.files import expand
 from torchup.io.options import Bins, ReadOptions
@@ -19,34 +18,6 @@ if TYPE_CHECKING:
     from torchup.io.policies import Policy
     from torchup.io.saved import Saved
     from torchup.models.table import Estimator
-
-_LOG = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="LOG...",
-        help="Files or globs that make one log (CSV, gzip, Parquet, npz, Minari), or saved models.",
-        show_default=False,
-    ),
-]
-# Each flag's placeholder and help.
-_FLAGS = {
-    "state": ("COLUMNS", "The state's column, or several as x,y."),
-    "action": ("COLUMNS", "The action's column, or several."),
-    "reward": ("COLUMN", "The reward's column, or a formula such as '2 * sold - 0.1 * stock'."),
-    "cost": ("COLUMN", "A column or formula of costs, which are negative rewards."),
-    "next_state": ("COLUMNS", "The next state. Without one, the episode's next row gives it."),
-    "terminated": ("COLUMN", "True where the episode finished."),
-    "truncated": ("COLUMN", "True where the episode was cut off."),
-    "episode": ("COLUMNS", "What tells episodes apart."),
-    "time": ("COLUMN", "What orders the rows of an episode. 'none' keeps the file's order."),
-    "count": ("COLUMN", "How many times each row was observed."),
-    "bins": ("BINS", "Bin the state: 10, speed=10 or cut points as in speed=0,2.5. Repeatable."),
-    "episode_end": ("END", "How unmarked episodes end: truncated (default) or terminated."),
-    "delimiter": ("CHAR", "The separator, if it is not a comma, semicolon, tab or bar."),
-    "decimal": ("MARK", "The decimal mark, '.' or ',', where a number like 1,234 leaves it open."),
-    "encoding": ("NAME", "The text encoding, if not UTF-8: cp1252, utf-16 and so on."),
-    "time_format": ("FORMAT", "How times are written, as in %d/%m/%Y."),
-}
 
 
 @dataclass(frozen=True)
@@ -84,6 +55,12 @@ class LogSource:
         """How that model takes states seen only as successors, if it says."""
         return None if self.saved is None else self.saved.dead_ends
 
+    @property
+    def available(self) -> str | None:
+        """Its rule for the actions that may be chosen, if that is not its estimator's."""
+        rule = None if self.saved is None else self.saved.available
+        return rule if isinstance(rule, str) else None
+
     @functools.cached_property
     def saved(self) -> "Saved | None":
         """The first saved model among the files."""
@@ -93,34 +70,79 @@ class LogSource:
         return next(map(read_saved, filter(is_container, self.paths)), None)
 
 
-def reads_log(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command LOG... and the reading flags in place of its `source: LogSource` parameter."""
+def _flag(name: str, metavar: str, explanation: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=explanation, rich_help_panel="Reading the log")
 
-    @functools.wraps(command)
-    def run(*, source: list[str], **arguments: Any) -> Any:
-        flags = {name: arguments.pop(name) for name in _FLAGS}
-        options = ReadOptions(**flags | {"bins": _parse_bins(flags["bins"]), "vector": False})
-        return command(source=LogSource(expand(source), options), **arguments)
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        own.replace(kind=keyword, annotation=_LOG if own.name == "source" else own.annotation)
-        for own in inspect.signature(command, eval_str=True).parameters.values()
-    ]
-    for name, (placeholder, text) in _FLAGS.items():
-        flag = typer.Option(
-            "--" + name.replace("_", "-"),
-            metavar=placeholder,
-            help=text,
-            rich_help_panel="Reading the log",
-            show_default=False,
-        )
-        kind: Any = list[str] if name == "bins" else str
-        annotation = Annotated[kind | None, flag]
-        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+Text = str | None
+
+
+def _open_source(
+    log: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LOG...",
+            help="Files or globs that make one log (CSV, gzip, Parquet, npz, Minari), "
+            "or saved models.",
+        ),
+    ],
+    state: Annotated[
+        Text, _flag("--state", "COLUMNS", "The state's column, or several as x,y.")
+    ] = None,
+    action: Annotated[
+        Text, _flag("--action", "COLUMNS", "The action's column, or several.")
+    ] = None,
+    reward: Annotated[
+        Text, _flag("--reward", "COLUMN", "The reward's column, or a formula: '2 * sold - stock'.")
+    ] = None,
+    cost: Annotated[
+        Text, _flag("--cost", "COLUMN", "A column or formula of costs: negative rewards.")
+    ] = None,
+    next_state: Annotated[
+        Text, _flag("--next-state", "COLUMNS", "Without one, the episode's next row gives it.")
+    ] = None,
+    terminated: Annotated[
+        Text, _flag("--terminated", "COLUMN", "True where the episode finished.")
+    ] = None,
+    truncated: Annotated[
+        Text, _flag("--truncated", "COLUMN", "True where the episode was cut off.")
+    ] = None,
+    episode: Annotated[Text, _flag("--episode", "COLUMNS", "What tells episodes apart.")] = None,
+    time: Annotated[
+        Text,
+        _flag("--time", "COLUMN", "What orders an episode's rows; none keeps the file's order."),
+    ] = None,
+    count: Annotated[
+        Text, _flag("--count", "COLUMN", "How many times each row was observed.")
+    ] = None,
+    bins: Annotated[
+        list[str] | None,
+        _flag("--bins", "BINS", "Bin the state: 10, speed=10 or speed=0,2.5. Repeatable."),
+    ] = None,
+    episode_end: Annotated[
+        Text, _flag("--episode-end", "END", "How unmarked episodes end: truncated or terminated.")
+    ] = None,
+    delimiter: Annotated[
+        Text, _flag("--delimiter", "CHAR", "The separator, if not a comma, semicolon, tab or bar.")
+    ] = None,
+    decimal: Annotated[
+        Text,
+        _flag("--decimal", "MARK", "The decimal mark, where a number like 1,234 leaves it open."),
+    ] = None,
+    encoding: Annotated[
+        Text, _flag("--encoding", "NAME", "The encoding, if not UTF-8: cp1252, utf-16.")
+    ] = None,
+    time_format: Annotated[
+        Text, _flag("--time-format", "FORMAT", "How times are written, as in %d/%m/%Y.")
+    ] = None,
+) -> LogSource:
+    flags = {name: value for name, value in locals().items() if name != "log"}
+    flags["bins"] = _parse_bins(bins)
+    return LogSource(expand(log), ReadOptions(**flags, vector=False))
+
+
+# Gives a command LOG... and the reading flags in place of its parameter `source: LogSource`.
+reads_log = flag_group("source", _open_source)
 
 
 def _parse_bins(texts: list[str] | None) -> Bins | dict[str, Bins] | None:

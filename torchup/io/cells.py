@@ -3,12 +3,13 @@
 Each expression tries the cheap, usual form first; duckdb evaluates the rest only where that fails.
 """
 
+import duckdb
+
 from torchup.data.columns import MAX_MAGNITUDE
 from torchup.errors import InputError
 from torchup.io.database import Table
-from torchup.io.text import SPACES
 
-_SPACES = " || ".join(f"chr({ord(space)})" for space in SPACES)
+_SPACES = "getvariable('spaces')"
 _TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar'"
 _FALSE = "'false', 'f', 'no', 'n', 'falsch', 'faux', 'falso', 'onwaar'"
 _PLAIN_DATES = ["%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
@@ -28,7 +29,9 @@ def _is_numeric(kind: str) -> bool:
 
 
 def trimmed(sql: str) -> str:
-    return f"trim({sql}::VARCHAR, {_SPACES})"
+    text = f"{sql}::VARCHAR"
+    padded = " OR ".join(f"contains({_SPACES}, {end}({text}, 1))" for end in ("left", "right"))
+    return f"(CASE WHEN {padded} THEN trim({text}, {_SPACES}) ELSE {text} END)"
 
 
 def blank(table: Table, column: int) -> str:
@@ -50,7 +53,8 @@ def label(table: Table, column: int) -> str:
         return f"""CASE WHEN {cell} = trunc({cell}) AND abs({cell}) < 1e18
             THEN {cell}::BIGINT::VARCHAR WHEN NOT isnan({cell}) THEN {cell}::VARCHAR END"""
     text = f"{cell}::VARCHAR"
-    return f"CASE WHEN {text} BETWEEN '!' AND '~' OR NOT {blank(table, column)} THEN {text} END"
+    return f"""CASE WHEN {text} BETWEEN '!' AND '~' THEN {text}
+        WHEN NOT {blank(table, column)} THEN {text} END"""
 
 
 def _pattern(decimal: str, grouped: bool) -> str:
@@ -84,7 +88,7 @@ def number(table: Table, column: int) -> str:
 
 def in_range(value: str) -> str:
     """Whether a number is there, and neither infinite nor NaN, which duckdb orders last."""
-    return f"coalesce(abs({value}) <= {MAX_MAGNITUDE}::DOUBLE, false)"
+    return f"abs({value}) <= {MAX_MAGNITUDE}::DOUBLE"
 
 
 def settle_decimal(table: Table, columns: list[int]) -> bool:
@@ -108,6 +112,16 @@ def settle_decimal(table: Table, columns: list[int]) -> bool:
     return table.decimal is not None
 
 
+def may_be_thousands(table: Table, column: int) -> str | None:
+    """A number like 1.234 from a column's first rows, if no other point there is a decimal one."""
+    (example,) = table.first(
+        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '[+-]?[1-9][0-9]{{0,2}}[.][0-9]{{3}}'))
+            THEN min(cell) END FROM (SELECT {_typed(column)} AS cell FROM {table.view} LIMIT 2000)
+        WHERE contains(cell, '.')"""
+    )
+    return example
+
+
 def probability(table: Table, column: int) -> str:
     """A number from 0 to 1. It has no thousands, so either decimal mark is clear."""
     cell = f"c{column}"
@@ -125,8 +139,9 @@ def flag(table: Table, column: int) -> str:
         return f"CASE {cell} WHEN 1 THEN true WHEN 0 THEN false END"
     word = f"lower({trimmed(cell)})"
     return f"""coalesce(try_cast({cell}::VARCHAR AS BOOLEAN), CASE
-        WHEN {word} IN ({_TRUE}) OR {probability(table, column)} = 1 THEN true
-        WHEN {word} IN ({_FALSE}) OR {probability(table, column)} = 0 THEN false END)"""
+        WHEN list_contains([{_TRUE}], {word}) OR {probability(table, column)} = 1 THEN true
+        WHEN list_contains([{_FALSE}], {word}) OR {probability(table, column)} = 0
+        THEN false END)"""
 
 
 def count(table: Table, column: int) -> str:
@@ -144,7 +159,7 @@ def time(table: Table, column: int, time_format: str | None) -> str:
         bound = table.database.bind(time_format)
         try:
             table.database.first(f"SELECT try_strptime('', {bound}) IS NULL")
-        except Exception as error:
+        except duckdb.Error as error:
             raise InputError(f"--time-format {time_format!r} is not a strptime format.") from error
         return f"epoch(try_strptime({text}, {bound}))"
     if _is_numeric(kind):

@@ -29,17 +29,22 @@ class Field:
     title: str = ""
 
     @property
+    def good(self) -> str:
+        return cells.in_range(self.name) if self.is_number else f"{self.name} IS NOT NULL"
+
+    @property
     def fault(self) -> str:
-        good = cells.in_range(self.name) if self.is_number else f"{self.name} IS NOT NULL"
-        return f"CASE WHEN {good} THEN false ELSE NOT ({self.optional}) END"
+        return f"CASE WHEN {self.good} THEN false ELSE NOT ({self.optional}) END"
 
 
 class Checked:
     """A table's fields. A field's SQL may use the names of `inputs`, which are fields too."""
 
-    def __init__(self, table: Table, inputs: list[Field], fields: list[Field]) -> None:
+    def __init__(
+        self, table: Table, inputs: list[Field], fields: list[Field], view: str = ""
+    ) -> None:
         self.table, self._fields = table, inputs + fields
-        self._typed = table.view
+        self._typed = view or table.view
         for layer in filter(None, (inputs, fields)):
             values = ", ".join(f"{field.sql} AS {field.name}" for field in layer)
             self._typed = f"(SELECT *, {values} FROM {self._typed})"
@@ -52,7 +57,9 @@ class Checked:
 
     def rows(self) -> str:
         """A query for the rows that are not empty. It stops with BAD_ROW at a bad cell."""
-        return f"""FROM {self._typed} WHERE CASE WHEN NOT ({" OR ".join(self._faults)}) THEN true
+        good = " AND ".join(field.good for field in self._fields)
+        return f"""FROM {self._typed} WHERE CASE WHEN {good} THEN true
+            WHEN NOT ({" OR ".join(self._faults)}) THEN true
             WHEN {self._empty} THEN false ELSE error('{BAD_ROW}') END"""
 
     def first_fault(self) -> tuple[int, Field, Any] | None:

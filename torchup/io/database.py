@@ -5,7 +5,7 @@ formats are bound as variables.
 """
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,10 @@ import torch
 
 from torchup.errors import InputError, TooLargeError
 from torchup.io.limits import MAX_COLUMNS, check_limit
+from torchup.io.pieces import Piece, PieceFileSystem
 
+# What is trimmed from both ends of a cell. SQL has it as the variable `spaces`.
+SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 # Past this, duckdb moves its work to the temporary folder.
 _BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 512, 128
 
@@ -32,11 +35,16 @@ class Database:
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
+                # It would compute the slow, rare branches of an expression for every row.
+                "disabled_optimizers": "common_subexpressions",
                 "threads": self.threads,
                 "memory_limit": f"{_BASE_MEGABYTES + _MEGABYTES_PER_THREAD * self.threads}MB",
                 "temp_directory": str(self.scratch_path()),
             }
         )
+        self._pieces = PieceFileSystem()
+        self.connection.register_filesystem(self._pieces)
+        self.connection.execute("SET VARIABLE spaces = ?", [SPACES])
         self.run("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
 
     def __enter__(self) -> "Database":
@@ -68,6 +76,10 @@ class Database:
         self.connection.execute(f"SET VARIABLE {name} = ?", [value])
         return f"getvariable('{name}')"
 
+    def serve(self, piece: Piece) -> str:
+        """The address under which duckdb reads a piece of a file."""
+        return self._pieces.add(piece)
+
     def run(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql)
 
@@ -89,6 +101,7 @@ class Table:
     """
 
     is_text = False
+    delimiter: str | None = None
 
     def __init__(
         self, database: Database, name: str, form: str, columns: Sequence[str], rows: int
@@ -108,6 +121,16 @@ class Table:
     def recover(self, error: duckdb.Error) -> None:
         """Make the table readable after duckdb failed on it, or say why it is not."""
         raise InputError(f"Cannot read {self.name}: {first_line(error)}") from error
+
+    def pieces(self) -> list[str]:
+        """Overlapping parts that can be read side by side, as `pieces.py` describes; or none."""
+        return []
+
+    def assume(self, kinds: Mapping[int, str]) -> None:
+        """Parse these text columns as DOUBLE or BOOLEAN while scanning, and the rest as text.
+
+        That is faster than casting, but fails on a cell in any other form.
+        """
 
     def locate(self, row: int) -> str:
         """Where a row is. Rows count from 1, and empty ones do not count."""

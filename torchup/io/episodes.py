@@ -10,8 +10,6 @@ The steps have the labels, reward, flags and repeats of the rows, and:
     fault    it lacks an action, reward or next state that it needs
 """
 
-from collections.abc import Sequence
-
 from torchup.io.cells import trimmed
 from torchup.io.layout import Layout
 from torchup.io.rows import names_of
@@ -53,7 +51,8 @@ def steps_sql(
         window = f"({partition} ORDER BY {', '.join(sort[1])})"
     # Some logs close an episode with a row that holds the last state alone.
     bare = " AND ".join(f"{name} IS NULL" for name in actions + given)
-    bare = f"({bare} AND coalesce(reward, 0) = 0)"
+    if layout.reward.columns.isdisjoint(layout.roles["state"]) and layout.reward.columns:
+        bare += " AND coalesce(reward, 0) = 0"
     ends = "terminated" if episode_end != "terminated" else "(terminated OR NOT truncated)"
 
     if not has_order(layout, episode_end):
@@ -68,7 +67,7 @@ def steps_sql(
     has_next = " AND ".join(f"{name} IS NOT NULL" for name in given) or "NOT last"
     gap = " OR ".join(f"{name} IS NULL" for name in [*actions, "reward"])
     return f"""SELECT * EXCLUDE (terminated), terminal AS terminated, NOT kept AND NOT bare AS lost,
-            CASE WHEN kept THEN {gap} ELSE NOT last END AS fault
+            CASE WHEN kept THEN {gap} ELSE NOT last OR (action0 IS NULL AND NOT bare) END AS fault
         FROM (SELECT *, NOT bare AND (terminal OR {has_next}) AS kept
         FROM (SELECT {", ".join(["*", *([] if given else derived)])}, {bare} AS bare,
             CASE WHEN last THEN {ends} ELSE before_end END AS terminal FROM ({placed})))"""
@@ -84,19 +83,27 @@ def _starts(layout: Layout, rows: str, window: str, *, streaming: bool) -> str:
     before = ["lag(terminated OR truncated, 1, true) OVER w AS ended"]
     before += [f"lag({name}) OVER w AS last_{name}" for name in lagged]
 
-    new_id = " OR ".join(_differ(name, f"last_{name}") for name in compared) or "false"
+    new_id = " OR ".join(f"{name} IS DISTINCT FROM last_{name}" for name in compared) or "false"
     restarts, disorder = "false", "false"
     if streaming and timed:
         # A step counter that falls back to the file's first value starts an episode.
         before.append("first_value(moment) OVER w AS first_moment")
         back = "coalesce(moment < last_moment, false)"
         restarts = f"({back} AND moment = first_moment{' AND ended' * bool(ids)})"
-        disorder = f"{back} AND NOT ({restarts}{' OR ended' * (not ids)})"
+        # Without ids, so does any earlier time after an end, unless the file starts with that end.
+        after_end = "false" if ids else "ended AND last_moment <> first_moment"
+        disorder = f"{back} AND NOT ({restarts} OR {after_end})"
     if compared:
         # Ids that only ever rise cannot come back, and checking that takes no memory.
-        falls = f"{_rank(ids)} < {_rank([f'last_{name}' for name in ids])}"
-        disorder = f"CASE WHEN new_id THEN {falls} ELSE {disorder} END"
-    breaks = " OR ".join(_differ(s, f"last_{n}", as_numbers=True) for s, n in chain) or "false"
+        falls = "false"
+        for name in reversed(ids):
+            now, last = f"strlen({name}::VARCHAR)", f"strlen(last_{name}::VARCHAR)"
+            falls = f"""CASE WHEN {now} <> {last} THEN {now} < {last}
+                WHEN {name} <> last_{name} THEN {name}::VARCHAR < last_{name}::VARCHAR
+                ELSE {falls} END"""
+        padded = " OR ".join(f"{name}::VARCHAR <> {trimmed(name)}" for name in ids)
+        disorder = f"CASE WHEN new_id THEN {falls} OR {padded} ELSE {disorder} END"
+    breaks = " OR ".join(_differ(s, f"last_{n}") for s, n in chain) or "false"
     return f"""SELECT *, ended OR new_id OR {restarts} AS first,
             {"NOT first AND moment = last_moment" if timed else "false"} AS tied,
             CASE WHEN first THEN false ELSE {breaks} END AS broken
@@ -105,14 +112,8 @@ def _starts(layout: Layout, rows: str, window: str, *, streaming: bool) -> str:
         WHERE CASE WHEN {disorder} THEN error('{OUT_OF_ORDER}') ELSE true END"""
 
 
-def _differ(one: str, other: str, *, as_numbers: bool = False) -> str:
-    """Whether two labels differ once cleaned."""
-    test = f"nfc_normalize({trimmed(one)}) <> nfc_normalize({trimmed(other)})"
-    if as_numbers:
-        test += f" AND coalesce(try_cast({one} AS DOUBLE) <> try_cast({other} AS DOUBLE), true)"
-    return f"CASE WHEN {one} = {other} THEN false ELSE coalesce({test}, false) END"
-
-
-def _rank(ids: Sequence[str]) -> str:
-    """An order of ids in which 9 is before 10."""
-    return f"row({', '.join(f'length({trimmed(name)}), {trimmed(name)}' for name in ids)})"
+def _differ(one: str, other: str) -> str:
+    """Whether two labels differ once cleaned, and are not one number written in two ways."""
+    return f"""CASE WHEN {one} = {other} THEN false ELSE coalesce(
+        nfc_normalize({trimmed(one)}) <> nfc_normalize({trimmed(other)})
+        AND coalesce(try_cast({one} AS DOUBLE) <> try_cast({other} AS DOUBLE), true), false) END"""

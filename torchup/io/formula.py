@@ -37,27 +37,27 @@ def names_in(formula: str | None) -> list[str]:
 
 
 class Formula:
-    """A formula over one table. `columns` are those it uses, and `numbers` those read as such."""
+    """A formula over one table. It reads some columns as `numbers` and some as `labels`."""
 
     def __init__(self, tree: ast.expr, table: Table, find: Callable[[str], int]) -> None:
         self._tree, self._table, self._find = tree, table, find
-        self.columns: set[int] = set()
+        self.labels: set[int] = set()
         self.numbers: set[int] = set()
         self.sql()
 
     def sql(self) -> str:
         return self._number(self._tree)
 
-    def _column(self, name: str) -> int:
-        self.columns.add(column := self._find(name))
-        return column
+    @property
+    def columns(self) -> set[int]:
+        return self.numbers | self.labels
 
     def _number(self, node: ast.expr) -> str:
         match node:
             case ast.Constant(int() | float() as value) if abs(value) < 1e300:
                 return f"{float(value)!r}::DOUBLE"
             case ast.Name(name):
-                self.numbers.add(column := self._column(name))
+                self.numbers.add(column := self._find(name))
                 return f"number{column}"
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return f"({'-' * isinstance(sign, ast.USub)}{self._number(operand)})"
@@ -68,7 +68,8 @@ class Formula:
             case ast.Compare(
                 ast.Name(name), [ast.Eq() | ast.NotEq() as test], [ast.Constant(str() as text)]
             ):
-                label = cells.trimmed(cells.label(self._table, self._column(name)))
+                self.labels.add(column := self._find(name))
+                label = cells.trimmed(cells.label(self._table, column))
                 bound = self._table.database.bind(text)
                 return f"({label} {_COMPARISONS[type(test)]} {bound})::DOUBLE"
             case ast.Compare(left, [test], [right]) if type(test) in _COMPARISONS:

@@ -68,6 +68,7 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
             "column. Name it with --next-state, or pass --count none if each row is one step."
         )
     reward, text, is_cost = _find_reward(table, columns, options)
+    _warn_of_thousands(table, sorted(reward.numbers) + roles.get("count", []))
     includes = from_done and _done_includes_truncated(table, roles)
     return Layout(table, roles, reward, text, is_cost, includes)
 
@@ -135,6 +136,20 @@ def _refuse_model(table: Table, roles: dict[str, list[int]], probability: list[i
             "each transition was observed. Add a count column, or pass --count none if each row "
             "is one observation."
         )
+
+
+def _warn_of_thousands(table: Table, columns: list[int]) -> None:
+    """Semicolons usually come with decimal commas, and then 1.234 is a whole number."""
+    if table.decimal is not None or table.delimiter != ";":
+        return
+    for column in columns:
+        if example := cells.may_be_thousands(table, column):
+            warnings.warn(
+                f"In {table.name}, {table.columns[column]!r} has numbers like {example}. If the "
+                "point sets off thousands, pass --decimal ','; if decimals, --decimal '.'.",
+                TorchupWarning,
+                stacklevel=2,
+            )
 
 
 def _done_includes_truncated(table: Table, roles: dict[str, list[int]]) -> bool:

@@ -1,11 +1,13 @@
 """Read a log."""
 
+import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
 from torchup.data.statistics import Statistics
 from torchup.data.transitions import Transitions
-from torchup.errors import InputError
+from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
 from torchup.io.database import Database
@@ -14,6 +16,7 @@ from torchup.io.options import ReadOptions
 from torchup.io.reader import LogReader
 from torchup.io.saved import load_statistics
 from torchup.io.sources import list_sources
+from torchup.io.vocabulary import of_one_type
 
 
 def read_log(source: Any, **options: Any) -> Transitions:
@@ -65,4 +68,30 @@ def read_with_layouts(source: Any, options: ReadOptions) -> tuple[Statistics, li
             reader = LogReader(database, logs, options)
             parts.append(reader.statistics())
             layouts = reader.layouts
-    return parts[0].merge(*parts[1:]) if len(parts) > 1 else parts[0], layouts
+    if len(parts) == 1:
+        return parts[0], layouts
+    _check_mergeable(parts)
+    merged = parts[0].merge(*parts[1:])
+    states, actions = of_one_type(merged.states), of_one_type(merged.actions)
+    return dataclasses.replace(merged, states=states, actions=actions), layouts
+
+
+def _check_mergeable(parts: list[Statistics]) -> None:
+    """A saved model does not know which flags its log was read with; its labels give a hint."""
+    for part in parts[1:]:
+        for kind in ("states", "actions"):
+            old, new = getattr(parts[0], kind), getattr(part, kind)
+            shown = f"{first_few(old, 3)} against {first_few(new, 3)}"
+            widths = {len(label) if isinstance(label, tuple) else 1 for label in (old[0], new[0])}
+            if len(widths) > 1:
+                raise InputError(
+                    f"The {kind} of the saved model have another number of columns: {shown}. "
+                    "Read the new log with the flags that the model was saved with."
+                )
+            if not any(label in old for label in new):
+                warnings.warn(
+                    f"The saved model has no {kind} in common with what is added: {shown}. "
+                    "Were both read with the same flags?",
+                    TorchupWarning,
+                    stacklevel=3,
+                )

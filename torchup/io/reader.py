@@ -24,7 +24,7 @@ from torchup.io.scan import Scan, Scanned
 from torchup.io.sources import open_table
 from torchup.io.vocabulary import encode, of_one_type, warn_of_odd_labels
 
-_MARKS = "terminated, truncated, first, kept, lost, tied, broken"
+_MARKS = ("terminated", "truncated", "first", "kept", "lost", "tied", "broken")
 
 
 class LogReader:
@@ -40,7 +40,7 @@ class LogReader:
     def statistics(self) -> Statistics:
         """Aggregate in duckdb, so that memory follows the distinct transitions, not the rows."""
         merged: list[Statistics] = []
-        for scan, scanned in self._scan(self._grouped, vector=False):
+        for scan, scanned in self._scan(_grouped, vector=False):
             merged.append(self._fetch_statistics(scan, scanned))
             # Merging only once the new entries outnumber the old keeps the work near linear.
             if sum(len(part.count) for part in merged[1:]) > len(merged[0].count):
@@ -56,7 +56,7 @@ class LogReader:
         vector = self._options.vector
         if vector is None:
             vector = self._options.bins is None and _holds_vectors(self.layouts[0])
-        logs = [self._fetch_log(*found, vector) for found in self._scan(self._listed, vector)]
+        logs = [self._fetch_log(*found, vector) for found in self._scan(_listed, vector)]
         log = logs[0] if len(logs) == 1 else Transitions.concatenate(logs)
         n_rows = len(log) if log.count is None else int(log.count.sum())
         states, actions = self._final_labels(log.states, log.actions, n_rows)
@@ -72,7 +72,7 @@ class LogReader:
         empty = []
         for group in [parts] if run_on else [[part] for part in parts]:
             scan = Scan(group, self._options.episode_end)
-            scanned = scan.run(reduce)
+            scanned = scan.run(reduce, any_order=reduce is _grouped)
             if self._database.first(f"SELECT 1 FROM {scanned.name} WHERE repeats > 0"):
                 yield scan, scanned
             else:
@@ -86,22 +86,6 @@ class LogReader:
             _warn_of_split_episodes(self.layouts)
         if empty:
             warnings.warn(f"No transitions in {first_few(empty)}.", TorchupWarning, stacklevel=2)
-
-    @staticmethod
-    def _grouped(layout: Layout, steps: str, _order: str | None) -> str:
-        keys = ", ".join([*_label_columns(layout), _MARKS, "repeats"])
-        # Equal rewards must keep their value and a spread of exactly zero.
-        equal = "min(reward) = max(reward)"
-        return f"""SELECT {keys}, count(*) AS size,
-            CASE WHEN {equal} THEN min(reward) ELSE favg(reward) END AS mean,
-            CASE WHEN {equal} THEN 0 ELSE var_pop(reward) END AS variance
-            FROM ({steps}) GROUP BY {keys}"""
-
-    @staticmethod
-    def _listed(layout: Layout, steps: str, order: str | None) -> str:
-        place = f"file * 1e12 + position AS place FROM ({steps}) ORDER BY {order}"
-        return f"""SELECT {", ".join(_label_columns(layout))}, {_MARKS}, repeats, reward, 1 AS size,
-            {place if order else f"0 AS place FROM ({steps})"}"""
 
     def _fetch(self, scanned: Scanned, *columns: str) -> list[np.ndarray]:
         found = self._database.run(f"SELECT {', '.join(columns)} FROM {scanned.name}").fetchnumpy()
@@ -123,6 +107,7 @@ class LogReader:
             torch.from_numpy,
             self._fetch(scanned, "terminated", "first", "size * repeats", "mean", "variance"),
         )
+        (largest,) = self._database.first(f"SELECT max(largest) FROM {scanned.name} WHERE repeats")
         first &= scanned.has_episodes
         index = torch.from_numpy(state)
         return Statistics.from_entries(
@@ -135,6 +120,7 @@ class LogReader:
             states=states,
             actions=actions,
             start_counts=count.new_zeros(len(states)).index_add_(0, index[first], count[first]),
+            largest_reward=largest,
             marks_termination=self._marks_termination(scan.layout),
         )
 
@@ -142,7 +128,7 @@ class LogReader:
         layout = scan.layout
         _check_rows(self._database.first(f"SELECT count(*) FROM {scanned.name}")[0])
         names = ("reward", "terminated", "truncated", "repeats", "first", "place")
-        rows = dict(zip(names, self._fetch(scanned, *names), strict=True))
+        rows: dict[str, Any] = dict(zip(names, self._fetch(scanned, *names), strict=True))
         actions, (rows["action"],) = self._encode(scan, scanned, "action")
         states = None
         if vector:
@@ -181,6 +167,29 @@ class LogReader:
                 warn_of_odd_labels(kind, labels, self.layouts[0].names(kind), n_rows)
             final.append(labels)
         return final
+
+
+def _grouped(layout: Layout, steps: str, _order: str | None) -> str:
+    """One row for each distinct step, with the moments of its rewards."""
+    keys = ", ".join(_label_columns(layout) + ["repeats"] * ("count" in layout.roles))
+    # One small key groups faster than seven.
+    packed = " | ".join(f"({m}::TINYINT * {1 << bit})" for bit, m in enumerate(_MARKS))
+    unpacked = ", ".join(f"marks & {1 << bit} > 0 AS {mark}" for bit, mark in enumerate(_MARKS))
+    # Equal rewards must keep their value and a spread of zero, whatever the rounding.
+    equal = "sqrt(var_pop(reward)) <= 1e-15 * abs(favg(reward))"
+    return f"""SELECT *, {unpacked} {", 1 AS repeats" * ("count" not in layout.roles)} FROM (
+        SELECT {keys}, {packed} AS marks, count(*) AS size, max(abs(reward)) AS largest,
+            CASE WHEN {equal} THEN sign(favg(reward)) * largest ELSE favg(reward) END AS mean,
+            CASE WHEN {equal} THEN 0 ELSE var_pop(reward) END AS variance
+        FROM ({steps}) GROUP BY {keys}, marks)"""
+
+
+def _listed(layout: Layout, steps: str, order: str | None) -> str:
+    """One row for each step. `place` is where a sorted one stood in the files."""
+    columns = ", ".join([*_label_columns(layout), *_MARKS, "repeats", "reward", "1 AS size"])
+    if order is None:
+        return f"SELECT {columns}, 0 AS place FROM ({steps})"
+    return f"SELECT {columns}, file * {10**12} + position AS place FROM ({steps}) ORDER BY {order}"
 
 
 def _label_columns(layout: Layout) -> list[str]:

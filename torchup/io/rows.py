@@ -40,8 +40,11 @@ class Rows:
             columns = layout.roles.get(role, [])
             self._numbers.update(c for i, c in enumerate(columns) if vector or i in cuts)
 
-    def sql(self, *, common_types: bool = False) -> str:
-        """A query for the typed rows. With `common_types`, other files' rows can be added."""
+    def sql(self, view: str = "", *, common_types: bool = False) -> str:
+        """A query for the typed rows of the table, or of a piece of it.
+
+        With `common_types`, other files' rows can be added to them.
+        """
         labels = [name for role in PREFIXES for name in names_of(self.layout, role)]
         if common_types:
             kept = ("state", "next") if self._vector else ()
@@ -58,7 +61,23 @@ class Rows:
             {terminated} AS terminated, {truncated} AS truncated,
             {"moment::DOUBLE AS moment" if "time" in roles else "0 AS moment"},
             {"repeats" if "count" in roles else "1 AS repeats"}
-            {self._checked().rows()}"""
+            {self._checked(view).rows()}"""
+
+    def usual_kinds(self) -> dict[int, str]:
+        """The columns of numbers and flags whose first rows duckdb's own parser takes."""
+        roles, table = self.layout.roles, self.table
+        numbers = [*self._numbers, *roles.get("time", [])] if table.decimal is None else []
+        kinds = dict.fromkeys(numbers if self._options.time_format is None else [], "DOUBLE")
+        kinds |= {c: "BOOLEAN" for role in ("terminated", "truncated") for c in roles.get(role, [])}
+        labels = self.layout.reward.labels.union(*(roles.get(role, []) for role in PREFIXES))
+        if self._vector:
+            labels -= {*roles["state"], *roles.get("next_state", [])} - {*roles["action"]}
+        kinds = {column: kind for column, kind in kinds.items() if column not in labels}
+        if not kinds:
+            return {}
+        parse = (f"count(c{c}) = count(try_cast(c{c} AS {kind}))" for c, kind in kinds.items())
+        fit = table.first(f"SELECT {', '.join(parse)} FROM (FROM {table.view} LIMIT 2000)")
+        return {c: kind for (c, kind), fits in zip(kinds.items(), fit, strict=True) if fits}
 
     def settle_bad_cell(self) -> bool:
         """Raise for the first bad cell, unless it shows that the file has decimal commas.
@@ -73,7 +92,7 @@ class Rows:
             return True
         raise checked.refusal(*fault)
 
-    def _checked(self) -> Checked:
+    def _checked(self, view: str = "") -> Checked:
         table, layout = self.table, self.layout
         numbers = [
             Field(f"number{c}", cells.number(table, c), c, NUMBER, cells.blank(table, c), True)
@@ -99,7 +118,7 @@ class Rows:
         for c in layout.roles.get("count", []):
             expected = "a whole number, 0 or more (to ignore it, pass --count none)"
             fields.append(Field("repeats", cells.count(table, c), c, expected))
-        return Checked(table, numbers, fields)
+        return Checked(table, numbers, fields, view)
 
     def _labels(self, role: str) -> list[Field]:
         fields = []

@@ -38,25 +38,31 @@ class Saved:
     statistics: Statistics
     estimator: Estimator
     dead_ends: str | None = None
-    available: Tensor | None = None
+    available: str | Tensor | None = None
 
 
 def save_model(model: Model, path: PathLike) -> None:
     """Write a model that `estimate` made to a safetensors file, atomically."""
+    write_saved(path, contents_of(model))
+
+
+def contents_of(model: Model) -> Saved:
+    """What it takes to estimate a model again."""
     statistics, estimator = getattr(model, "statistics", None), getattr(model, "estimator", None)
     if statistics is None or estimator is None:
         raise InputError("Only a model that estimate() made from a log has statistics to save.")
-    usual = torch.ones_like(model.available)
-    if estimator.tried_actions_only and model.visits is not None:
-        usual = (model.visits > 0) | (model.visits.sum(-1, keepdim=True) == 0)
-    available = None if torch.equal(model.available, usual) else model.available
-    write_saved(path, Saved(statistics, estimator, model.dead_ends, available))
+    mask, tried = model.available.cpu(), statistics.visits.cpu() > 0
+    rules = {"tried": tried | ~tried.any(-1, keepdim=True), "all": torch.ones_like(tried)}
+    available: str | Tensor | None = None
+    if not torch.equal(mask, rules["tried" if estimator.tried_actions_only else "all"]):
+        available = next((name for name, rule in rules.items() if torch.equal(mask, rule)), mask)
+    return Saved(statistics, estimator, model.dead_ends, available)
 
 
 def load_model(path: PathLike, **options: Any) -> Model:
     """Read a saved model. The options of `estimate`, such as `device`, override the saved ones."""
     saved = read_saved(path)
-    kept = {
+    kept: dict[str, Any] = {
         "estimator": saved.estimator,
         "dead_ends": saved.dead_ends,
         "available": saved.available,
@@ -66,9 +72,9 @@ def load_model(path: PathLike, **options: Any) -> Model:
 
 def load_statistics(path: PathLike) -> Statistics:
     saved = read_saved(path)
-    if saved.available is not None:
+    if isinstance(saved.available, Tensor):
         warnings.warn(
-            f"{path} was saved with its own choice of available actions, which only load_model "
+            f"{path} was saved with its own mask of available actions, which only load_model "
             "keeps.",
             TorchupWarning,
             stacklevel=2,
@@ -83,11 +89,13 @@ def write_saved(path: PathLike, saved: Saved) -> None:
     for name in ("states", "actions"):
         text = json.dumps(labels_to_json(getattr(statistics, name)), separators=(",", ":"))
         tensors[name] = torch.from_numpy(np.frombuffer(bytearray(text.encode()), np.uint8))
-    if saved.available is not None:
+    if isinstance(saved.available, Tensor):
         tensors["available"] = saved.available
     metadata = {
         "estimator": estimator_to_json(saved.estimator),
         "dead_ends": saved.dead_ends,
+        "available": saved.available if isinstance(saved.available, str) else None,
+        "largest_reward": float(statistics.largest_reward),
         "marks_termination": statistics.marks_termination,
     }
     save_container(path, KIND, VERSION, tensors, metadata)
@@ -104,13 +112,13 @@ def read_saved(path: PathLike) -> Saved:
             **{name: file.tensors[name] for name in (*_ENTRIES, "start_counts")},
             states=states,
             actions=actions,
+            largest_reward=float(file.metadata["largest_reward"]),
             marks_termination=bool(file.metadata["marks_termination"]),
         )
         _check(statistics)
         estimator = estimator_from_json(file.metadata["estimator"])
-        return Saved(
-            statistics, estimator, file.metadata["dead_ends"], file.tensors.get("available")
-        )
+        available = file.tensors.get("available", file.metadata["available"])
+        return Saved(statistics, estimator, file.metadata["dead_ends"], available)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not hold a valid model: {error!r}") from error
 

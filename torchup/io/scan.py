@@ -13,6 +13,7 @@ from torchup.io.layout import Layout
 from torchup.io.rows import Rows, names_of
 
 _INCOMPLETE = "torchup: incomplete step"
+QUICK_ROWS = 20_000
 Sort = tuple[list[str], list[str]]
 
 
@@ -33,8 +34,9 @@ class Scan:
         self.name = self.layout.table.name + " and the other files" * (len(parts) > 1)
         self._joined: str | None = None
         self._sort: Sort | None = None
+        self._pieces: list[str] = []
 
-    def run(self, reduce: Callable[[Layout, str, str | None], str]) -> Scanned:
+    def run(self, reduce: Callable[[Layout, str, str | None], str], *, any_order: bool) -> Scanned:
         """Store `reduce(layout, steps, order)`, which gives each group of steps a `size`.
 
         `order` is the SQL that sorts the steps, or None where they come in order.
@@ -49,12 +51,40 @@ class Scan:
             order = self._sort and ", ".join(self._sort[0] + self._sort[1])
             return f"CREATE TEMP TABLE {name} AS {reduce(self.layout, steps, order)}"
 
-        self._execute(query, self.parts[0])
+        if self._joined or not self._try_quickly(query, any_order):
+            self._execute(query, self.parts[0])
         return Scanned(name, self._review(name))
 
     def _steps(self, *, numbered: bool) -> str:
+        if self._pieces:
+            return " UNION ALL ".join(map(self._steps_of_piece, range(len(self._pieces))))
         rows = self._joined or (_numbered(self.parts[0].sql(), 0) if numbered else None)
         return steps_sql(self.layout, rows or self.parts[0].sql(), self._episode_end, self._sort)
+
+    def _steps_of_piece(self, index: int) -> str:
+        """The steps of a piece, without the rows that it shares with its neighbours."""
+        rows = self.parts[0].sql(self._pieces[index])
+        return f"""(FROM (SELECT *, row_number() OVER () AS nth,
+                lead(true, 1, false) OVER () AS more
+                FROM ({steps_sql(self.layout, rows, self._episode_end, None)}))
+            WHERE nth > {2 if index else 0} AND (more OR {index == len(self._pieces) - 1}))"""
+
+    def _try_quickly(self, query: Callable[[], str], any_order: bool) -> bool:
+        """Read a large text file as if it were clean and in order, and say whether it was."""
+        table = self.layout.table
+        if not table.is_text or table.rows < QUICK_ROWS:
+            return False
+        table.assume(self.parts[0].usual_kinds())
+        if any_order and has_order(self.layout, self._episode_end):
+            self._pieces = table.pieces()
+        try:
+            self.database.run(query())
+        except duckdb.Error:
+            return False
+        finally:
+            table.assume({})
+            self._pieces = []
+        return True
 
     def _execute(self, query: Callable[[], str], part: Rows) -> None:
         """Each failure either ends in a message or changes how the next attempt reads."""
@@ -65,14 +95,10 @@ class Scan:
             except duckdb.OutOfMemoryException:
                 raise
             except duckdb.Error as error:
-                stopped = {
-                    mark for mark in (BAD_ROW, OUT_OF_ORDER, _INCOMPLETE) if _is(error, mark)
-                }
-                if not stopped:
+                if _is(error, BAD_ROW) and part.settle_bad_cell():
+                    continue
+                if not (_is(error, OUT_OF_ORDER) or _is(error, _INCOMPLETE)):
                     part.table.recover(error)
-                elif BAD_ROW in stopped:
-                    if not part.settle_bad_cell():
-                        raise
                 elif self._sort is None and can_be_sorted(self.layout):
                     self._sort = sorting(self.layout)
                 else:

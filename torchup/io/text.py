@@ -5,7 +5,7 @@ import glob
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,14 +14,15 @@ from typing import TextIO
 import duckdb
 
 from torchup.errors import InputError
-from torchup.io.database import Database, Table
+from torchup.io.database import SPACES, Database, Table
 from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_LINE_BYTES, check_limit
 from torchup.io.options import ReadOptions
+from torchup.io.pieces import cut
 
-SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _LINES_SEARCHED = 100
+PIECE_BYTES = 8_000_000
 # Finding a row's line means reading up to it in Python.
 _LAST_ROW_WITH_LINE = 1_000_000
 
@@ -34,6 +35,7 @@ class TextTable(Table):
     """
 
     is_text = True
+    delimiter: str
 
     def __init__(
         self,
@@ -46,20 +48,21 @@ class TextTable(Table):
         self._path, self._encoding, self.name = path, options.encoding, name
         self._gzipped = leading_bytes(path).startswith(b"\x1f\x8b")
         self._tidied = False
+        self._kinds: Mapping[int, str] = {}
         lines = self._first_lines()
-        self._header_line, self._delimiter, header = _find_header(lines, options.delimiter, wanted)
+        self._header_line, self.delimiter, header = _find_header(lines, options.delimiter, wanted)
         form = f"{'gzipped ' * self._gzipped}text separated by "
-        form += _DELIMITERS.get(self._delimiter, repr(self._delimiter))
+        form += _DELIMITERS.get(self.delimiter, repr(self.delimiter))
         if self._header_line:
             form += f", header in line {self._header_line + 1}"
         # Later lines are often longer, so this errs on the low side.
-        rows = path.stat().st_size // (2 * max(map(len, lines)))
+        rows = path.stat().st_size * len(lines) // (2 * sum(map(len, lines)))
         super().__init__(database, name, form, [cell.strip(SPACES) for cell in header], rows)
-        padded_quote = re.search(f'{re.escape(self._delimiter)} +"', "".join(lines))
-        if self._header_line or self._encoding or padded_quote or self._delimiter == " ":
+        padded_quote = re.search(f'{re.escape(self.delimiter)} +"', "".join(lines))
+        if self._header_line or self._encoding or padded_quote or self.delimiter == " ":
             self._tidy()
         else:
-            self._read_from(path, self._delimiter, self._gzipped)
+            self._read_from(path, self.delimiter, self._gzipped)
 
     def recover(self, error: duckdb.Error) -> None:
         if self._tidied:
@@ -72,15 +75,31 @@ class TextTable(Table):
         line, _ = next(islice(self._records(), row - 1, None), (None, None))
         return super().locate(row) + (f" (line {line:,})" if line else "")
 
+    def pieces(self) -> list[str]:
+        path, _, gzipped = self._scanned
+        n_pieces = min(self.database.threads, path.stat().st_size // PIECE_BYTES)
+        if gzipped or n_pieces < 2:
+            return []
+        return [f"({self._query(self.database.serve(piece))})" for piece in cut(path, n_pieces)]
+
+    def assume(self, kinds: Mapping[int, str]) -> None:
+        self._kinds = kinds
+        self._read_from(*self._scanned)
+
     def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.columns)))
-        self.define(
-            f"""FROM read_csv({self.database.bind(glob.escape(str(path.resolve())))},
-                columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
-                delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',
-                compression = '{"gzip" if gzipped else "none"}', hive_partitioning = false,
-                max_line_size = {MAX_LINE_BYTES})"""
+        self._scanned = path, delimiter, gzipped
+        self.define(self._query(glob.escape(str(path.resolve()))))
+
+    def _query(self, address: str) -> str:
+        _, delimiter, gzipped = self._scanned
+        columns = ", ".join(
+            f"c{i}: '{self._kinds.get(i, 'VARCHAR')}'" for i in range(len(self.columns))
         )
+        return f"""FROM read_csv({self.database.bind(address)},
+            columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
+            delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',
+            compression = '{"gzip" if gzipped else "none"}', hive_partitioning = false,
+            max_line_size = {MAX_LINE_BYTES})"""
 
     def _tidy(self) -> None:
         """Read from a UTF-8 copy without a title, empty rows or mixed line ends."""
@@ -112,7 +131,7 @@ class TextTable(Table):
         )
 
     def _first_lines(self) -> list[str]:
-        lines = []
+        lines: list[str] = []
         with self._open() as file:
             while len(lines) < _LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
                 what = f"characters or more in a line of {self.name}"
@@ -130,7 +149,7 @@ class TextTable(Table):
         with self._open() as file:
             reader = csv.reader(
                 islice(file, above, None),
-                delimiter=self._delimiter,
+                delimiter=self.delimiter,
                 skipinitialspace=True,
                 strict=True,
             )
@@ -152,7 +171,7 @@ class TextTable(Table):
             hint = " Quote a value that holds the separator." if len(cells) > width else ""
             raise InputError(
                 f"{self.name}, line {line:,} has {len(cells)} cells, but the header has {width}: "
-                f"{self._delimiter.join(cells)[:200]!r}.{hint}"
+                f"{self.delimiter.join(cells)[:200]!r}.{hint}"
             )
         return (cells + [""] * width)[:width]
 

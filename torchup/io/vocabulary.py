@@ -10,8 +10,7 @@ import numpy as np
 
 from torchup.data.labels import Labels
 from torchup.errors import TorchupWarning, first_few
-from torchup.io.database import Database
-from torchup.io.text import SPACES
+from torchup.io.database import SPACES, Database
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
@@ -38,11 +37,15 @@ def typed(texts: Sequence[str]) -> Sequence[Any]:
 
 
 def of_one_type(labels: Labels) -> Labels:
-    """The labels of several files, typed as if one file had held them all."""
-    if not isinstance(labels[0], tuple):
-        return Labels(typed(list(map(str, labels))))
-    parts = (typed(list(map(str, part))) for part in zip(*labels, strict=True))
-    return Labels(zip(*parts, strict=True))
+    """The labels of several files, with whole numbers as text where others beside them are."""
+
+    def unify(part: Sequence[Any]) -> Sequence[Any]:
+        return list(map(str, part)) if set(map(type, part)) == {int, str} else part
+
+    widths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
+    if len(widths) > 1 or widths == {0}:
+        return Labels(unify(labels))
+    return Labels(zip(*map(unify, zip(*labels, strict=True)), strict=True))
 
 
 def encode(
@@ -63,7 +66,7 @@ def encode(
     for (part_labels, _), part_codes in zip(parts, stacked[:, named], strict=True):
         key = rank * len(part_labels) + part_codes
         _, example, rank = np.unique(key, return_index=True, return_inverse=True)
-    indices = np.full(len(named), -1)
+    indices = np.full(stacked.shape[1], -1)
     indices[named] = rank
     distinct = stacked[:, named][:, example].tolist()
     cells = ([part[0][i] for i in row] for part, row in zip(parts, distinct, strict=True))

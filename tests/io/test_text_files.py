@@ -1,0 +1,164 @@
+"""A text file reads the same however it was saved, or the message says why not."""
+
+import gzip
+import os
+import threading
+
+import pytest
+from support.logs import read_both_ways, rows_of
+
+import torchup as tu
+from torchup.io import limits, reader, write_table
+
+HEADER = "state,action,reward,next_state,terminated\n"
+CLEAN = HEADER + "low,wait,1.5,café,0\ncafé,sell,-1234.25,low,1\n"
+ROWS = [("low", "wait", 1.5, "café"), ("café", "sell", -1234.25, None)]
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def quote_all(text):
+    return "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines())
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark and quotes": "\ufeff" + quote_all(CLEAN),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "empty rows": CLEAN.replace("0\n", "0\n\n  \n,,,,\n") + ",,\n\n",
+    "title": 'State of "play, 2024,,,,\n\n' + CLEAN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "spaces": CLEAN.replace(",", " ,\xa0"),
+    "spaces before quotes": quote_all(CLEAN).replace(",", ",  "),
+    "separators at the end": CLEAN.replace("0\n", "0,\n").replace("1\n", "1,,\n"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "quoted decimal commas": quote_all(CLEAN).replace(".", ","),
+    "thousands": CLEAN.replace("-1234.25", '"−1,234.25"'),
+    "thousands points": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "flags as words": CLEAN.replace("0\n", "FALSE\n").replace("1\n", "yes\n"),
+    "flags as floats": CLEAN.replace("0\n", "0.0\n").replace("1\n", " 1.0\n"),
+    "separate accents": CLEAN.replace("é", "e\u0301", 1),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_same_result(file, form):
+    assert rows_of(tu.read_log(file(SAME[form]))) == ROWS
+
+
+REFUSED = {
+    "empty file": ("", "is empty"),
+    "header only": (HEADER, "The log is empty"),
+    "missing column": ("state,reward,foo\n1,2,3\n", "no action column.*'foo'.*--action"),
+    "no header": ("1,2,3,4\n5,6,7,8\n", "no state column.*'1', '2'"),
+    "other separator": (CLEAN.replace(",", ":"), "--delimiter"),
+    "nan": (CLEAN + "\na,b,NaN,c,0\n", r"row 3 \(line 5\): 'reward' is 'NaN'"),
+    "infinite": (CLEAN + "a,b,1e999,c,0\n", "row 3.*finite"),
+    "no reward": (CLEAN + ",,,,\na,b,,c,0\n", r"row 3 \(line 5\).*reward.*empty"),
+    "no state": (CLEAN + " ,b,1,c,0\n", "row 3.*'state' is empty"),
+    "no action": (HEADER + "a,,1,c,0\na,b,1,c,0\n", "row 1.*'action' is empty"),
+    "no next state": (HEADER + "a,b,1,,0\na,b,1,c,0\n", "row 1.*'next_state' is empty"),
+    "flag": (CLEAN + "a,b,1,c,2\n", "row 3.*'terminated' is '2'"),
+    "short row": (CLEAN + "a,b,1,c\n", "line 4 has 4 cells"),
+    "unquoted decimal comma": (CLEAN + "a,b,1,5,c,0\n", "line 4 has 6 cells"),
+    "open quote": (HEADER + 'a,b,1,c,"0\na,b,1,c,0\n', "line 2: a quote"),
+    "ambiguous": (HEADER + 'a,b,"1,234",c,0\n', "'1,234'.*ambiguous.*--decimal"),
+    "both marks": (SEMICOLONS + "a;b;2,5;c;0\n", "'2,5'.*mixes both.*--decimal"),
+    "cp1252": (CLEAN.encode("cp1252"), "not UTF-8.*--encoding"),
+    "cp1252 late": ((HEADER + "a,b,1,c,0\n" * 3000 + "é,b,1,c,0\n").encode("cp1252"), "--encoding"),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
+    "utf-16 without a mark": (HEADER.encode("utf-16-le"), "--encoding utf-16"),
+    "two of a name": ("state,state,action,reward\n1,2,3,4\n", "could be the state.*--state"),
+    "json": ('{"state": 1}\n', "is JSON"),
+    "pickle": (b"\x80\x04\x95", "pickle"),
+    "parquet cut short": (b"PAR1" + bytes(20), "cut short"),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED)
+def test_refusal_names_the_cause(file, fault):
+    content, message = REFUSED[fault]
+    with pytest.raises(tu.InputError, match=message):
+        tu.read_statistics(file(content))
+
+
+@pytest.mark.parametrize("lost", [3, 8, 40, 2000])
+def test_gzip_cut_short_is_refused(file, lost):
+    text = "state,action,next_state,reward\n" + "".join(f"1,2,3,{i:09}\n" for i in range(30_000))
+    with pytest.raises(tu.InputError, match="cut short"):
+        tu.read_statistics(file(gzip.compress(text.encode())[:-lost]))
+
+
+@pytest.mark.parametrize(("decimal", "reward"), [(",", 1.234), (".", 1234)])
+def test_decimal_flag_settles_the_mark(file, decimal, reward):
+    assert tu.read_log(file(HEADER + 'a,b,"1,234",c,0\n'), decimal=decimal).reward == reward
+
+
+def test_points_between_semicolons_may_be_thousands(file):
+    path = file("s;a;r;sp\n1;1;1.500;1\n1;1;20;1\n")
+    with pytest.warns(tu.TorchupWarning, match="1.500.*--decimal"):
+        assert tu.read_log(path).reward.tolist() == [1.5, 20]
+    assert tu.read_log(path, decimal=",").reward.tolist() == [1500, 20]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_encoding_flag(file, encoding):
+    assert rows_of(tu.read_log(file(CLEAN.encode(encoding)), encoding=encoding)) == ROWS
+
+
+@pytest.mark.parametrize(("separator", "late"), [(",", "4.5"), (";", "4,5")])
+def test_a_late_fraction_is_exact(file, separator, late):
+    text = ("s,a,sp,r\n" + "0,0,0,1\n" * 49_999 + "1,0,0,").replace(",", separator) + late
+    assert read_both_ways(file(text)).reward[-1] == 4.5
+
+
+def test_a_late_nan_names_its_row(file):
+    with pytest.raises(tu.InputError, match=r"row 50,001 \(line 50,002\): 'r' is 'nan'"):
+        tu.read_statistics(file("s,a,sp,r\n" + "0,0,0,1\n" * 50_000 + "0,0,0,nan\n0,0,0,1\n"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_paths_and_names_are_not_sql(tmp_path, suffix):
+    name = "x'); DROP TABLE t; --\"*"
+    path = tmp_path / "state=9" / f'it\'s [1] "a"; *.{suffix}'
+    path.parent.mkdir()
+    write_table(path, {name: ["'a"], "a": [0], "r'--": [2.0], "sp": ['b"']})
+    assert rows_of(tu.read_log(path, state=name, reward="r'--")) == [("'a", 0, 2.0, 'b"')]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
+    assert rows_of(tu.read_log(pipe)) == ROWS
+
+
+def test_limits(file, monkeypatch):
+    with pytest.raises(tu.TooLargeError, match="line"):
+        tu.read_log(file("x" * (limits.MAX_LINE_BYTES + 1)))
+    with pytest.raises(tu.TooLargeError, match="columns"):
+        tu.read_log(file("s,a,r" + ",x" * limits.MAX_COLUMNS))
+    monkeypatch.setattr(reader, "MAX_ROWS_IN_MEMORY", 100)
+    path = file(HEADER + "a,b,1,a,0\n" * 1000 + "a bad row that is never reached\n")
+    with pytest.raises(tu.TooLargeError, match="read_statistics"):
+        tu.read_log(path)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"decimal": ";"},
+        {"delimiter": "::"},
+        {"encoding": "klingon"},
+        {"episode_end": "over"},
+        {"reward": "a", "cost": "b"},
+        {"state": 3},
+    ],
+)
+def test_bad_options(file, option):
+    with pytest.raises(tu.InputError):
+        tu.read_log(file(CLEAN), **option)
