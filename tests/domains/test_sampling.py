@@ -5,7 +5,7 @@ import torch
 
 from torchup import domains
 from torchup.domains.draws import CategoricalRows
-from torchup.errors import InputError, TooLargeError
+from torchup.errors import InputError, TooLargeError, TorchupWarning
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,12 @@ def test_the_default_policy_is_the_logging_policy():
     domain = domains.wet_chicken_2d()
     log = domains.sample(domain, steps=20_000, seed=0)
     assert_frequencies(count(log).sum(-1), domain.logging_policy)
+
+
+def test_a_policy_acts_at_random_where_it_says_nothing():
+    with pytest.warns(TorchupWarning, match="leaves out the states 2, 3, 4, 5"):
+        log = domains.sample(domains.river_swim(), steps=5000, policy={0: 1, 1: 1}, seed=0)
+    assert_frequencies(count(log).sum(-1), torch.tensor([[0, 1]] * 2 + [[0.5, 0.5]] * 4))
 
 
 def test_chosen_pairs_are_tried_as_often_as_asked(leaky):
@@ -148,7 +154,7 @@ def test_an_environment_resumes():
         ({"steps": 5, "policy": [2] * 6}, "from 0 to 1"),
         ({"steps": 5, "policy": [[0.9, 0.9]] * 6}, "sum to 1.8"),
         ({"steps": 5, "policy": [[float("nan"), 1]] * 6}, "NaN"),
-        ({"steps": 5, "policy": {0: 1, 1: 1}}, "leaves out states that it reaches"),
+        ({"steps": 5, "policy": {0: 1, 6: 1}}, "Unknown state"),
     ],
 )
 def test_bad_requests(options, message):

@@ -1,6 +1,8 @@
 """Logs drawn from a domain."""
 
+import warnings
 from array import array
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from torchup.data.transitions import Transitions
 from torchup.domains.domain import Domain
 from torchup.domains.draws import CategoricalRows, Noise
 from torchup.domains.limits import check_entries, check_whole
-from torchup.errors import InputError
+from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.models.arguments import as_tensor
 from torchup.planning.policies import as_policy
 
@@ -71,10 +73,26 @@ def behaviour(domain: Domain, policy: Any) -> Tensor:
         raise InputError(
             f'Unknown policy {policy!r}. Pass "uniform", or a policy as evaluate does.'
         )
+    if isinstance(policy, Mapping):
+        policy = _completed(domain, policy)
     table = as_policy(domain._model, policy, domain.start).detach()
     if table.shape != shape:
         raise InputError(f"Sample under one policy of shape {shape}, not {tuple(table.shape)}.")
     return table.clamp(min=0)
+
+
+def _completed(domain: Domain, policy: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A policy learned on a log says nothing of the states that the log never reached."""
+    named = set(domain.states.indices(policy, "state in the policy"))
+    left_out = [state for state in range(domain.n_states) if state not in named]
+    if left_out:
+        warnings.warn(
+            f"The policy leaves out the states {first_few(left_out)}. It acts at random there.",
+            TorchupWarning,
+            stacklevel=4,
+        )
+    rows = behaviour(domain, "uniform")[left_out].tolist()
+    return {**policy, **{s: dict(enumerate(row)) for s, row in zip(left_out, rows, strict=True)}}
 
 
 def tries_per_pair(domain: Domain, per_pair: Any) -> Tensor:
