@@ -90,6 +90,7 @@ def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     page = report(given, level=0.9)
     low, high = given.expected_return().interval(0.9)
     assert f"The 90% interval is {low:.0f} to {high:.0f}." in page.text
+    assert "No policy here was chosen or tuned on these data" in page.text
     assert "optimistic" not in page.text
 
 

@@ -40,6 +40,11 @@ def assumptions(focus: Focus) -> dict[str, str]:
         listed["Logged policy"] = (
             "It is estimated from how often the log takes each action, and σ includes that error."
         )
+    if not solution.scheme and not solution.point.logged and not _was_split(focus):
+        listed["Fresh data"] = (
+            "No policy here was chosen or tuned on these data. One that was looks too good on "
+            "them, and that cannot always be noticed."
+        )
     if solution.scheme:
         listed["Search"] = f"The scheme {solution.scheme} chose the policy, at ξ = {solution.xi:g}."
     if isinstance(subject, Comparison) and (split := subject.split):
@@ -53,6 +58,10 @@ def assumptions(focus: Focus) -> dict[str, str]:
             "tends to look a little better than it is."
         )
     return listed
+
+
+def _was_split(focus: Focus) -> bool:
+    return isinstance(focus.subject, Comparison) and focus.subject.split is not None
 
 
 def score_text(ranking: Ranking) -> str:
