@@ -40,6 +40,16 @@ def test_a_large_model_is_cut_down():
     assert 10 < result.n_states < 400
 
 
+@pytest.mark.parametrize("given", [False, True])
+def test_a_cut_down_model_without_rewards_still_catches_a_wrong_formula(given):
+    busy = [(s, 0, 0.0, t) for s in range(100) for t in (s, 100)]
+    model = tu.estimate(log_of(*busy, (100, 0, 1.0, 100)), tu.Frequentist(0))
+    if given:
+        model = tu.Model.from_tensors(*model.tensors(), counts=2)
+    result = tu.check(model, gamma=0.5, duipi=lambda *x: 2 * formulas.duipi_sweep(*x))
+    assert result.n_states < 100 and not result.passed
+
+
 def test_a_duipi_with_the_misplaced_bracket_fails(model):
     def as_printed(q, q_var, p, p_var, r, r_var, policy, gamma):
         v, v_var = (

@@ -33,7 +33,9 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
 
     reference = figures(model, policy)
     recursion = autodiff.covariances(solution.point, from_zero=True)[0]
-    other = random_solution(copy_of(model, model.n_states, reward_scale=-0.5), gamma, seed + 1)
+    other = random_solution(
+        copy_of(model, model.n_states, gamma, reward_scale=-0.5), gamma, seed + 1
+    )
     batch = figures(stack([model, other.model]), torch.stack([policy, other.policy]))
     loop = zip(reference, figures(other.model, other.policy), strict=True)
     errors = [
@@ -42,7 +44,7 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
             relative_error(reference[1], recursion, floor),
             relative_error(reference[2].flatten(), recursion.diagonal(), floor),
         ),
-        difference(figures(copy_of(model, model.n_states, "sparse"), policy), reference),
+        difference(figures(copy_of(model, model.n_states, gamma, "sparse"), policy), reference),
         difference(batch, [torch.stack(pair) for pair in loop]),
     ]
     descriptions = {
@@ -55,7 +57,9 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
         Identity(*a, error) for a, error in zip(descriptions.items(), errors, strict=True)
     ]
     if peer.installed():
-        tiny = random_solution(copy_of(model, min(model.n_states, peer.MAX_STATES)), gamma, seed)
+        tiny = random_solution(
+            copy_of(model, min(model.n_states, peer.MAX_STATES), gamma), gamma, seed
+        )
         theirs = peer.q_variance(next(each_member(tiny.point)), gamma)
         error = relative_error(tiny.q_std**2, theirs, variance_floor(tiny))
         identities.append(Identity("peer", "The uncertainties package gives the same σ", error))

@@ -76,7 +76,7 @@ def check(
     fitting = (
         n for n in count(2) if autodiff.jacobian_entries(n + 1, model.n_actions) > _JACOBIAN_ENTRIES
     )
-    small = copy_of(model, min(model.n_states, next(fitting)))
+    small = copy_of(model, min(model.n_states, next(fitting)), gamma)
     solution = random_solution(small, gamma, seed)
     autodiff.check_affordable(small, solution.gamma)
     own = Formulas(solution, operator or bellman)

@@ -153,7 +153,11 @@ def print_q_table(solution: "tu.Solution") -> None:
         states = states[solution.occupancy().sum(-1)[states].argsort(descending=True, stable=True)]
         states = states[: max(1, int((sizes[states].cumsum(0) <= most).sum()))]
     labels = [model.states[i] for i in states.tolist()]
-    q_std = solution.q_std[states] if solution.has_exact_std else solution.q_at(labels).std
+    q_std = (
+        solution.q_std[states]
+        if len(states) == total and solution.has_exact_std
+        else solution.q_at(labels).std
+    )
     rows = []
     for state, label, stds in zip(states.tolist(), labels, q_std.tolist(), strict=True):
         for action in pairs[state].nonzero()[:, 0].tolist():

@@ -1,6 +1,7 @@
 """torchup check"""
 
 import inspect
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,13 +21,8 @@ _Subject = Annotated[
 
 def _log_or_domain(log: list[str] | None, **flags: Any) -> LogSource | str:
     names = log or [_DEFAULT_DOMAIN]
-    name = names[0].partition(":")[0]
-    if (
-        len(names) == 1
-        and name.replace("-", "").isalnum()
-        and not Path(names[0]).exists()
-        and len(name) > 1
-    ):
+    is_word = re.fullmatch(r"[\w-]{2,}(:.*)?", names[0])
+    if len(names) == 1 and is_word and not Path(names[0]).exists():
         return names[0]
     return _open_source(names, **flags)
 
