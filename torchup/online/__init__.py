@@ -1,0 +1,24 @@
+"""Online exploration: agents, the loop that runs them, and its TensorBoard log."""
+
+from torchup.online.agent import Agent
+from torchup.online.agents import AGENTS, Auto, Duipi, DuipiQM, Full, MbieEb, Psrl, RMax
+from torchup.online.exploration import explore, resume
+from torchup.online.run import Interrupted, Run
+from torchup.online.saving import load_agent
+
+__all__ = [
+    "AGENTS",
+    "Agent",
+    "Auto",
+    "Duipi",
+    "DuipiQM",
+    "Full",
+    "Interrupted",
+    "MbieEb",
+    "Psrl",
+    "RMax",
+    "Run",
+    "explore",
+    "load_agent",
+    "resume",
+]

@@ -1,0 +1,78 @@
+"""R-Max and MBIE-EB, whose optimism depends on counts alone."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from torchup.domains.limits import check_whole
+from torchup.errors import InputError
+from torchup.online.agent import Agent
+from torchup.online.arguments import check_number
+from torchup.online.compiled import COUNTING, Kernel
+
+
+@dataclass(kw_only=True, eq=False)
+class _Counting(Agent):
+    """Value iteration on relative frequencies. A pair not yet known has the highest value."""
+
+    q_is_return: ClassVar[bool] = False
+
+    def _optimism(self) -> tuple[int, float]:
+        """The visits that make a pair known, and its bonus times √visits."""
+        raise NotImplementedError
+
+    @property
+    def _highest_value(self) -> float:
+        # Where every reward is a cost, the best that can happen is to end after one step.
+        best = self.reward_bounds[1]
+        return best if best < 0 and self.episodic else best / (1 - self.gamma)
+
+    def plan(self) -> None:
+        seen, (known_after, bonus) = self.experience, self._optimism()
+        known, visits = seen.visits >= known_after, seen.visits.clamp(min=1)
+        p = seen.count / visits[..., None]
+        reward = (p * seen.reward_mean).sum(-1) + bonus / visits.sqrt()
+        reward = torch.where(known, reward, self._highest_value).to(self.dtype)
+        weights = (self.gamma * p * known[..., None]).to(self.dtype)
+        for _ in range(self.sweeps):
+            self.q = reward + seen.layout.expect(weights, self.best_value(self.q))
+
+    def _kernel(self) -> Kernel:
+        known_after, bonus = self._optimism()
+        return Kernel(COUNTING, known_after=known_after, bonus=bonus, unseen=self._highest_value)
+
+
+@dataclass(kw_only=True, eq=False)
+class RMax(_Counting):
+    """Brafman and Tennenholtz's R-Max: a pair is worth Rmax / (1 − γ) until it has been tried
+    `known_after` times."""
+
+    known_after: int = 5
+
+    def __post_init__(self) -> None:
+        self.known_after = check_whole("known_after", self.known_after)
+        super().__post_init__()
+
+    def _optimism(self) -> tuple[int, float]:
+        return self.known_after, 0.0
+
+
+@dataclass(kw_only=True, eq=False)
+class MbieEb(_Counting):
+    """Strehl and Littman's MBIE-EB: a pair tried n times gets the bonus β·Rmax / (1 − γ) / √n.
+
+    Where no reward is positive, the largest cost stands in for Rmax.
+    """
+
+    beta: float = 0.01
+
+    def __post_init__(self) -> None:
+        self.beta = check_number("beta", self.beta)
+        if self.beta < 0:
+            raise InputError(f"beta must be 0 or more, not {self.beta:g}.")
+        super().__post_init__()
+
+    def _optimism(self) -> tuple[int, float]:
+        low, high = self.reward_bounds
+        return 1, self.beta * (high if high > 0 else -low) / (1 - self.gamma)

@@ -1,0 +1,179 @@
+"""The three agents of Hans and Udluft (2010), which act on Q − ξσQ with ξ < 0."""
+
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torchup.errors import ConvergenceError, check_choice
+from torchup.models.dirichlet import Dirichlet
+from torchup.models.model import check_dense_size
+from torchup.numerics.safe import safe_sqrt
+from torchup.online.agent import Agent, pick_best
+from torchup.online.arguments import check_number
+from torchup.online.compiled import DUIPI, DUIPI_QM, FULL, Kernel
+from torchup.online.draws import POLICY
+from torchup.online.posterior import Posterior
+from torchup.propagation import autodiff, full
+from torchup.propagation.bellman import bellman
+from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.formulas import duipi_sweep
+
+
+@dataclass(kw_only=True, eq=False)
+class _Propagating(Agent):
+    """
+    Args:
+        xi: The weight of σQ. Negative values explore.
+        alpha: The prior count of every outcome. With it, the estimator is the paper's: a reward
+            is certain once it has been seen. Without it, each pair has one prior observation in
+            all, and rewards may be noisy.
+    """
+
+    xi: float = -1.0
+    alpha: float | None = None
+
+    q_std: Tensor = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.xi = check_number("xi", self.xi)
+        if self.alpha is not None:
+            self.alpha = check_number("alpha", self.alpha)
+        super().__post_init__()
+        self.q_std = torch.zeros_like(self.q)
+        self._n_outcomes = self.n_states + self.episodic
+        self._estimator = Dirichlet(
+            1 / self._n_outcomes if self.alpha is None else self.alpha,
+            max(map(abs, self.reward_bounds)),
+            deterministic_rewards=self.alpha is not None,
+        )
+        self._posterior: Posterior | None = None
+
+    def scores(self) -> Tensor:
+        return self.q - self.xi * self.q_std
+
+    def _fitted(self) -> Posterior:
+        # Built on first use: the compiled loops need no dense model, and a loaded agent has none.
+        if self._posterior is None:
+            self._posterior = Posterior(
+                self.experience, self._estimator, self._n_outcomes, self.dtype
+            )
+        return self._posterior
+
+    def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
+        super()._learn(state, action, reward, outcome)
+        if self._posterior is not None:
+            self._posterior.update(state, action)
+
+    def _policy(self, action: Tensor) -> Tensor:
+        return torch.zeros_like(self.q).scatter_(-1, action, 1)
+
+    def _dirichlet_kernel(self, kind: int) -> Kernel:
+        estimator = self._estimator
+        return Kernel(
+            kind,
+            xi=self.xi,
+            prior=estimator.alpha,
+            unseen_std=estimator.reward_max or 0.0,
+            certain_rewards=estimator.deterministic_rewards,
+        )
+
+
+@dataclass(kw_only=True, eq=False)
+class Full(_Propagating):
+    """Full-matrix uncertainty propagation: σQ comes from the whole covariance.
+
+    A sweep is one round of policy iteration: the policy becomes greedy for Q − ξσQ, and Q and σQ
+    become its exact fixed point. `method` is "full", the closed form, or "autodiff", the paper's
+    recursion on Jacobians from `torch.func`, which gives the same far more slowly.
+    """
+
+    sweeps: int = 1
+    method: str = "full"
+
+    def __post_init__(self) -> None:
+        check_choice("method of the agent full", self.method, ("full", "autodiff"))
+        super().__post_init__()
+        check_dense_size(self.n_states**2, "The agent full's inverse", "Use the agent auto.")
+        self._discount = self.q.new_full((), self.gamma)
+        if self.method == "autodiff":
+            autodiff.check_affordable(self._fitted().model(), self._discount)
+            self._posterior = None
+
+    def plan(self) -> None:
+        model, noise = self._fitted().model(), self._draws.at(self.steps, POLICY)[:, None]
+        for _ in range(self.sweeps):
+            action = pick_best(self.scores(), self.available, noise)
+            point = FixedPoint(model, self._policy(action[..., None]), self._discount)
+            if self.method == "autodiff":
+                variance = autodiff.covariances(point)[0].diagonal(dim1=-2, dim2=-1)
+            else:
+                variance = full.variances(point)[0]
+            self.q, self.q_std = point.q, safe_sqrt(variance).reshape(self.q.shape)
+
+    @property
+    def _has_kernel(self) -> bool:
+        return self.method == "full"
+
+    def _kernel(self) -> Kernel:
+        return self._dirichlet_kernel(FULL)
+
+
+@dataclass(kw_only=True, eq=False)
+class Duipi(_Propagating):
+    """DUIPI: σQ from the diagonal of the covariance alone."""
+
+    def plan(self) -> None:
+        rows = self._fitted().rows
+        for _ in range(self.sweeps):
+            policy = self._policy(self.best_action(self.scores()))
+            variance = duipi_sweep(
+                *(self.q, self.q_std**2),
+                *(rows.p, rows.p_variance, rows.r, rows.r_variance),
+                policy,
+                self.gamma,
+            )
+            self._keep(bellman(self.q, rows.p, rows.r, policy, self.gamma), variance.sqrt())
+
+    def _keep(self, q: Tensor, q_std: Tensor) -> None:
+        self.q, self.q_std = q, q_std
+
+    def _kernel(self) -> Kernel:
+        return self._dirichlet_kernel(DUIPI)
+
+
+@dataclass(kw_only=True, eq=False)
+class DuipiQM(Duipi):
+    """DUIPI with Q-modification: every sweep adds −ξσQ to Q, which carries it along.
+
+    `xi` is −0.98 (1 − γ) by default, the paper's −0.049 at γ = 0.95.
+    """
+
+    xi: float = None  # type: ignore[assignment]
+    q_is_return: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        given, self.xi = self.xi, 0.0 if self.xi is None else self.xi
+        super().__post_init__()
+        safe = 1 - self.gamma
+        if given is None:
+            self.xi = float(f"{-0.98 * safe:.12g}")
+        # The σQ of an untried pair is γ|V| / √(1 + its prior count), and it feeds back into V.
+        room = safe * math.sqrt(1 + self._estimator.alpha * self._n_outcomes)
+        if abs(self.xi) * self.gamma >= room:
+            raise ConvergenceError(
+                f"duipi-qm diverges at ξ = {self.xi:g}: with this γ and α, |ξ| must stay below "
+                f"{room / self.gamma:.3g}. Use a smaller |xi|, such as {-0.98 * safe:.3g}, or "
+                "the agent full or auto."
+            )
+
+    def scores(self) -> Tensor:
+        return self.q
+
+    def _keep(self, q: Tensor, q_std: Tensor) -> None:
+        self.q, self.q_std = q - self.xi * q_std, q_std
+
+    def _kernel(self) -> Kernel:
+        return self._dirichlet_kernel(DUIPI_QM)

@@ -1,0 +1,54 @@
+"""Checks of what a user's own loop passes to an agent."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchup.errors import InputError
+
+
+def check_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def check_bounds(bounds: Any) -> tuple[float, float]:
+    try:
+        low, high = bounds
+    except (TypeError, ValueError) as error:
+        raise InputError(f"reward_bounds must be (smallest, largest), not {bounds!r}.") from error
+    low, high = check_number("The smallest reward", low), check_number("The largest reward", high)
+    if low > high:
+        raise InputError(f"The smallest reward, {low:g}, is above the largest, {high:g}.")
+    return low, high
+
+
+def as_numbers(name: str, values: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Finite float64 numbers of a shape whose first size counts the trials, or one for all."""
+    try:
+        numbers = torch.as_tensor(values, dtype=torch.float64, device=device).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be numbers, not {values!r}.") from error
+    if numbers.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"{name} must have the shape {shape}, with one entry for each trial; "
+            f"got {tuple(numbers.shape)}."
+        )
+    if not numbers.isfinite().all():
+        raise InputError(f"{name} holds NaN or infinity.")
+    return numbers.expand(shape)
+
+
+def as_indices(name: str, values: Any, size: int, trials: int, device: torch.device) -> Tensor:
+    """(trials,) indices below `size`."""
+    numbers = as_numbers(name, values, (trials,), device)
+    indices = numbers.clamp(0, size - 1).long()
+    if (wrong := indices != numbers).any():
+        raise InputError(
+            f"{name} must be an index from 0 to {size - 1}, not {float(numbers[wrong][0]):g}."
+        )
+    return indices

@@ -1,0 +1,103 @@
+"""The result of exploring."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from torchup.data.estimate import Estimate
+from torchup.data.transitions import Transitions
+from torchup.domains.limits import check_whole
+from torchup.errors import InputError
+from torchup.io.files import PathLike
+from torchup.online.agent import Agent
+from torchup.online.agents import agent_name
+from torchup.online.saving import save_run
+from torchup.online.session import Session
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """What `explore` and `resume` return.
+
+    Attributes:
+        steps: The steps that each trial has taken.
+        logdir: The run's own folder, if it was logged.
+    """
+
+    _session: Session
+    steps: int
+    logdir: Path | None
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({self.agent_name} on {self.domain}, {self.agent.trials:,} × "
+            f"{self.steps:,} steps, total reward {self.total_reward.value:,.6g})"
+        )
+
+    @property
+    def domain(self) -> str:
+        """The domain's name."""
+        return self._session.spelling or self._session.simulator.name
+
+    @property
+    def agent_name(self) -> str:
+        return agent_name(type(self.agent))
+
+    @property
+    def agent(self) -> Agent:
+        """The agent after the last step, with its `q`, `q_std` and `visits`."""
+        return self._session.agent
+
+    @property
+    def totals(self) -> Tensor:
+        """(N,) each trial's total reward."""
+        return self._session.trajectory.totals.clone()
+
+    @property
+    def total_reward(self) -> Estimate:
+        """The mean of `totals` and its standard error, which is NaN for a single trial."""
+        totals = self.totals
+        spread = totals.std() if len(totals) > 1 else totals.new_full((), math.nan)
+        return Estimate(totals.mean(), spread / math.sqrt(len(totals)))
+
+    @property
+    def regret(self) -> Estimate | None:
+        """The best long-run reward a step × `steps` − `total_reward`, where the best is known."""
+        rate, total = self._session.best_rate, self.total_reward
+        return None if rate is None else Estimate(rate * self.steps - total.value, total.std)
+
+    @property
+    def rewards(self) -> Tensor:
+        """(recorded trials, steps) the reward of every step."""
+        return self._session.trajectory.rewards[:, : self.steps].clone()
+
+    def transitions(self, trial: int = 0) -> Transitions:
+        """A recorded trial's observations, as `estimate` and `write_log` take them."""
+        session = self._session
+        if check_whole("trial", trial, least=0) >= session.recorded:
+            raise InputError(
+                f"Trial {trial} is not among the {session.recorded} recorded. Pass a larger "
+                "record= to explore, or use run.agent.statistics(trial)."
+            )
+        labels = session.simulator.states, session.simulator.actions
+        return session.trajectory.transitions(trial, self.steps, *labels)
+
+    def save(self, path: PathLike) -> None:
+        """Write all that `resume` needs to one safetensors file, atomically."""
+        if self.agent.steps != self.steps:
+            raise InputError(
+                "The agent has observed more since the run ended, so the run cannot be saved. "
+                "run.agent.save(path) saves the agent."
+            )
+        save_run(self._session, path)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. `run` holds the steps taken until then."""
+
+    def __init__(self, run: Run) -> None:
+        kept = f" The observations and logs are in {run.logdir}." if run.logdir else ""
+        super().__init__(f"Stopped after {run.steps:,} steps.{kept}")
+        self.run = run
