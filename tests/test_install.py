@@ -15,7 +15,8 @@ import sys
 import torchup
 from torchup.cli.app import app
 assert torchup.__file__.startswith(sys.argv[1]), torchup.__file__
-torchup.write_log("log.csv", torchup.domains.sample(torchup.domains.make("trap"), steps=500, seed=0))
+log = torchup.domains.sample(torchup.domains.make("trap"), steps=500, seed=0)
+torchup.write_log("log.csv", log)
 app("solve log.csv --gamma 0.9 --xi 1 --json --report report.html".split())
 """
 
