@@ -100,11 +100,11 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
         raise InputError("A budget needs a model with counts, such as one estimated from a log.")
     variance, logged = breakdown.terms
     visits = model.visits.expand_as(variance)
-    weight = variance / _relative_variance(model, visits, 0)
-    extra = _spread(weight, visits, int(observations))
+    seen = variance / _relative_variance(model, visits, 0)
+    extra = _spread(_steadied(seen, breakdown, visits), visits, int(observations))
 
     def forecast(more: Tensor, logged: Tensor) -> Tensor:
-        return safe_sqrt((weight * _relative_variance(model, visits, more)).sum((-2, -1)) + logged)
+        return safe_sqrt((seen * _relative_variance(model, visits, more)).sum((-2, -1)) + logged)
 
     growth = safe_divide(torch.full_like(logged, observations), visits.sum((-2, -1)))
     return Budget(
@@ -125,6 +125,31 @@ def _relative_variance(model: Model, visits: Tensor, more: Tensor | int) -> Tens
     if isinstance(model.estimator, Empirical):
         return model.estimator.relative_variance(visits + more)
     return 1 / (model.noise.concentration + 1 + more)
+
+
+def _steadied(seen: Tensor, breakdown: Breakdown, visits: Tensor) -> Tensor:
+    """`seen`, each pair's term at one observation, shrunk towards that of a typical outcome.
+
+    Advice that trusted a few observations would pass over the pairs that were lucky and retry
+    those that were not. The bias adds up over the pairs, so the more of them share the variance,
+    the more observations a pair's own spread needs to count.
+    """
+
+    def total(values: Tensor) -> Tensor:
+        return values.sum((-2, -1), keepdim=True)
+
+    model = breakdown.model
+    sharing = safe_divide(total(seen.sqrt()) ** 2, total(seen))
+    outcome = breakdown.solutions[0].point.pair_variance / _relative_variance(model, visits, 0)
+    squares, overall = visits * outcome, safe_divide(total(visits * outcome), total(visits))
+    in_state = safe_divide(
+        squares.sum(-1, keepdim=True) + sharing * overall, visits.sum(-1, keepdim=True) + sharing
+    )
+    exposure = breakdown.occupancy(0)
+    if len(breakdown.solutions) > 1:
+        exposure = exposure - breakdown.occupancy(1)
+    typical = exposure**2 * in_state * (seen > 0)
+    return torch.lerp(typical, seen, safe_divide(visits, visits + sharing))
 
 
 def _spread(weight: Tensor, visits: Tensor, total: int) -> Tensor:

@@ -128,7 +128,8 @@ def compare(
 
     # A state that only the other half acts in is no dead end.
     parts, split = halve(log.ending_at_dead_ends() if whole.dead_ends == "terminal" else log, seed)
-    learning, assessing = (estimate(part, **options | {"dead_ends": "unknown"}) for part in parts)
+    options["dead_ends"] = "unknown"
+    learning, assessing = (estimate(part, **options) for part in parts)
     old = old if isinstance(old, str) else as_policy(whole, old, start)
     before = evaluate(assessing, old, gamma=gamma, method=method, start=start)
     learned = solve(learning, gamma=gamma, xi=xi, scheme="safe", start=start, progress=progress)

@@ -54,8 +54,8 @@ def without_trusting_thin_data(breakdown: Breakdown, sign: Tensor | int) -> Esti
     """The estimate after the thin pairs have turned against a claim that it is high (`sign` 1).
 
     It loses all that those pairs earn beyond the alternative in their states. Where they hold
-    more than a tenth of a policy's occupancy, it loses at least one σ of each: they share a prior,
-    so their errors need not average out. The σ that remains is that of the other pairs.
+    more than a tenth of a policy's occupancy, it also loses one σ of each: they share a prior, so
+    their errors need not average out. The σ that remains is that of the other pairs.
     """
     model, (pairs, logged) = breakdown.model, breakdown.terms
     thin = seen_at_most(model, 1)
@@ -66,7 +66,7 @@ def without_trusting_thin_data(breakdown: Breakdown, sign: Tensor | int) -> Esti
         credit = _credit(breakdown, 0, policies[1], thin) - _credit(breakdown, 1, policies[0], thin)
     shares = [thin_shares(model, breakdown.occupancy(i)).share for i in range(len(policies))]
     widespread = torch.maximum(shares[0], shares[-1]) > _WIDESPREAD
-    stake = torch.maximum(sign * credit, widespread * (safe_sqrt(pairs) * thin).sum((-2, -1)))
+    stake = (sign * credit).relu() + widespread * (safe_sqrt(pairs) * thin).sum((-2, -1))
     rest = (pairs * ~thin).sum((-2, -1)) + logged
     return Estimate(breakdown.estimate.value - sign * stake, safe_sqrt(rest))
 

@@ -1,0 +1,49 @@
+from importlib.util import find_spec
+
+import pytest
+
+from experiments import budget_forecast, calibration, safe_improvement, verdicts
+from experiments.benchmarks import bootstrap
+
+
+@pytest.fixture
+def quick(tmp_path):
+    return ["--quick", "--out", str(tmp_path)]
+
+
+def test_the_default_is_calibrated_where_the_others_are_not(quick):
+    rows = calibration.main([*quick, "--only", "small"])["intervals"]
+    defaults = [row["default"] for row in rows.values()]
+    assert sum(cell["coverage"] for cell in defaults) / len(defaults) > 0.9
+    assert max(cell["ratio"] for cell in defaults) < 3
+    assert rows["RiverSwim, 1,000: optimal"]["DUIPI"]["coverage"] < 0.5
+    assert rows["Garnet, 5 a pair: optimal"]["default"]["coverage"] >= 0.9
+
+
+@pytest.mark.skipif(find_spec("icu_sepsis") is None, reason="needs the icu-sepsis package")
+def test_a_small_sepsis_log_proves_nothing(quick):
+    counted = calibration.main([*quick, "--only", "icu-sepsis"])["verdicts"]
+    assert [row["says better"] for row in counted.values()] == [0, 0]
+
+
+def test_verdicts(quick):
+    rows = verdicts.main(quick)
+    assert sum(row["wrongly"] for row in rows.values()) / len(rows) <= 0.05
+    assert rows["garnet: the optimal policy against logged, 1000"]["says better"] > 0.8
+
+
+def test_the_safe_scheme_improves_on_the_logging_policy(quick):
+    row = safe_improvement.main(quick)[1000]
+    assert row["safe, ξ = 1"]["mean"] > row["Lower-SPIBB"]["mean"] + 2
+    assert row["safe, ξ = 1"]["worst"] > row["ξ = 0"]["worst"] + 2
+
+
+def test_the_forecast_comes_true(quick):
+    (row,) = budget_forecast.main(quick).values()
+    assert row["σ ÷ forecast"] == pytest.approx(1, abs=0.15)
+    assert row["σ as advised"] < row["σ, old policy"]
+
+
+def test_the_bootstrap_agrees_with_sigma():
+    row = bootstrap.main(["--quick"])[50]
+    assert row["std"] == pytest.approx(row["bootstrap"], rel=0.25)

@@ -1,0 +1,103 @@
+"""What compare, rank and budget share."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import torchup as tu
+from torchup.cli import output
+from torchup.cli.options import ModelFlags
+from torchup.cli.reading import LogSource
+from torchup.errors import InputError, first_few
+
+if TYPE_CHECKING:
+    from torchup.data.estimate import Estimate
+
+Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
+LearningXi = Annotated[
+    float, typer.Option("--xi", help="For learn: the caution, as in solve --scheme safe.")
+]
+
+IF_LEARNED_HERE = (
+    "If a policy was learned from the log that assesses it, its interval is optimistic. "
+    "For an honest one, use a fresh log or: torchup compare --new learn"
+)
+_WORDS = ("logged", "learn")
+
+
+def is_file(policy: str) -> bool:
+    return policy not in _WORDS
+
+
+def read_policy(source: LogSource, policy: str) -> Any:
+    return source.policy(policy) if is_file(policy) else policy
+
+
+def check_outputs(
+    source: LogSource, policies: Iterable[str], out: Path | None, report: Path | None
+) -> None:
+    """Refuse, before any work, to overwrite an input, or one output with the other."""
+    from torchup.io import check_output
+
+    for path in (out, report):
+        check_output(path, [*source.paths, *filter(is_file, policies)])
+    if out and report and out.expanduser().resolve() == report.expanduser().resolve():
+        raise InputError(f"--out and --report both name {out}. Give each its own file.")
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """The warnings shown meanwhile, so that a report can repeat them."""
+    notes: list[str] = []
+    show = warnings.showwarning
+
+    def note(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if str(message) not in notes:
+            notes.append(str(message))
+        show(message, *args, **kwargs)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note
+        yield notes
+
+
+def write_report(
+    result: Any, path: Path | None, source: LogSource, about: str, notes: list[str]
+) -> None:
+    if path is not None:
+        from torchup import report
+
+        logs = first_few([each.name for each in source.paths])
+        report.write_report(result, path, source=f"Log: {logs} · {about}", notes=notes)
+
+
+def run_comparison(
+    source: LogSource, flags: ModelFlags, new: str, old: str, **options: Any
+) -> "tu.Comparison":
+    after, before = read_policy(source, new), read_policy(source, old)
+    if new != "learn":
+        return tu.compare(flags.model(source), after, before, **options)
+    if source.saved is not None:
+        raise InputError("learn splits the log, so it needs the log itself, not a saved model.")
+    log = source.transitions()
+    with output.progress_bar("Learning") as progress:
+        return tu.compare(log, after, before, progress=progress, **options, **flags.options(source))
+
+
+def estimate_json(estimate: "Estimate", level: float = 0.95) -> dict[str, Any]:
+    return {"value": estimate.value, "std": estimate.std, "interval": estimate.interval(level)}
+
+
+def thin_json(thin: "tu.ThinData") -> dict[str, Any]:
+    return {"never": thin.never, "once": thin.once, "share": thin.share}
+
+
+def describe_interval(estimate: "Estimate", level: float = 0.95) -> str:
+    from torchup.data.estimate import rounded
+
+    low, high = (rounded(float(end), float(estimate.std)) for end in estimate.interval(level))
+    return f"{estimate} ({100 * level:g}% interval: {low} to {high})"

@@ -1,0 +1,124 @@
+"""torchup budget"""
+
+from typing import Annotated, Any
+
+import typer
+
+import torchup as tu
+from torchup.cli import assessing, options, output
+from torchup.cli.reading import LogSource, reads_log
+from torchup.errors import InputError
+
+
+@reads_log
+@options.fits_model
+def command(
+    source: LogSource,
+    flags: options.ModelFlags,
+    policy: Annotated[
+        str,
+        typer.Option(
+            "--policy",
+            "--new",
+            metavar="FILE|logged|learn",
+            help="The policy whose return, or gain over --old, is to become more certain.",
+        ),
+    ],
+    gamma: options.Gamma,
+    old: Annotated[
+        str | None,
+        typer.Option("--old", metavar="FILE|logged", help="Plan for the gain over this policy."),
+    ] = None,
+    observations: Annotated[
+        int, typer.Option("--observations", min=0, help="How many more observations to plan.")
+    ] = 0,
+    top: Annotated[
+        int, typer.Option("--top", min=1, help="How many pairs to print; --out has them all.")
+    ] = 10,
+    xi: assessing.LearningXi = 1.5,
+    seed: options.Seed = 0,
+    method: options.Method = None,
+    start: options.Start = None,
+    json: options.Json = False,
+    out: options.Out = None,
+    report: options.Report = None,
+) -> None:
+    """Which state-action pairs make a return or a gain uncertain, and what to observe next."""
+    assessing.check_outputs(source, (policy, old or "logged"), out, report)
+    if policy == "learn" and old is None:
+        raise InputError("learn is assessed against another policy. Add --old logged.")
+    shared: dict[str, Any] = {
+        "gamma": gamma,
+        "start": options.start_distribution(start),
+        "method": method or "full",
+    }
+    subject: tu.Solution | tu.Comparison
+    with assessing.noting_warnings() as notes:
+        if old is None:
+            given = assessing.read_policy(source, policy)
+            subject = tu.evaluate(flags.model(source), given, **shared)
+            thin = tu.thin_data(subject)
+        else:
+            subject = assessing.run_comparison(
+                source, flags, policy, old, xi=xi, seed=seed, **shared
+            )
+            thin = subject.new_thin
+        plan = tu.budget(subject, observations=observations)
+    if out is not None:
+        from torchup.io import write_table
+
+        write_table(out, plan.table())
+    about = f"policy: {policy}" if old is None else f"new: {policy} · old: {old}"
+    assessing.write_report(plan, report, source, about, notes)
+    quantity, table = "return" if old is None else "gain", plan.table(top=top)
+    pairs = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    if json:
+        output.print_json(
+            {
+                quantity: assessing.estimate_json(plan.estimate),
+                "thin": assessing.thin_json(thin),
+                "observations": observations,
+                "std_after": plan.std_after,
+                "std_after_logging": plan.std_after_logging,
+                "logged_variance": plan.logged_variance,
+                "pairs": pairs,
+            }
+        )
+        return
+    output.say(f"{quantity.capitalize()}: {assessing.describe_interval(plan.estimate)}", bold=True)
+    output.say(f"On pairs never seen: {thin.never:.1%} of the occupancy; once: {thin.once:.1%}.\n")
+    _show(plan, pairs)
+    if assessing.is_file(policy):
+        output.say(assessing.IF_LEARNED_HERE)
+
+
+def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
+    from torchup.data.estimate import rounded
+    from torchup.data.labels import label_text
+
+    header = ["state", "action", "seen", "of the variance", "observe"][
+        : 5 if plan.observations else 4
+    ]
+    rows = [
+        [
+            *(label_text(pair["state"]), label_text(pair["action"])),
+            *(f"{pair['visits']:,}", f"{pair['share']:.1%}", f"{pair['extra']:,}"),
+        ][: len(header)]
+        for pair in pairs
+    ]
+    output.print_table(header, rows, right=header[2:])
+    output.say()
+    if (others := int((plan.variance > 0).sum()) - len(pairs)) > 0:
+        share = float(plan.share.sum()) - sum(pair["share"] for pair in pairs)
+        output.say(f"{others:,} more pairs hold {share:.1%} of the variance; --out lists them.")
+    if plan.logged_variance > 0:
+        share = float(plan.logged_variance / plan.estimate.std**2)
+        output.say(f"Not knowing the logged policy exactly makes up {share:.1%}.")
+    if not plan.observations:
+        output.say("Add --observations N to plan where N more should go.")
+        return
+    after, logging = (rounded(float(s), float(s)) for s in (plan.std_after, plan.std_after_logging))
+    output.say(
+        f"With {plan.observations:,} more observations, expect σ = {after} if they are spread "
+        f"like this, and {logging} if they are spread like the log."
+    )

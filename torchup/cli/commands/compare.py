@@ -1,0 +1,106 @@
+"""torchup compare"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import torchup as tu
+from torchup.cli import assessing, options, output
+from torchup.cli.reading import LogSource, reads_log
+
+
+@reads_log
+@options.fits_model
+def command(
+    source: LogSource,
+    flags: options.ModelFlags,
+    new: Annotated[
+        str,
+        typer.Option(
+            "--new",
+            metavar="FILE|learn",
+            help="A policy file, or learn: learn on half of the log and assess on the rest.",
+        ),
+    ],
+    old: Annotated[
+        str,
+        typer.Option(
+            "--old", metavar="FILE|logged", help="A policy file, or the policy that made the log."
+        ),
+    ],
+    gamma: options.Gamma,
+    level: assessing.Level = 0.95,
+    xi: assessing.LearningXi = 1.5,
+    seed: options.Seed = 0,
+    method: options.Method = None,
+    start: options.Start = None,
+    json: options.Json = False,
+    out: Annotated[
+        Path | None, typer.Option("--out", help="Write the new policy, as it was assessed.")
+    ] = None,
+    report: options.Report = None,
+) -> None:
+    """Is the new policy better than the old one?"""
+    assessing.check_outputs(source, (new, old), out, report)
+    with assessing.noting_warnings() as notes:
+        result = assessing.run_comparison(
+            *(source, flags, new, old),
+            gamma=gamma,
+            start=options.start_distribution(start),
+            method=method or "full",
+            level=level,
+            xi=xi,
+            seed=seed,
+        )
+    if out is not None:
+        tu.write_policy(out, result.policy_by_label())
+    assessing.write_report(result, report, source, f"new: {new} · old: {old}", notes)
+    if json:
+        output.print_json(_as_json(result))
+    else:
+        _show(result, new, old)
+
+
+def _as_json(result: "tu.Comparison") -> dict[str, Any]:
+    sides = {
+        "new": (result.new_return, result.new_thin),
+        "old": (result.old_return, result.old_thin),
+    }
+    return {
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "gain": assessing.estimate_json(result.gain, result.level),
+        "level": result.level,
+        "optimistic": result.optimistic,
+        "split": result.split and asdict(result.split),
+    } | {
+        side: {
+            "return": assessing.estimate_json(value, result.level),
+            "thin": assessing.thin_json(thin),
+        }
+        for side, (value, thin) in sides.items()
+    }
+
+
+def _show(result: "tu.Comparison", new: str, old: str) -> None:
+    output.say(f"Verdict: {result.verdict}", bold=True)
+    output.say(result.reason)
+    output.say(f"Gain: {assessing.describe_interval(result.gain, result.level)}\n")
+    header = ("", "policy", "return", "on pairs never seen", "seen once")
+    rows = [
+        (side, name, value, f"{thin.never:.1%}", f"{thin.once:.1%}")
+        for side, name, value, thin in (
+            ("new", new, result.new_return, result.new_thin),
+            ("old", old, result.old_return, result.old_thin),
+        )
+    ]
+    output.print_table(header, rows, right=header[2:])
+    if (split := result.split) is not None:
+        output.say(
+            f"\nLearned on {split.learning:,} transitions and assessed on the other "
+            f"{split.assessing:,}, split by {split.by}."
+        )
+    elif assessing.is_file(new):
+        output.say(f"\n{assessing.IF_LEARNED_HERE}")

@@ -1,0 +1,130 @@
+"""torchup rank"""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+import torchup as tu
+from torchup.cli import assessing, options, output
+from torchup.cli.reading import LogSource, reads_log
+from torchup.errors import InputError
+
+_FORMULAS = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)", "return": "J"}
+
+
+@reads_log
+@options.fits_model
+def command(
+    source: LogSource,
+    flags: options.ModelFlags,
+    policy: Annotated[
+        list[str],
+        typer.Option("--policy", metavar="FILE|logged", help="A policy; repeat it for each."),
+    ],
+    gamma: options.Gamma,
+    score: Annotated[
+        str,
+        typer.Option(
+            "--score",
+            metavar="NAME",
+            help="bound is J − ξσJ, quantile is Σ μ(V − ξσV), and return is J.",
+        ),
+    ] = "bound",
+    xi: Annotated[float, typer.Option("--xi", help="The weight of σ in the score.")] = 2.0,
+    minimum: Annotated[
+        float | None, typer.Option("--minimum", help="The score that a policy needs to pass.")
+    ] = None,
+    own_logs: Annotated[
+        bool,
+        typer.Option("--own-logs", help="Assess the first policy on the first LOG, and so on."),
+    ] = False,
+    all_states: Annotated[
+        bool, typer.Option("--all-states", help="Score by the mean over all states.")
+    ] = False,
+    method: options.Method = None,
+    start: options.Start = None,
+    json: options.Json = False,
+    out: options.Out = None,
+    report: options.Report = None,
+) -> None:
+    """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
+    assessing.check_outputs(source, policy, out, report)
+    if len(set(policy)) < len(policy):
+        raise InputError("A --policy is given twice. Name each once.")
+    if all_states and start:
+        raise InputError("Give either --start or --all-states.")
+    policies = {name: assessing.read_policy(source, name) for name in policy}
+    sources = [replace(source, paths=[path]) for path in source.paths] if own_logs else [source]
+    with assessing.noting_warnings() as notes:
+        models = [flags.model(each) for each in sources]
+        if all_states:
+            models = [replace(m, start=m.start * 0 + 1 / m.n_states) for m in models]
+        ranking = tu.rank(
+            models if own_logs else models[0],
+            policies,
+            gamma=gamma,
+            score=score,
+            xi=xi,
+            minimum=minimum,
+            start=options.start_distribution(start),
+            method=method or "full",
+        )
+    rows = _rows(ranking)
+    if out is not None:
+        from torchup.io import write_table
+
+        write_table(out, _columns(rows))
+    assessing.write_report(ranking, report, source, f"{len(policy)} policies", notes)
+    if json:
+        settings = {"score": score, "xi": xi, "minimum": minimum}
+        output.print_json({"best": ranking.best, **settings, "policies": rows})
+    else:
+        _show(ranking, rows)
+    if ranking.best is None:
+        raise typer.Exit(1)
+
+
+def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
+    returns, thin = ranking.returns, ranking.thin
+    return [
+        {
+            "policy": ranking.names[i],
+            "score": float(ranking.scores[i]),
+            "return": assessing.estimate_json(tu.Estimate(returns.value[i], returns.std[i])),
+            "thin": assessing.thin_json(tu.ThinData(thin.never[i], thin.once[i])),
+            "passes": bool(ranking.passes[i]),
+            "thin_decides": bool(ranking.thin_decides[i]),
+            "optimistic": bool(ranking.optimistic[i]),
+        }
+        for i in ranking.order.tolist()
+    ]
+
+
+def _columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [row[name] for row in rows] for name in ("policy", "score", "passes")} | {
+        "return": [float(row["return"]["value"]) for row in rows],
+        "return_std": [float(row["return"]["std"]) for row in rows],
+        "thin_share": [float(row["thin"]["share"]) for row in rows],
+    }
+
+
+def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
+    from torchup.data.estimate import plus_minus, rounded
+
+    header = ["policy", _FORMULAS[ranking.score].format(xi=ranking.xi), "return", "on thin data"]
+    table = []
+    for row in rows:
+        value, std = float(row["return"]["value"]), float(row["return"]["std"])
+        cells = [rounded(row["score"], std), plus_minus(value, std), f"{row['thin']['share']:.1%}"]
+        failed = "cannot tell: thin data" if row["thin_decides"] else "no"
+        gate = [] if ranking.minimum is None else ["yes" if row["passes"] else failed]
+        table.append([row["policy"], *cells, *gate])
+    output.print_table(header + ["passes"] * (ranking.minimum is not None), table, right=header[1:])
+    output.say()
+    if ranking.best is None:
+        output.say(f"No policy is shown to reach {ranking.minimum:g}.", bold=True)
+    else:
+        output.say(f"Best: {ranking.best}", bold=True)
+    if any(map(assessing.is_file, ranking.names)):
+        output.say(assessing.IF_LEARNED_HERE)
