@@ -38,7 +38,6 @@ from .models.model import Model as Model
 from .models.stacking import stack as stack
 from .online.exploration import explore as explore
 from .planning.evaluation import evaluate as evaluate
-from .online.exploration import explore as explore
 from .planning.evaluation import propagate_model as propagate_model
 from .planning.solution import Solution as Solution
 from .planning.solving import solve as solve
