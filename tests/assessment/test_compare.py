@@ -144,6 +144,15 @@ def test_an_untried_action_gets_no_credit_for_the_tried_ones():
     assert tu.compare(log, [2] * 250 + [1] * 50, [0] * 300, gamma=1).verdict == "cannot tell"
 
 
+def test_a_chance_mix_of_start_states_decides_nothing():
+    """Each action wins in one start state, and the log happens to begin more often in one."""
+    rows = [(s, a, float(s == a), s, True) for s, n in (("x", 54), ("y", 46)) for a in "xy" * n]
+    policies = [dict.fromkeys("xy", action) for action in "xy"]
+    result = tu.compare(log_of(*rows), *policies, gamma=1)
+    assert result.verdict == "cannot tell" and "start" in result.reason
+    assert tu.compare(log_of(*rows), *policies, gamma=1, start=[0.54, 0.46]).verdict == "better"
+
+
 def test_thin_share_leaves_out_terminal_states():
     log = log_of(*[("s", "a", 0.0, "t")] * 3, ("t", "a", 1.0, "end"), ("s", "b", 0.0, "end"))
     model = tu.estimate(log, tu.Frequentist(), dead_ends="terminal")

@@ -92,7 +92,7 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
         result = from_start(result, start)
     elif start is not None:
         raise InputError("A comparison has its own start. Pass start to compare.")
-    breakdown = Breakdown((result.new, result.old) if isinstance(result, Comparison) else (result,))
+    breakdown = result._breakdown if isinstance(result, Comparison) else Breakdown((result,))
     model = breakdown.model
     if breakdown.solutions[0].method == "duipi":
         raise InputError("The budget is that of the full covariance. Use the method full.")

@@ -34,6 +34,8 @@ _REASONS = (
     "The whole interval of the gain lies above zero.",
     "Thin data decides the outcome: it rests on state-action pairs seen never or once.",
     _REUSED,
+    "The gain depends on the start state, and the log has too few episodes to tell how often each "
+    "one occurs. Name the start, if you know it.",
 )
 
 
@@ -63,6 +65,7 @@ class Comparison:
     split: Split | None
     _reason: Tensor
     _whole: Model
+    _breakdown: Breakdown
 
     def __repr__(self) -> str:
         if self.direction.ndim:
@@ -119,12 +122,13 @@ def compare(
             '"learn" splits the log, so it needs the transitions, not their statistics or a model.'
         )
     whole = as_model(log, options)
+    episodes = int(whole.statistics.start_counts.sum()) if whole.statistics and start is None else 0
     _, start = read_problem(whole, gamma, method, start)
     if not (_is_learn(new) and isinstance(log, Transitions)):
         both = (
             evaluate(whole, each, gamma=gamma, method=method, start=start) for each in (new, old)
         )
-        return _judge(Breakdown(tuple(both)), level, None, whole)
+        return _judge(Breakdown(tuple(both)), level, None, whole, episodes)
 
     # A state that only the other half acts in is no dead end.
     parts, split = halve(log.ending_at_dead_ends() if whole.dead_ends == "terminal" else log, seed)
@@ -136,14 +140,25 @@ def compare(
     never_seen = seen_at_most(learning, 0).all(-1, keepdim=True)
     policy = torch.where(never_seen, before.policy, learned.policy)
     after = evaluate(assessing, policy, gamma=gamma, method=method, start=start)
-    return _judge(Breakdown((after, before)), level, split, whole)
+    return _judge(Breakdown((after, before)), level, split, whole, episodes)
 
 
 def _is_learn(policy: Any) -> bool:
     return isinstance(policy, str) and policy == "learn"
 
 
-def _judge(breakdown: Breakdown, level: float, split: Split | None, whole: Model) -> Comparison:
+def _with_unsure_start(breakdown: Breakdown, episodes: int) -> Estimate:
+    """The gain, with the error of a start distribution counted from `episodes`; 0 if given."""
+    (new, old), gain = breakdown.solutions, breakdown.estimate
+    if not episodes:
+        return gain
+    by_start = new.point.centred_v - old.point.centred_v - gain.value[..., None]
+    return Estimate(gain.value, (gain.std**2 + (new.start * by_start**2).sum(-1) / episodes).sqrt())
+
+
+def _judge(
+    breakdown: Breakdown, level: float, split: Split | None, whole: Model, episodes: int
+) -> Comparison:
     (new, old), gain, model = breakdown.solutions, breakdown.estimate, breakdown.model
     claim = direction(gain, level, breakdown.rounding)
     survives = direction(without_trusting_thin_data(breakdown, claim), level) == claim
@@ -152,11 +167,15 @@ def _judge(breakdown: Breakdown, level: float, split: Split | None, whole: Model
     new_reused, old_reused = fits_the_noise(new) & (split is None), fits_the_noise(old)
     flattered = (new_reused & (claim > 0)) | (old_reused & (claim < 0))
     optimistic = new_reused | old_reused
+    start_decides = (claim != 0) & (direction(_with_unsure_start(breakdown, episodes), level) == 0)
+    reason = claim + 1
+    for index, applies in ((5, start_decides), (3, thin_decides), (4, flattered)):
+        reason = torch.where(applies, index, reason)
     if optimistic.any():
         warnings.warn(_REUSED, TorchupWarning, stacklevel=3)
     return Comparison(
         gain=gain,
-        direction=torch.where(thin_decides | flattered, 0, claim),
+        direction=torch.where(thin_decides | flattered | start_decides, 0, claim),
         level=level,
         new=new,
         old=old,
@@ -166,6 +185,7 @@ def _judge(breakdown: Breakdown, level: float, split: Split | None, whole: Model
         old_thin=thin_shares(model, breakdown.occupancy(1)),
         optimistic=optimistic,
         split=split,
-        _reason=torch.where(flattered, 4, torch.where(thin_decides, 3, claim + 1)),
+        _reason=reason,
         _whole=whole,
+        _breakdown=breakdown,
     )
