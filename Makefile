@@ -6,8 +6,10 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 .PHONY: demo test lint benchmark test-gpu benchmark-gpu
 
 demo: $(VENV)/.installed
-	$(BIN)/torchup explore river-swim --steps 2000 --out runs/demo-log.csv
-	$(BIN)/torchup solve runs/demo-log.csv --gamma 0.95 --xi 2
+	$(BIN)/torchup explore river-swim --steps 2000 --trials 10
+	@printf '\nThe cautious policy from the first trial:\n\n'
+	@$(BIN)/torchup solve "$$(ls -t runs/river-swim_*/observations.csv | head -n 1)" --gamma 0.95 --xi 3
+	@printf '\nTo see the run: $(BIN)/tensorboard --logdir runs\n'
 
 # One thread a worker: the tests are many and small.
 test: lint

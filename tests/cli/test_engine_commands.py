@@ -162,3 +162,13 @@ log = tu.domains.sample(tu.domains.make("river-swim"), steps=300, seed=0)
 print(tu.compare(log, "learn", "logged", gamma=0.9).verdict)
 """
     assert run_python(code).stdout.strip() in ("better", "cannot tell")
+
+
+def test_the_error_of_a_counted_start_is_shown(cli):
+    rewards = [0, 10] * 200
+    rows = "".join(f"{i},{r},go,{r},end,1\n" for i, r in enumerate(rewards))
+    log = write("starts.csv", "episode,state,action,reward,next_state,terminated\n" + rows)
+    command = "evaluate", log, "--policy", "logged", "--gamma", 1
+    assert as_json(cli(*command, "--json"))["start_std"] == pytest.approx(5 / 400**0.5, rel=1e-6)
+    assert "with its error the return is 5.00 ± 0.25" in cli(*command).stdout
+    assert as_json(cli(*command, "--start", 0, "--start", 10, "--json"))["start_std"] == 0

@@ -13,6 +13,7 @@ from torchup.cli.reading import LogSource
 if TYPE_CHECKING:
     from torch import Tensor
 
+_NOTICEABLE = 1.02
 _MOST_ROWS = 60
 # Past the size limit of exact σQ, every row that is shown costs a solve.
 _MOST_SOLVED_ROWS = 12
@@ -53,13 +54,16 @@ class Outputs:
         from torchup.io import write_table
 
         table, probe_error = self._table(solution) if self.json or self.out else ({}, None)
+        j = solution.expected_return()
         if self.out is not None:
             write_table(self.out, table)
-        assessing.write_report(solution, self.report, source, about, warnings)
+        assessing.write_report(
+            solution, self.report, source, about, warnings + _start_note(solution, j)
+        )
         if self.json:
-            output.print_json(_as_json(solution, table, probe_error))
+            output.print_json(_as_json(solution, j, table, probe_error))
             return
-        _show(solution)
+        _show(solution, j)
         if probe_error is not None:
             output.say(f"The σQ in {self.out} is from probes, with an error of {probe_error:.0%}.")
 
@@ -97,6 +101,16 @@ def _pairs_of_interest(solution: "tu.Solution") -> "Tensor":
     return acted_in & (solution.model.available | (solution.policy > 0))
 
 
+def _start_note(solution: "tu.Solution", j: "tu.Estimate") -> list[str]:
+    whole = tu.Estimate(j.value, j.std.hypot(solution.start_std))
+    if not whole.std > _NOTICEABLE * j.std:
+        return []
+    return [
+        f"That is for the log's own mix of start states. The mix is an estimate too, and with its "
+        f"error the return is {whole}."
+    ]
+
+
 def _notes(solution: "tu.Solution") -> list[str]:
     notes = {
         _OPTIMISTIC: solution.optimistic,
@@ -107,10 +121,11 @@ def _notes(solution: "tu.Solution") -> list[str]:
 
 
 def _as_json(
-    solution: "tu.Solution", table: dict[str, Any], probe_error: float | None
+    solution: "tu.Solution", j: "tu.Estimate", table: dict[str, Any], probe_error: float | None
 ) -> dict[str, Any]:
     return {
-        "return": assessing.estimate_json(solution.expected_return()),
+        "return": assessing.estimate_json(j),
+        "start_std": solution.start_std,
         "thin": assessing.thin_json(tu.thin_data(solution)),
         "gamma": solution.gamma,
         "method": solution.method,
@@ -119,17 +134,19 @@ def _as_json(
         "optimistic": solution.optimistic,
         "q_is_return": solution.q_is_return,
         "q_std_error": probe_error,
-        "notes": _notes(solution),
+        "notes": _notes(solution) + _start_note(solution, j),
         "pairs": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }
 
 
-def _show(solution: "tu.Solution") -> None:
+def _show(solution: "tu.Solution", j: "tu.Estimate") -> None:
     model, thin = solution.model, tu.thin_data(solution)
     starts = solution.start > 0
     start = "all states" if starts.all() and len(starts) > 1 else model.states.first_few(starts)
     chosen = f", ξ = {solution.xi:g} by {solution.scheme}" if solution.scheme else ""
-    output.say(f"Return: {assessing.describe_interval(solution.expected_return())}", bold=True)
+    output.say(f"Return: {assessing.describe_interval(j)}", bold=True)
+    for note in _start_note(solution, j):
+        output.say(note)
     output.say(f"Start: {start}. γ = {solution.gamma:g}{chosen}, method {solution.method}.")
     output.say(
         f"Data: {int(_visits(solution).sum()):,} transitions. Of the policy's steps, "

@@ -23,6 +23,15 @@ from torchup.propagation.sampling import sample_q
 METHODS = ("full", "duipi", "autodiff")
 
 
+def start_variance(model: Model, start: Tensor, values: Tensor) -> Tensor:
+    """The (*batch,) variance of Σ start·values, if `start` was counted from the log's episodes."""
+    statistics = model.statistics if start is model.start else None
+    episodes = int(statistics.start_counts.sum()) if statistics else 0
+    mean = (start * values).sum(-1, keepdim=True)
+    spread = (start * (values - mean) ** 2).sum(-1)
+    return spread / episodes if episodes else torch.zeros_like(spread)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
     """The result of `evaluate` and `solve`. Each σ is computed on first use.
@@ -107,7 +116,7 @@ class Solution:
         return self._covariances[0] if self.method == "autodiff" else full.covariance(self.point)
 
     def expected_return(self, start: Any = None) -> Estimate:
-        """J = Σ start·V and σJ, both (*batch,). The start distribution counts as known.
+        """J = Σ start·V and σJ, both (*batch,). The start counts as known; see `start_std`.
 
         `start` is (S,) probabilities, one label, or a mapping from label to probability.
         """
@@ -120,6 +129,14 @@ class Solution:
             variance = full.return_variance(self.point, self.point.state_occupancy(weights))
         value = (weights * self.point.centred_v).sum(-1) + self.point.level
         return Estimate(value, safe_sqrt(variance))
+
+    @property
+    def start_std(self) -> Tensor:
+        """(*batch,) the error of J that σJ leaves out where `start` was counted from episodes.
+
+        The two are independent, so their squares add.
+        """
+        return safe_sqrt(start_variance(self.model, self.start, self.point.centred_v))
 
     def occupancy(self, start: Any = None) -> Tensor:
         """d(s,a): the (*batch, S, A) discounted number of visits to each pair."""
