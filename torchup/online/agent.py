@@ -74,9 +74,9 @@ class Agent:
         for name in ("n_states", "n_actions", "trials", "replan_every", "sweeps"):
             setattr(self, name, check_whole(name, getattr(self, name)))
         self.gamma, self.seed = check_gamma(self.gamma), check_seed(self.seed)
-        self.reward_bounds = check_bounds(self.reward_bounds)
-        self.episodic = bool(self.episodic)
         check_dtype(self.dtype)
+        self.reward_bounds = check_bounds(self.reward_bounds, self.dtype)
+        self.episodic = bool(self.episodic)
         self.device = self._device = as_device(self.device)
         self.steps = 0
         self.experience = Experience(self.trials, self.n_states, self.n_actions, self._device)

@@ -16,7 +16,7 @@ def check_number(name: str, value: object) -> float:
     return float(value)
 
 
-def check_bounds(bounds: Any) -> tuple[float, float]:
+def check_bounds(bounds: Any, dtype: torch.dtype) -> tuple[float, float]:
     try:
         low, high = bounds
     except (TypeError, ValueError) as error:
@@ -24,6 +24,9 @@ def check_bounds(bounds: Any) -> tuple[float, float]:
     low, high = check_number("The smallest reward", low), check_number("The largest reward", high)
     if low > high:
         raise InputError(f"The smallest reward, {low:g}, is above the largest, {high:g}.")
+    # Variances hold squares of values, which are many rewards' worth.
+    if max(-low, high) > (limit := torch.finfo(dtype).max ** 0.5 / 1e6):
+        raise InputError(f"In {dtype}, rewards must be below {limit:.0e}. Scale the rewards down.")
     return low, high
 
 

@@ -1,10 +1,7 @@
 """A run's TensorBoard log. docs/exploration.md explains each tag."""
 
 import io
-import re
 import time
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +11,7 @@ from torch import Tensor
 from torch.utils.tensorboard.summary import hparams
 from torch.utils.tensorboard.writer import FileWriter
 
-from torchup.io.files import PathLike, reporting
 from torchup.online import pictures
-from torchup.online.agents import agent_name
 from torchup.online.session import Session
 
 MOST_PAIRS = 72
@@ -25,27 +20,6 @@ _SECONDS_BETWEEN_PICTURES = 5.0
 # TensorBoard takes its table's columns from one run, so every run declares those of all agents.
 _COLUMNS = {"xi": 0.0, "alpha": 0.0, "beta": 0.0, "known_after": 0, "method": ""}
 _METRICS = ("reward/total", "reward/regret")
-
-
-def _word(text: object) -> str:
-    return re.sub(r"[^\w.=+-]+", "-", str(text)).strip("-")[:60]
-
-
-def new_folder(logdir: PathLike, session: Session) -> Path:
-    """A folder under `logdir` that no other run has, even one that starts at the same moment."""
-    parts = session.spelling or session.simulator.name, agent_name(type(session.agent))
-    name = "_".join([*map(_word, parts), f"{datetime.now():%Y%m%d-%H%M%S}"])
-    parent = Path(logdir).expanduser()
-    with reporting("make a folder in", logdir):
-        parent.mkdir(parents=True, exist_ok=True)
-        for attempt in count(1):
-            folder = parent / (name if attempt == 1 else f"{name}-{attempt}")
-            try:
-                folder.mkdir()
-                break
-            except FileExistsError:
-                continue
-    return folder
 
 
 class Board:
@@ -128,8 +102,8 @@ class Board:
     def _log_settings(self) -> None:
         session = self._session
         given: dict[str, Any] = {
-            "domain": session.spelling or session.simulator.name,
-            "agent": agent_name(type(session.agent)),
+            "domain": session.name,
+            "agent": session.agent_name,
             "steps": session.planned,
         }
         for name, value in session.agent.settings.items():

@@ -18,6 +18,7 @@ from torchup.io.files import PathLike
 from torchup.online.agent import Agent, allowing_some, pick_best
 from torchup.online.agents import agent_class, check_settings
 from torchup.online.draws import ACTION, Draws
+from torchup.online.folders import new_folder
 from torchup.online.run import Interrupted, Run
 from torchup.online.saving import RUN_FILE, check_savable, load_session
 from torchup.online.session import Session
@@ -143,10 +144,10 @@ def _complete(
     folder = board = None
     with _deferred_interrupt() as interrupt, ExitStack() as cleanup:
         if logdir is not None:
-            from torchup.online.board import Board, new_folder
+            from torchup.online.board import Board
 
             check_savable(agent)
-            folder = new_folder(logdir, session)
+            folder = new_folder(logdir, session.name, session.agent_name)
             board = Board(folder, session)
             cleanup.callback(board.close)
         stretch, between_steps = 1, True

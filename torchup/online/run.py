@@ -12,7 +12,6 @@ from torchup.domains.limits import check_whole
 from torchup.errors import InputError
 from torchup.io.files import PathLike
 from torchup.online.agent import Agent
-from torchup.online.agents import agent_name
 from torchup.online.saving import save_run
 from torchup.online.session import Session
 
@@ -39,11 +38,11 @@ class Run:
     @property
     def domain(self) -> str:
         """The domain's name."""
-        return self._session.spelling or self._session.simulator.name
+        return self._session.name
 
     @property
     def agent_name(self) -> str:
-        return agent_name(type(self.agent))
+        return self._session.agent_name
 
     @property
     def agent(self) -> Agent:

@@ -138,10 +138,10 @@ def _restore(
     described, tensors = saved.metadata["agent"], saved.tensors
     name = described["name"]
     if kind is None and not described["built_in"]:
-        raise InputError(f"The saved agent is a {name}, which is not built in. Pass agent={name}.")
+        raise InputError(f"The saved agent, {name}, is not built in. Pass agent={name}.")
     kind = agent_class(kind or name)
     if agent_name(kind) != name:
-        raise InputError(f"The saved agent is a {name}, not a {agent_name(kind)}.")
+        raise InputError(f"The saved agent is {name}, not {agent_name(kind)}.")
     agent = kind(
         **described["settings"], device=device, dtype=tensors["agent.q"].dtype, compiled=compiled
     )

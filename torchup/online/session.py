@@ -11,6 +11,7 @@ from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.errors import ConvergenceError, InputError
 from torchup.online import compiled
 from torchup.online.agent import Agent
+from torchup.online.agents import agent_name
 from torchup.online.optimum import best_rate
 from torchup.online.trials import TabularTrials, Trajectory
 
@@ -43,6 +44,14 @@ class Session:
         self.environment = self.tabular or self.simulator.environment(
             trials=agent.trials, seed=agent.seed, device=device
         )
+
+    @property
+    def name(self) -> str:
+        return self.spelling or self.simulator.name
+
+    @property
+    def agent_name(self) -> str:
+        return agent_name(type(self.agent))
 
     @cached_property
     def best_rate(self) -> float | None:

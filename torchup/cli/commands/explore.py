@@ -88,6 +88,10 @@ def command(
         int | None,
         _run_flag("--log-every", "The steps between logged points; by default 1% of the run."),
     ] = None,
+    out: Annotated[
+        Path | None,
+        _run_flag("--out", "Also write the first trial's log to a .csv, .csv.gz or .parquet file."),
+    ] = None,
     resume: Annotated[
         Path | None,
         _run_flag(
@@ -106,6 +110,9 @@ def command(
     """Let an agent learn a domain online, and log Q, σQ and rewards for TensorBoard."""
     import torch
 
+    from torchup import io
+
+    io.check_output(out, [] if resume is None else [resume])
     if dtype is not None:
         check_choice("dtype", dtype, ("float64", "float32"))
     chosen: dict[str, Any] = {
@@ -140,6 +147,8 @@ def command(
                 run = tu.online.resume(resume, **chosen, progress=progress)
     except tu.online.Interrupted as interruption:
         run, interrupted = interruption.run, True
+    if out is not None and run.steps:
+        io.write_log(out, run.transitions())
     if as_json:
         output.print_json(_summary(run) | {"interrupted": interrupted})
     else:

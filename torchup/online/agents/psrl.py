@@ -12,6 +12,8 @@ from torchup.online.agent import Agent, check_gamma
 # A Dirichlet with one prior count in all puts nearly all of it on a few outcomes, so a sample
 # spreads it over this many random ones instead of over every state.
 _PRIOR_OUTCOMES = 4
+_PRIOR_COUNT = 1.0
+_REWARD_SCALE = 0.5
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,10 +46,10 @@ class Psrl(Agent):
 
     def _draw_transitions(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         seen, shape = self.experience, (*self.q.shape, _PRIOR_OUTCOMES)
-        n_outcomes = self.n_states + self.episodic
+        n_outcomes, each = self.n_states + self.episodic, _PRIOR_COUNT / _PRIOR_OUTCOMES
         unseen = torch.randint(n_outcomes, shape, generator=generator, device=self._device)
-        count = torch.cat([seen.count, seen.count.new_full(shape, 1 / _PRIOR_OUTCOMES)], -1)
-        mass = _gamma(count.clamp(min=1 / _PRIOR_OUTCOMES), generator) * (count > 0)
+        count = torch.cat([seen.count, seen.count.new_full(shape, each)], -1)
+        mass = _gamma(count.clamp(min=each), generator) * (count > 0)
         p = mass / mass.sum(-1, keepdim=True)
         return torch.cat([seen.outcome, unseen], -1), p.to(self.dtype)
 
@@ -56,7 +58,7 @@ class Psrl(Agent):
         visits, guess = seen.visits, min(max(0.0, low), high)
         mean = ((seen.count * seen.reward_mean).sum(-1) + guess) / (visits + 1)
         spread = seen.reward_ss + seen.count * (seen.reward_mean - mean[..., None]) ** 2
-        rate = ((high - low) / 2) ** 2 + (spread.sum(-1) + (guess - mean) ** 2) / 2
+        rate = (_REWARD_SCALE * (high - low)) ** 2 + (spread.sum(-1) + (guess - mean) ** 2) / 2
         variance = rate / _gamma(1 + visits / 2, generator) / (visits + 1)
         return mean + variance.sqrt() * torch.empty_like(mean).normal_(generator=generator)
 
