@@ -170,3 +170,24 @@ def test_an_unavailable_action_may_have_an_empty_row():
 def test_bad_input_is_named(build, message):
     with pytest.raises(tu.InputError, match=message):
         build()
+
+
+def test_a_reward_for_each_pair_is_never_read_along_the_outcomes():
+    p = torch.rand(3, 3, 3, generator=torch.Generator().manual_seed(0)).double().softmax(-1)
+    r = torch.arange(9.0).reshape(3, 3)
+    assert_close(tu.Model.from_tensors(torch.stack([p, p]), r).mean_reward[1], r)
+    assert_close(tu.estimate_from_counts(100 * p, r, None, tu.Frequentist()).mean_reward, r)
+    assert_close(tu.evaluate(tu.Model.from_tensors(p, r, reward_std=r), [0] * 3, gamma=0).q_std, r)
+    with pytest.raises(tu.InputError, match="ambiguous"):
+        tu.Model.from_tensors(torch.stack([p] * 3), p)
+
+
+def test_a_model_keeps_its_own_counts():
+    counts = torch.full((1, 1, 2), 5.0, dtype=torch.float64)
+    models = [
+        tu.estimate_from_counts(counts, [[[0, 1]]]),
+        tu.Model.from_tensors([[[0.5, 0.5]]], [[[0, 1]]], counts=counts[..., 0]),
+    ]
+    counts += 1000
+    assert [float(model.visits) for model in models] == [10, 5]
+    assert models[0].table.count.tolist() == [[[5, 5]]]

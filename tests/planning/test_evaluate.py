@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 from support.random_models import ESTIMATORS, assert_close, log_of, random_log, random_policy
@@ -21,6 +22,7 @@ def rooms():
         {"attic": "go", "den": "go", "hall": "wait"},
         {"attic": {"go": 1}, "den": {"go": 1, "wait": 0}, "hall": {"wait": 1 + 1e-12}},
         lambda state: "wait" if state == "hall" else {"go": 1.0},
+        lambda state: np.array([0, 1]) if state == "hall" else [1, 0],
         [0, 0, 1],
         [[1, 0], [1, 0], [0, 1]],
         torch.tensor([[1.0, 0], [1, 0], [0, 1]]),
@@ -136,3 +138,16 @@ def test_results_are_immutable_and_mistakes_get_a_hint():
         tu.evaluate(model, "logged", gamma=0.5, method="dupi")
     with pytest.raises(tu.InputError, match="estimate"):
         tu.evaluate(random_log(0), "logged", gamma=0.5)
+
+
+def test_a_list_of_actions_is_refused_where_labels_could_be_meant():
+    model = tu.estimate(log_of((0, 1, 0.0, 0), (0, 2, 1.0, 0)))
+    with pytest.raises(tu.InputError, match="ambiguous"):
+        tu.evaluate(model, [1], gamma=0.5)
+
+
+def test_labels_may_come_out_of_arrays():
+    solution = tu.evaluate(tu.estimate(random_log(0)), "logged", gamma=0.5, start=np.array(1))
+    value, std = solution.expected_return()
+    assert_close(solution.value_at(torch.tensor(1)).std, [std])
+    assert f"{solution.expected_return():.2f}" == f"{value:.2f} ± {std:.2f}"

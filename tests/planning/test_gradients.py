@@ -184,3 +184,50 @@ def test_the_tape_does_not_grow_with_the_number_of_sweeps():
         return sum(sizes)
 
     assert saved(0.1) == saved(0.999) > 0
+
+
+def bound(solution):
+    j = solution.expected_return()
+    return j.value - 2 * j.std + solution.q_std.sum()
+
+
+@storages
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_looking_without_gradients_first_changes_no_gradient(storage, mode):
+    statistics = random_log(0).statistics()
+
+    def gradients(look):
+        counts, policy = (statistics.count.double() + 0.5).requires_grad_(), random_policy(0)
+        model = tu.estimate(statistics.replace(count=counts), tu.Dirichlet(0.1), storage=storage)
+        solution = tu.evaluate(model, policy.requires_grad_(), gamma=0.9)
+        if look:
+            with mode():
+                bound(solution), solution.sample_q(samples=1, seed=0)
+                tu.solve(model, gamma=0.9, xi=1)
+        return torch.autograd.grad(bound(solution), (counts, policy))
+
+    for after_a_look, fresh in zip(gradients(True), gradients(False), strict=True):
+        assert_close(after_a_look, fresh)
+
+
+@storages
+@pytest.mark.parametrize("xi", [-1, 1])
+@pytest.mark.parametrize("transform", [grad, jacfwd])
+def test_every_search_passes_gradients_to_the_uncertainty(storage, xi, transform):
+    given = tensors(4)
+
+    def model(counts):
+        return tu.Model.from_tensors(
+            given["p"].softmax(-1), given["r"], counts=counts, storage=storage
+        )
+
+    policy = tu.solve(model(given["counts"]), gamma=0.8, xi=xi).policy
+    found = transform(lambda n: bound(tu.solve(model(n), gamma=0.8, xi=xi)))(given["counts"])
+    held = grad(lambda n: bound(tu.evaluate(model(n), policy, gamma=0.8)))(given["counts"])
+    assert_close(found, held)
+
+
+def test_vmap_through_solve_is_refused():
+    p, r = tensors(4)["p"].softmax(-1), tensors(4)["r"]
+    with pytest.raises(tu.InputError, match="batch dimensions"):
+        vmap(lambda r: tu.solve(tu.Model.from_tensors(p, r), gamma=0.5).q)(torch.stack([r, r]))

@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from support.random_models import ESTIMATORS, assert_close, log_of, random_log
@@ -58,7 +59,7 @@ def test_mirror_ascent_does_as_well_as_a_general_optimiser(seed):
 def bandit():
     """Arm 0 surely pays 1. Arm 1 may pay a little more, and arm 2 a little less."""
     p = torch.tensor([[[0.0, 1.0]] * 3], dtype=torch.float64)
-    std = torch.tensor([0.0, 0.5, 2.0])[:, None]
+    std = [[0.0, 0.5, 2.0]]
     return tu.Model.from_tensors(p, [[1.0, 1.2, 0.8]], reward_std=std)
 
 
@@ -186,7 +187,7 @@ def test_too_few_iterations_raise(options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"xi": float("nan")}, "xi must be"),
+        ({"xi": float("nan")}, "xi holds NaN"),
         ({"scheme": "mirror"}, "Did you mean"),
         ({"scheme": "policy-iteration", "xi": 1}, "needs xi = 0"),
         ({"scheme": "duipi-qm", "method": "full"}, "needs the method duipi"),
@@ -195,3 +196,31 @@ def test_too_few_iterations_raise(options):
 def test_bad_options_are_named(options, message):
     with pytest.raises(tu.InputError, match=message):
         tu.solve(bandit(), gamma=0.5, **options)
+
+
+@pytest.mark.parametrize("scheme", ["safe", "duipi-qm"])
+def test_every_scheme_refuses_a_continuing_task_at_gamma_one(scheme):
+    with pytest.raises(tu.InputError, match="no policy ever ends"):
+        tu.solve(tu.estimate(log_of((0, 0, 1.0, 0))), gamma=1, xi=0.2, scheme=scheme)
+
+
+@pytest.mark.filterwarnings("error::torchup.TorchupWarning")
+@pytest.mark.parametrize("scheme", ["damped", "deterministic"])
+def test_seeking_uncertainty_at_gamma_one_does_not_choose_a_loop(scheme):
+    rows = [("s", "loop", -0.01, "s", False)] * 3 + [("s", "quit", r, "s", True) for r in range(9)]
+    solution = tu.solve(tu.estimate(log_of(*rows)), gamma=1, xi=-3, scheme=scheme)
+    assert solution.policy_by_label()["s"]["quit"] > 0
+
+
+def test_float32_climbs_as_far_as_float64_from_a_very_bad_start():
+    log = tu.domains.sample(tu.domains.make("CliffWalking-v1"), steps=50_000, seed=3)
+    single, double = (
+        tu.solve(tu.estimate(log, dtype=dtype), gamma=1, xi=2)
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert_close(score(single, 2), score(double, 2), 0.01)
+
+
+def test_numbers_may_have_any_numeric_type():
+    solution = tu.solve(bandit(), gamma=np.float32(0.5), xi=np.int64(3), max_iterations=1e3)
+    assert solution.xi == 3 and solution.policy[0, 0] > 0.99

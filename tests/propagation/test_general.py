@@ -103,3 +103,8 @@ def test_a_fixed_point_has_the_right_higher_derivatives():
 def test_an_operator_that_does_not_contract_is_reported(operator, message):
     with pytest.raises(tu.ConvergenceError, match=message):
         tu.fixed_point(operator, MEAN, max_sweeps=200)
+
+
+def test_a_broken_graph_does_not_pass_for_certainty():
+    with pytest.warns(tu.TorchupWarning, match="breaks the graph"):
+        tu.propagate(lambda x: 2 * x.detach(), [1.0, 2.0], [0.01, 0.01])

@@ -96,7 +96,7 @@ def test_a_reward_seen_once_widens_the_posterior_by_its_second_order_term():
 
 def test_samples_show_the_reward_variance_that_first_order_leaves_out():
     """First order weighs σR² by (E P)², the posterior by E P²."""
-    model = tu.Model.from_tensors([[[0.5, 0.5]]], [[0.0]], counts=1, reward_std=1)
+    model = tu.Model.from_tensors([[[0.5, 0.5]]], [[[0.0, 0.0]]], counts=1, reward_std=1)
     solution = tu.evaluate(model, [0], gamma=0)
     assert_close(solution.q_std**2, [[2 * 0.25]])
     assert_close(solution.sample_q(samples=50_000, seed=0).var(), 2 * (0.25 + 0.25 / 2), 0.03)

@@ -1,7 +1,6 @@
 """A return or a gain, with the terms of its variance."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torchup.data.estimate import Estimate
 from torchup.errors import InputError
 from torchup.models.arguments import as_start
 from torchup.models.model import Model
+from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.solution import Solution
 from torchup.propagation import full

@@ -1,6 +1,7 @@
 """A number with its error bar."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -48,3 +49,9 @@ class Estimate:
 
     def __str__(self) -> str:
         return repr(self) if self.value.ndim else plus_minus(self.value.item(), self.std.item())
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} ± {self.std:{spec}}" if spec else str(self)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.value, self.std))

@@ -25,8 +25,8 @@ def label_text(label: object) -> str:
 
 def plain_label(label: Any) -> Hashable:
     """The Python value of a label that came out of an array; 3.0 is 3."""
-    if isinstance(label, np.generic | Tensor):
-        label = label.item()
+    if isinstance(label, np.generic | np.ndarray | Tensor):
+        label = label.item() if label.ndim == 0 else tuple(label.tolist())
     if isinstance(label, tuple):
         return tuple(map(plain_label, label))
     return int(label) if isinstance(label, float) and label.is_integer() else label

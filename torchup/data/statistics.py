@@ -1,7 +1,6 @@
 """Counts and reward moments of a log, which merge exactly."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from torchup.data.labels import Labels, check_size
 from torchup.errors import InputError
+from torchup.numerics.caching import cached_property
 from torchup.numerics.transforms import anywhere, largest
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.labels import Labels
+from torchup.data.labels import Labels, plain_label
 from torchup.errors import InputError
 from torchup.numerics.transforms import anywhere, peek
 
@@ -40,6 +40,8 @@ def check_dtype(dtype: torch.dtype) -> None:
 
 def as_tensor(name: str, values: Any, like: Tensor | None = None) -> Tensor:
     """Finite floats, like `like`. Without it, a float32 tensor stays so; all else is float64."""
+    if values is None:
+        raise InputError(f"{name} must be given; got None.")
     if not isinstance(values, Tensor):
         try:
             values = torch.from_numpy(np.array(values, dtype=np.float64))
@@ -60,6 +62,42 @@ def as_amounts(name: str, values: Any, like: Tensor) -> Tensor:
     if anywhere(amounts < 0):
         raise InputError(f"{name} must not be negative.")
     return amounts
+
+
+def as_number(name: str, value: Any) -> float:
+    """One finite number, of any numeric type."""
+    number = as_tensor(name, value)
+    if number.ndim:
+        raise InputError(f"{name} must be one number; got the shape {tuple(number.shape)}.")
+    return float(peek(number))
+
+
+def as_whole(name: str, value: Any, *, least: int) -> int:
+    number = as_number(name, value)
+    if not number.is_integer() or number < least:
+        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(number)
+
+
+def is_per_pair(name: str, values: Tensor, entries: Sequence[int]) -> bool:
+    """Whether `values` has one number for each pair, not for each of (*batch, S, A, K) entries."""
+    shape, rank = tuple(values.shape), values.ndim
+    if rank in (0, 2) or rank >= len(entries):
+        return rank < 3
+    per_pair, per_entry = shape == tuple(entries[-rank - 1 : -1]), shape == tuple(entries[-rank:])
+    if rank == 1 or (per_pair and per_entry):
+        raise InputError(
+            f"The shape {shape} of {name} is ambiguous. Give it (S, A), or all the dimensions of "
+            f"{tuple(entries)}, with 1 where it does not vary."
+        )
+    return per_pair
+
+
+def as_entries(name: str, values: Tensor, entries: Sequence[int]) -> Tensor:
+    """(*batch, S, A, K), from one number for all, for each pair, or for each entry."""
+    if is_per_pair(name, values, entries):
+        values = broadcast(name, values, entries[:-1])[..., None]
+    return broadcast(name, values, entries)
 
 
 def broadcast(name: str, values: Tensor, shape: Sequence[int]) -> Tensor:
@@ -118,7 +156,7 @@ def as_start(start: Any, states: Labels, like: Tensor) -> Tensor:
     else:
         is_label = not isinstance(start, list | Mapping) and np.ndim(start) == 0
     if is_label:
-        start = {start: 1.0}
+        start = {plain_label(start): 1.0}
     if isinstance(start, Mapping):
         weights = np.zeros(len(states))
         weights[states.indices(start, "start state")] = as_tensor(

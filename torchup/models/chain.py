@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import Layout, SparseLayout
+from torchup.numerics.caching import cached_property
 from torchup.numerics.dense import Factored
 from torchup.numerics.implicit import solve_sparse
 

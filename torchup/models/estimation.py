@@ -96,10 +96,13 @@ def estimate_from_counts(
     arguments.check_dtype(dtype)
     count = arguments.as_tensor("counts", counts).double()
     layout = dense_layout_of("counts", count)
-    count = arguments.as_amounts("counts", count, count)
+    count = arguments.as_amounts("counts", count, count).clone()
     mean = arguments.as_tensor("reward_mean", reward_mean, count)
-    mean = torch.where(count > 0, arguments.broadcast("reward_mean", mean, count.shape), 0)
-    ss = arguments.as_amounts("reward_ss", 0 if reward_ss is None else reward_ss, count)
+    mean = torch.where(count > 0, arguments.as_entries("reward_mean", mean, count.shape), 0)
+    ss = arguments.as_tensor("reward_ss", 0 if reward_ss is None else reward_ss, count)
+    if ss.ndim and arguments.is_per_pair("reward_ss", ss, count.shape):
+        raise InputError(f"reward_ss must have the shape of counts, {tuple(count.shape)}.")
+    ss = arguments.as_amounts("reward_ss", ss.clone(), count)
     live = torch.ones(count.shape[:-2], dtype=torch.bool, device=count.device)
     return fit_model(
         _table(layout, count, mean, ss, live, mean.abs().amax((-3, -2, -1)), dtype),

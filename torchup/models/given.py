@@ -14,6 +14,7 @@ from torchup.models.layout import DenseLayout, Layout, sparse_layout
 from torchup.models.model import Model
 from torchup.models.noise import Noise
 from torchup.models.table import centre_rewards
+from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, peek
 
 Names = tuple[Sequence[Hashable] | None, Sequence[Hashable] | None]
@@ -47,8 +48,14 @@ def from_tensors(
     p = arguments.as_tensor("p", p)
     layout: Layout = dense_layout_of("p", p)
     r = arguments.as_tensor("r", r).to(p.device)
-    r = arguments.broadcast("r", r[..., None] if r.shape == p.shape[:-1] else r, p.shape)
-    std = arguments.as_amounts("reward_std", 0 if reward_std is None else reward_std, p)
+    std = arguments.as_tensor("reward_std", 0 if reward_std is None else reward_std, p)
+    given = {"r": r, "reward_std": std}
+    one_reward_a_pair = all(arguments.is_per_pair(*each, p.shape) for each in given.items())
+    r, std = (arguments.as_entries(*each, p.shape) for each in given.items())
+    std = arguments.as_amounts("reward_std", std, p)
+    if one_reward_a_pair:
+        # The pair's error, spread over its outcomes so that Σ P² σR² is its square.
+        std = safe_divide(std, safe_sqrt(p))
     if storage == "sparse":
         stored = peek(p != 0)
         if stored.ndim > 3:
@@ -118,7 +125,7 @@ def _assemble(
     arguments.check_probabilities(p, totals, describe)
     p = p / layout.at_pair(totals)
     ones, zeros = torch.ones_like(totals), torch.zeros_like(totals)
-    visits = None if counts is None else arguments.as_amounts("counts", counts, totals)
+    visits = None if counts is None else arguments.as_amounts("counts", counts, totals).clone()
     has_empty_row = (layout.per_pair(p) == 0).flatten(-2).any(-1)
     can_end = has_empty_row | (layout.n_outcomes > layout.n_states)
     reward, offset = centre_rewards(layout, p, r, can_end, p.dtype)

@@ -6,11 +6,11 @@ methods that the two share, so storage cannot change an answer.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from torchup.numerics.caching import cached_property
 from torchup.numerics.sparse import Pattern, product
 
 

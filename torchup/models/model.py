@@ -75,10 +75,10 @@ class Model:
 
         Args:
             p: (*batch, S, A, S) probabilities, or S + 1 with the last outcome terminal.
-            r: rewards, of the shape of `p` or (*batch, S, A).
+            r: rewards, for each entry of `p` or for each pair.
             counts: (*batch, S, A), the total count α₀ of a Dirichlet around each row of `p`.
                 Without it, `p` is exact.
-            reward_std: σR, of the shape of `p`. Without it, `r` is exact.
+            reward_std: the independent σ of each number in `r`. Without it, `r` is exact.
             storage: "sparse" keeps only the nonzero entries of an unbatched `p`.
         """
         from torchup.models.given import from_tensors

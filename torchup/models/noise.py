@@ -5,12 +5,12 @@ so are P and R.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchup.models.layout import Layout
+from torchup.numerics.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

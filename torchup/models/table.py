@@ -1,7 +1,6 @@
 """Observations laid out for an estimator."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import Layout
 from torchup.models.noise import Noise
+from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 
 

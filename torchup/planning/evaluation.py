@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError, check_choice
-from torchup.models.arguments import as_gamma, as_start
+from torchup.models.arguments import as_gamma, as_start, check_shape
 from torchup.models.model import Model
 from torchup.numerics.transforms import anywhere
 from torchup.planning.policies import as_policy, is_logged
@@ -31,6 +31,7 @@ def evaluate(
     """
     discount, start = read_problem(model, gamma, method, start)
     point = FixedPoint(model, as_policy(model, policy, start), discount, is_logged(policy))
+    check_shape("start", start, (model.n_states,), point.policy.shape[:-2])
     return Solution(solved(point, start), method, start)
 
 

@@ -3,8 +3,6 @@
 It often has no deterministic fixed point, and plain iteration then cycles.
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -22,12 +20,12 @@ _SWEEPS = 100
 
 def damped(problem: Problem) -> FixedPoint:
     """The rule's deterministic fixed point if one turns up, else the mean of its choices."""
-    return problem.point(_follow_rule(problem)[0])
+    return problem.point(_follow_rule(problem, every_choice=False)[0])
 
 
 def best_deterministic(problem: Problem) -> FixedPoint:
     """That fixed point, else the choice with the highest Σ start·(V − ξσV)."""
-    return problem.point(_follow_rule(problem)[1])
+    return problem.point(_follow_rule(problem, every_choice=True)[1])
 
 
 def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,10 +40,14 @@ def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
     return point.centred_q - problem.xi * solution.q_std, (problem.start * of_states).sum(-1)
 
 
-def _follow_rule(problem: Problem) -> tuple[Tensor, Tensor]:
-    """Sweep t moves 1/t of the probability to the greedy actions."""
+def _follow_rule(problem: Problem, *, every_choice: bool) -> tuple[Tensor, Tensor]:
+    """Sweep t moves 1/t of the probability to the greedy actions.
+
+    A choice is evaluated on its own if `every_choice` is set, or if it may be a fixed point: the
+    mean led to it twice running.
+    """
     model, limit = problem.model, problem.limit(_SWEEPS)
-    neutral = policy_iteration(replace(problem, max_iterations=None, progress=None)).policy
+    neutral = policy_iteration(problem.as_subtask()).policy
     mean = best = choice = tested = neutral
     of_pairs, best_score = _scores(problem, mean)
     settled = _is_greedy(problem, neutral, of_pairs)
@@ -54,17 +56,25 @@ def _follow_rule(problem: Problem) -> tuple[Tensor, Tensor]:
             break
         if sweep > 1:
             of_pairs = _scores(problem, mean)[0]
-        choice = made_to_end(model, greedy(model, of_pairs), problem.gamma, neutral)
-        if not torch.equal(choice, tested):
-            tested = choice
+        previous, choice = (
+            choice,
+            made_to_end(model, greedy(model, of_pairs), problem.gamma, neutral),
+        )
+        worth_testing = every_choice | _same(choice, previous)
+        if (due := ~settled & worth_testing & ~_same(choice, tested)).any():
+            tested = torch.where(due[..., None, None], choice, tested)
             own_pairs, score = _scores(problem, choice)
-            fixed = _is_greedy(problem, choice, own_pairs)
-            better = ~settled & (fixed | (score > best_score))
+            fixed = due & _is_greedy(problem, choice, own_pairs)
+            better = due & (fixed | (score > best_score))
             best = torch.where(better[..., None, None], choice, best)
             best_score, settled = torch.where(better, score, best_score), settled | fixed
         mean = mean + (choice - mean) / sweep
         problem.report(sweep, limit)
     return torch.where(settled[..., None, None], best, mean), best
+
+
+def _same(first: Tensor, second: Tensor) -> Tensor:
+    return (first == second).flatten(-2).all(-1)
 
 
 def _is_greedy(problem: Problem, policy: Tensor, score: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """Maximise J − ξσJ over stochastic policies."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -16,8 +14,8 @@ from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
 _GROW, _SHRINK = 1.5, 0.3
-# Stop once a step changes the score by less than this share of σJ.
-_TOLERANCE = 1e-4
+# Stop once so many steps in a row change the score by less than this share of σJ.
+_CALM_STEPS, _TOLERANCE = 4, 1e-4
 _NEGLIGIBLE = 1e-6
 _UNREACHED_ROUNDS = 10
 
@@ -25,13 +23,14 @@ _UNREACHED_ROUNDS = 10
 def mirror_ascent(problem: Problem) -> FixedPoint:
     """Add η·∇(J − ξσJ)/d(s) to the logits, and keep only improvements."""
     model = problem.model
-    neutral = policy_iteration(replace(problem, max_iterations=None, progress=None))
+    neutral = policy_iteration(problem.as_subtask())
     counts = torch.ones_like(model.centred_reward) if model.visits is None else model.visits + 1
     logits = torch.where(model.available, counts.log(), -torch.inf)
+    logits = logits + torch.zeros_like(problem.start)[..., None]
     score, std, direction = _assess(problem, logits.softmax(-1))
     spread = (direction * model.available).abs().amax((-2, -1))
     step = safe_divide(torch.ones_like(spread), spread)
-    floor = torch.finfo(model.dtype).eps ** 0.5 * spread
+    rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
     active, limit = spread > 0, problem.limit(500)
     for iteration in range(limit):
         moved = (logits + step[..., None, None] * direction).log_softmax(-1)
@@ -42,8 +41,8 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
         direction = torch.where(accept[..., None, None], new_direction, direction)
         score, std = torch.where(accept, new_score, score), torch.where(accept, new_std, std)
         step = step * torch.where(accept, _GROW, _SHRINK)
-        if iteration >= 10:
-            active = active & (change.abs() > _TOLERANCE * std + floor)
+        calm = (calm + 1) * (change.abs() <= _TOLERANCE * std + rounding * score.abs())
+        active = active & (calm < _CALM_STEPS)
         problem.report(iteration + 1, limit)
         if not active.any():
             return _finish(problem, _usable(problem, logits, neutral), neutral)
@@ -79,12 +78,13 @@ def _local_score(problem: Problem, point: FixedPoint) -> Tensor:
 
 
 def _assess(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    with torch.enable_grad():
-        point = problem.point(policy.detach().requires_grad_())
-        score, std = _score(problem, point)
-        (gradient,) = torch.autograd.grad(score.sum(), point.policy)
-    occupancy, reached = _reached(problem, point)
-    direction = torch.where(reached, safe_divide(gradient, occupancy), _local_score(problem, point))
+    point = problem.point(policy.detach().requires_grad_())
+    score, std = _score(problem, point)
+    (gradient,) = torch.autograd.grad(score.sum(), point.policy)
+    with torch.no_grad():
+        occupancy, reached = _reached(problem, point)
+        local = _local_score(problem, point)
+    direction = torch.where(reached, safe_divide(gradient, occupancy), local)
     return score.detach(), std.detach(), direction - state_values(direction, policy)[..., None]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.data.labels import plain_label
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
@@ -58,7 +59,7 @@ def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
     """Checked probabilities, from any of these forms.
 
     - (*batch, S, A) probabilities, or (S,) action indices;
-    - a mapping from state to action, or to {action: probability}, by label;
+    - a mapping from state to action, {action: probability} or A probabilities, by label;
     - a function from a state's label to the same;
     - "logged".
     """
@@ -77,6 +78,11 @@ def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
         policy = _from_mapping(model, policy, start)
     given = as_tensor("policy", policy, model.centred_reward)
     if given.shape == (model.n_states,):
+        if any(type(label) is int and label != i for i, label in enumerate(model.actions)):
+            raise InputError(
+                "A list of actions is ambiguous here: their labels are numbers other than their "
+                "indices. Give the policy as {state: action}, or as (S, A) probabilities."
+            )
         given = deterministic(model, given)
         if anywhere(given.sum(-1) == 0):
             raise InputError(f"Action indices must be whole, from 0 to {model.n_actions - 1}.")
@@ -92,12 +98,26 @@ def _never_acted_in(model: Model) -> Tensor:
     return model.terminal if model.visits is None else model.visits.sum(-1) == 0
 
 
+def _choice(model: Model, given: Any) -> Mapping[Any, Any]:
+    """{action: probability}, from that, from one action, or from a list of A probabilities."""
+    if isinstance(given, Mapping):
+        return given
+    if not isinstance(given, list) and getattr(given, "ndim", 0) == 0:
+        return {plain_label(given): 1.0}
+    if len(given) != model.n_actions:
+        raise InputError(f"A state's probabilities must be {model.n_actions}; got {len(given)}.")
+    return dict(zip(model.actions, given, strict=True))
+
+
 def _from_mapping(model: Model, policy: Mapping[Any, Any], start: Tensor) -> Tensor:
     remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
     rows = model.states.indices(policy, "state in the policy", remedy)
-    choices = [each if isinstance(each, Mapping) else {each: 1.0} for each in policy.values()]
+    choices = [_choice(model, each) for each in policy.values()]
     columns = model.actions.indices((a for each in choices for a in each), "action in the policy")
-    shares = as_tensor("policy", [share for each in choices for share in each.values()])
+    given_shares = [share for each in choices for share in each.values()]
+    if any(getattr(share, "requires_grad", False) for share in given_shares):
+        raise InputError("To differentiate by a policy, pass it as one (S, A) tensor.")
+    shares = as_tensor("policy", given_shares)
     table, named = np.zeros((model.n_states, model.n_actions)), np.zeros(model.n_states, bool)
     rows_of_shares = np.repeat(np.array(rows, dtype=np.int64), [len(each) for each in choices])
     np.add.at(table, (rows_of_shares, np.array(columns, dtype=np.int64)), shares.numpy())

@@ -1,7 +1,7 @@
 """What every scheme of `solve` is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -25,6 +25,10 @@ class Problem:
 
     def point(self, policy: Tensor) -> FixedPoint:
         return FixedPoint(self.model, policy, self.gamma)
+
+    def as_subtask(self) -> "Problem":
+        """For a search within a search, to which the user's limit and progress do not apply."""
+        return replace(self, max_iterations=None, progress=None)
 
     def limit(self, default: int) -> int:
         return default if self.max_iterations is None else self.max_iterations

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torchup.data.estimate import Estimate
 from torchup.errors import InputError
 from torchup.models.arguments import as_start
 from torchup.models.model import Model, check_dense_size
+from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.policies import by_label
 from torchup.propagation import autodiff, duipi, full
@@ -182,7 +182,8 @@ class Solution:
         return self.start if start is None else as_start(start, self.model.states, self.point.v)
 
     def _indices(self, states: Iterable[Any]) -> list[int]:
-        if isinstance(states, str) or not isinstance(states, Iterable):
+        one = isinstance(states, str) or getattr(states, "ndim", 1) == 0
+        if one or not isinstance(states, Iterable):
             states = [states]
         if not (index := self.model.states.indices(states, "state")):
             raise InputError("Name at least one state.")

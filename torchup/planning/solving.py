@@ -1,12 +1,11 @@
 """Find a policy."""
 
-import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchup.errors import InputError, check_choice
+from torchup.models.arguments import as_number, as_whole
 from torchup.models.model import Model
 from torchup.planning.evaluation import read_problem, solved
 from torchup.planning.greedy_rule import best_deterministic, damped
@@ -16,6 +15,8 @@ from torchup.planning.problem import Problem, Progress
 from torchup.planning.q_modification import q_modification
 from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
+from torchup.planning.termination import undiscounted
+from torchup.planning.untracked import plain_autograd, untracked
 from torchup.propagation.fixed_point import FixedPoint
 
 _SEARCHES = {
@@ -54,36 +55,30 @@ def solve(
             with ξ = 1.
         start: as in `evaluate`.
     """
-    xi = _as_xi(xi)
+    xi = as_number("xi", xi)
     method = method or ("duipi" if scheme == "duipi-qm" else "full")
     discount, start = read_problem(model, gamma, method, start)
     scheme = _choose_scheme(scheme, method, xi)
-    if max_iterations is not None and max_iterations < 1:
-        raise InputError(f"max_iterations must be 1 or more; got {max_iterations}.")
+    if max_iterations is not None:
+        max_iterations = as_whole("max_iterations", max_iterations, least=1)
     search_method = "duipi" if method == "duipi" else "full"
     problem = Problem(model, discount, xi, start, search_method, max_iterations, progress)
-    modified = None
-    with torch.no_grad():
-        if scheme == "duipi-qm":
-            policy, q, variance = q_modification(problem)
-            point, modified = problem.point(policy), (q, variance)
-        else:
-            point = _SEARCHES[scheme](problem)
-    if _may_be_differentiated(model, discount):
-        point = FixedPoint(model, point.policy.detach(), discount)
+    with plain_autograd():
+        plain = untracked(problem)
+        point, modified = _search(plain, scheme)
+    if plain is not problem:
+        point = problem.point(point.policy)
     return Solution(solved(point, start), method, start, xi, scheme, modified)
 
 
-def _may_be_differentiated(model: Model, gamma: Tensor) -> bool:
-    """The search's own values carry no gradient, so they are then solved once more."""
-    inputs = gamma, model.centred_reward, model.dynamics.frequencies
-    return any(tensor.requires_grad for tensor in inputs)
-
-
-def _as_xi(xi: float) -> float:
-    if not (isinstance(xi, int | float | Tensor) and math.isfinite(xi)):
-        raise InputError(f"xi must be a finite number; got {xi!r}.")
-    return float(xi)
+def _search(problem: Problem, scheme: str) -> tuple[FixedPoint, tuple[Tensor, Tensor] | None]:
+    if scheme in ("safe", "duipi-qm") and undiscounted(problem.gamma):
+        # Raises, as it does for the other schemes, if no policy ends or a loop pays.
+        policy_iteration(problem.as_subtask())
+    if scheme != "duipi-qm":
+        return _SEARCHES[scheme](problem), None
+    policy, q, variance = q_modification(problem)
+    return problem.point(policy), (q, variance)
 
 
 def _choose_scheme(scheme: str | None, method: str, xi: float) -> str:

@@ -61,10 +61,11 @@ def endless_states(model: Model, policy: Tensor) -> Tensor:
 
 
 def made_to_end(model: Model, policy: Tensor, gamma: Tensor, fallback: Tensor) -> Tensor:
-    """The policy, with the rows of `fallback`, which ends, wherever it would never end."""
+    """The policy, with the rows of `fallback`, which ends, wherever it was not seen to end."""
     if not undiscounted(gamma):
         return policy
-    return torch.where(endless_states(model, policy)[..., None], fallback, policy)
+    ends = _routes(model, policy > 0, observed_only=True)[0]
+    return torch.where(ends[..., None], policy, fallback)
 
 
 @torch.no_grad()
@@ -106,7 +107,9 @@ def check_policy_ends(model: Model, policy: Tensor, gamma: Tensor, start: Tensor
 
 def _endless(model: Model, states: Tensor, problem: str) -> str:
     remedy = "Use a gamma below 1"
-    if not model.episodic:
+    if not model.episodic and model.table is None:
+        remedy += ", or give p a terminal outcome, after the S states, in place of absorbing states"
+    elif not model.episodic:
         remedy += ", or mark where episodes end: with a terminal column, or --dead-ends terminal"
     return (
         f"gamma = 1 needs episodes that end, but {problem} from state "

@@ -25,6 +25,8 @@ def bellman(q: Tensor, p: Tensor, r: Tensor, policy: Tensor, gamma: float | Tens
         q, policy: (*batch, S, A).
         p, r: (*batch, S, A, S), or S + 1 with the last outcome terminal.
     """
+    if not all(isinstance(x, Tensor) for x in (q, p, r, policy)):
+        raise InputError("bellman takes tensors; torch.as_tensor converts an array.")
     pairs = q.shape[-2:]
     if not (
         q.ndim >= 2

@@ -1,13 +1,13 @@
 """A policy's values on a model, and the errors that feed into them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchup.models.chain import Chain
 from torchup.models.model import Model
+from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 from torchup.propagation.bellman import state_values
 

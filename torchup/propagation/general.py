@@ -1,12 +1,13 @@
 """First-order propagation through the user's own function, model or operator."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchup.errors import ConvergenceError, InputError
+from torchup.errors import ConvergenceError, InputError, TorchupWarning
 from torchup.models.arguments import as_tensor
 from torchup.models.model import check_dense_size
 from torchup.numerics.dense import Factored
@@ -44,6 +45,13 @@ def propagate(f: Callable[[Tensor], Tensor], mean: Any, cov: Any) -> Propagated:
     jacobian = torch.func.jacrev(f)(mean).reshape(value.numel(), mean.numel())
     if anywhere(~jacobian.isfinite()) or anywhere(~value.isfinite()):
         raise InputError("f or its Jacobian is not finite at the mean, so σ is undefined there.")
+    if not anywhere(jacobian != 0):
+        warnings.warn(
+            "The Jacobian of f is zero, so σ is 0. If f does depend on its argument, it breaks the "
+            "graph: build tensors with torch.stack, not with torch.tensor, float or NumPy.",
+            TorchupWarning,
+            stacklevel=2,
+        )
     weighted = jacobian * cov.flatten() if cov.shape == mean.shape else jacobian @ cov
     return Propagated(value, weighted @ jacobian.mT)
 
@@ -77,7 +85,6 @@ def fixed_point(
     """
     x = as_tensor("initial", initial).detach()
     check_dense_size(x.numel() ** 2, "The operator's Jacobian", "Use a Model and evaluate.")
-    tolerance = torch.finfo(x.dtype).eps ** 0.75
     for _ in range(max_sweeps):
         previous, x = x, operator(x).detach()
         if x.shape != previous.shape:
@@ -87,7 +94,7 @@ def fixed_point(
         residual = largest(x - previous)
         if not peek(x).isfinite().all():
             raise ConvergenceError("The sweeps diverged: the operator is not a contraction.")
-        if residual <= tolerance * largest(x):
+        if residual <= torch.finfo(x.dtype).eps ** 0.75 * largest(x):
             return _newton_step(operator, _newton_step(operator, x))
     raise ConvergenceError(
         f"The operator still moved x by {residual:.1e} after {max_sweeps:,} sweeps. "

@@ -1,0 +1,41 @@
+"""A search for a policy is not differentiated, so it runs on plain copies of its inputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd.forward_ad import unpack_dual
+
+from torchup.errors import InputError
+from torchup.numerics.transforms import peek
+
+
+@contextmanager
+def plain_autograd() -> Iterator[None]:
+    """Leaves `no_grad`, inference mode and `torch.func`, so that a search can use gradients."""
+    with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def untracked(value: Any) -> Any:
+    """A tensor, or a dataclass of them, without derivatives; the same object if it has none."""
+    if isinstance(value, Tensor):
+        return _plain(value)
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    parts = {field.name: untracked(getattr(value, field.name)) for field in fields(value)}
+    changed = {name: part for name, part in parts.items() if part is not getattr(value, name)}
+    return replace(value, **changed) if changed else value
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    wrapped = torch.func.debug_unwrap(tensor) is not tensor
+    if wrapped or tensor.requires_grad or unpack_dual(tensor).tangent is not None:
+        if peek(tensor).shape != tensor.shape:
+            raise InputError("vmap cannot pass through solve. Give the model batch dimensions.")
+        tensor = peek(tensor)
+    return tensor.clone() if tensor.is_inference() else tensor
