@@ -93,11 +93,28 @@ def test_the_seed_decides_the_minibatches():
     "network",
     [
         pytest.param(after_linear(torch.squeeze), id="squeezes"),
+        pytest.param(after_linear(lambda q: q if q.sum() < 1e9 else -q), id="branches"),
         pytest.param(nn.Sequential(Apply(lambda x: x.float()), mlp(1, 2)), id="casts to float32"),
     ],
 )
 def test_everyday_habits_of_a_forward_method(network):
     assert_close(evaluate(network).q_std(STATES), evaluate().q_std(STATES), rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_recurrent_layers(layer):
+    problem = OneHotProblem(states=3, rows=200)
+    recurrent = seeded(lambda: layer(1, 4, batch_first=True))
+    last = Apply(lambda outputs: outputs[0][:, -1])
+    network = nn.Sequential(nn.Unflatten(1, (3, 1)), recurrent, last, mlp(4, 2))
+    std = evaluate(network, problem.log(), problem.policy).q_std(problem.eye)
+    assert_close(std.double(), problem.tabular_std(), rtol=0.05, atol=0)
+
+
+def test_lazy_layers_stay_lazy_for_the_caller():
+    network = nn.LazyLinear(2)
+    assert_close(seeded(lambda: evaluate(network)).q(STATES), evaluate().q(STATES))
+    assert network.has_uninitialized_params()
 
 
 def test_states_may_be_images():
@@ -130,7 +147,7 @@ def test_training_goes_to_tensorboard_and_to_progress(tmp_path):
     calls = []
     training = neural.Training(adam_steps=60)
     fit = evaluate(training=training, logdir=tmp_path, progress=lambda *call: calls.append(call))
-    events = EventAccumulator(str(tmp_path)).Reload()
+    events = EventAccumulator(str(next(tmp_path.iterdir()))).Reload()
     assert [event.step for event in events.Scalars("adam/td_error")] == [50, 60]
     assert events.Scalars("newton/td_error")[-1].value == pytest.approx(fit.td_error)
     assert calls == sorted(calls)
@@ -143,7 +160,7 @@ def test_divergence_is_reported():
     network = nn.Linear(1, 1, bias=False)
     nn.init.ones_(network.weight)
     with pytest.raises(tu.ConvergenceError, match=r"diverged.*learning_rate"):
-        training = neural.Training(adam_steps=500, learning_rate=10)
+        training = neural.Training(adam_steps=50, learning_rate=1e6)
         neural.solve(network, log, gamma=0.9, training=training)
     with pytest.warns(tu.TorchupWarning, match="diverging"):
         neural.solve(network, log, gamma=0.45)
@@ -177,7 +194,7 @@ def test_more_parameters_than_transitions_get_a_warning():
         (after_linear(lambda q: q / 0), "NaN or infinity"),
         (after_linear(nn.functional.dropout), "dropout"),
         (after_linear(lambda q: q - q.max()), "other states in the batch"),
-        (after_linear(lambda q: q if q.sum() < 1e9 else -q), "one state at a time"),
+        (after_linear(lambda q: torch.from_numpy(q.numpy())), "torch alone"),
         (mlp(1, 2).requires_grad_(False), "nothing to fit"),
         (mlp(1, 2).half(), "float16"),
         (lambda states: states, "torch.nn.Module"),

@@ -1,5 +1,7 @@
 """Small logs with vector states, and their answers from tables."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -17,7 +19,7 @@ def seeded(build, seed=0):
 def mlp(*widths, activation=nn.Tanh):
     def build():
         layers = []
-        for fan_in, fan_out in zip(widths, widths[1:], strict=False):
+        for fan_in, fan_out in pairwise(widths):
             layers += [nn.Linear(fan_in, fan_out), activation()]
         return nn.Sequential(*layers[:-1])
 

@@ -13,6 +13,7 @@ from torchup.neural.function import QFunction, chunks, root_mean_square
 from torchup.neural.policies import CheckedPolicy, greedy_probabilities
 
 _ROWS_FOR_UNITS = 128
+_OVERSHOOT = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,17 @@ class Returns:
 
     Attributes:
         scale: the size of a typical return.
-        bound: no expected return is larger in absolute value.
+        low, high: every return lies between them, and so does 0.
     """
 
     scale: float
-    bound: float
+    low: float
+    high: float
+
+    def widened(self, share: float) -> tuple[float, float]:
+        """The range, with a share of its width added at each end."""
+        margin = share * ((self.high - self.low) or self.scale)
+        return self.low - margin, self.high + margin
 
     @staticmethod
     def of(log: Transitions, gamma: float) -> "Returns":
@@ -41,7 +48,8 @@ class Returns:
         variance = float(share @ (log.reward - mean) ** 2)
         scale = math.hypot(mean / ending, math.sqrt(variance / ending)) or 1.0
         longest = 1 / (1 - gamma) if gamma < 1 else float(count.sum())
-        return Returns(scale, float(log.reward.abs().max()) * longest or scale)
+        least, most = (float(end) * longest for end in log.reward.aminmax())
+        return Returns(scale, min(least, 0.0), max(most, 0.0))
 
 
 @dataclass(frozen=True)
@@ -100,13 +108,18 @@ class Equation:
         """The number of transitions, repetitions included."""
         return float(self.weight.double().square().sum())
 
-    def following(self, next_q: Tensor) -> Tensor:
-        """(N, A) weights of the next state's values in each target."""
-        policy = greedy_probabilities(next_q) if self.next_policy is None else self.next_policy
-        return self.discount[:, None] * policy
+    def policy(self, next_q: Tensor) -> Tensor:
+        return greedy_probabilities(next_q) if self.next_policy is None else self.next_policy
+
+    def next_values(self, next_q: Tensor) -> Tensor:
+        return (self.policy(next_q) * next_q).sum(-1)
+
+    def possible(self, values: Tensor) -> Tensor:
+        """Values cut to the range of returns, lest a wild extrapolation feed on itself."""
+        return values.clamp(*self.returns.widened(_OVERSHOOT))
 
     def targets(self, next_q: Tensor) -> Tensor:
-        return self.reward + (self.following(next_q) * next_q).sum(-1)
+        return self.reward + self.discount * self.possible(self.next_values(next_q))
 
     def typical(self, weighted: Tensor) -> float:
         """The root mean square of a quantity over the transitions, given its weighted rows."""
@@ -118,12 +131,19 @@ class Iterate:
 
     Derivatives are taken in `units` that give each parameter tensor the same mean squared
     gradient, and ΦᵀΦ a trace of about 1. One damping then suits all layers and all logs.
+
+    A next value that is cut to the range of returns has no gradient. With `uncut` it keeps it,
+    because the cut hides how little is known there.
     """
 
-    def __init__(self, equation: Equation, function: QFunction, theta: Tensor) -> None:
+    def __init__(
+        self, equation: Equation, function: QFunction, theta: Tensor, *, uncut: bool = False
+    ) -> None:
         self.equation, self.function, self.theta = equation, function, theta
         self.next_q = function.values(theta, equation.next_state)
-        self.following = equation.following(self.next_q)
+        self.next_values = equation.next_values(self.next_q)
+        moves = (equation.possible(self.next_values) == self.next_values) | uncut
+        self.following = (equation.discount * moves)[:, None] * equation.policy(self.next_q)
         self.q = (function.values(theta, equation.state) * equation.taken).sum(-1).double()
         self.residual = equation.targets(self.next_q).double() - self.q
 

@@ -21,6 +21,7 @@ from torchup.neural.function import QFunction
 from torchup.neural.network import (
     as_states,
     first_parameter,
+    function_type,
     in_float64,
     last_layer_names,
     trainable_names,
@@ -55,7 +56,7 @@ def evaluate(
         log: transitions with vector states.
         policy: maps a batch of states to (N, A) action probabilities.
         gamma: the discount, from 0 to 1. At 1, the policy's episodes must end.
-        logdir: a folder for the training curves, which TensorBoard shows.
+        logdir: the training curves go to a new folder in it, for TensorBoard.
     """
     states = _logged_states(network, log)
     checked = CheckedPolicy(policy, states, log.n_actions)
@@ -97,8 +98,8 @@ def check_log(log: object) -> None:
 def _logged_states(network: nn.Module, log: Transitions) -> Tensor:
     parameter = first_parameter(network)
     check_log(log)
-    like = parameter.new_empty(0, *log.state.shape[1:])
-    as_states("next_state", log.next_state[~log.terminated | log.terminated.all()], like)
+    like = log.state[:0].to(parameter.device, parameter.dtype)
+    as_states("next_state", log.next_state, like)
     return as_states("state", log.state, like)
 
 
@@ -126,25 +127,26 @@ def _fit(
     whole = size <= _NEWTON_LIMIT or last_layer == everything
     if whole or size <= DENSE_LIMIT:
         module = in_float64(module, states)
-    function = QFunction(module, everything)
+    kind = function_type(module, states)
+    function = kind(module, everything)
     equation = Equation.of(log, policy, gamma, module.factor)
     default_steps = 0 if whole else _ADAM_STEPS
     adam_steps = default_steps if training.adam_steps is None else training.adam_steps
 
-    with _writer(logdir) as writer:
+    with _writer(logdir, "solve" if policy is None else "evaluate") as writer:
         monitor = Monitor(writer, progress, adam_steps + training.max_newton_steps)
         if adam_steps:
             function.write(
                 adam.descend(equation, function, adam_steps, training, generator, monitor)
             )
-        moving = function if whole else QFunction(module, last_layer)
+        moving = function if whole else kind(module, last_layer)
         start = Iterate(equation, moving, moving.read())
         end, exact = newton.settle(
             start, training.max_newton_steps, generator, monitor, whole=whole
         )
         moving.write(end.theta)
         monitor.advance()
-    iterate = end if whole else Iterate(equation, function, function.read())
+    iterate = Iterate(equation, function, function.read(), uncut=True)
     _warn_of_impossible_values(iterate)
     if function.size > 1.5 * equation.size and not exact:
         warnings.warn(
@@ -165,13 +167,15 @@ def _fit(
 
 
 @contextlib.contextmanager
-def _writer(logdir: str | Path | None) -> Iterator["SummaryWriter | None"]:
+def _writer(logdir: str | Path | None, job: str) -> Iterator["SummaryWriter | None"]:
     if logdir is None:
         yield None
         return
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(str(logdir)) as writer:
+    from torchup.online.folders import new_folder
+
+    with SummaryWriter(str(new_folder(logdir, "neural", job))) as writer:
         yield writer
 
 
@@ -182,13 +186,12 @@ def _default_starts(log: Transitions, equation: Equation) -> tuple[Tensor, Tenso
 
 
 def _warn_of_impossible_values(iterate: Iterate) -> None:
-    equation = iterate.equation
-    next_values = (iterate.following * iterate.next_q).sum(-1) / equation.weight.clamp(min=1)
-    impossible = float((next_values.abs() > 1.5 * equation.returns.bound).double().mean())
+    returns, values = iterate.equation.returns, iterate.next_values
+    impossible = float((values != values.clamp(*returns.widened(0.5))).double().mean())
     if impossible > 0.01:
         warnings.warn(
             f"The fit is diverging: {impossible:.0%} of the log's next states get values far "
-            f"beyond {equation.returns.bound:.3g}, which no return can exceed. {REMEDY}",
+            f"outside {returns.low:.3g} to {returns.high:.3g}, the range of returns. {REMEDY}",
             TorchupWarning,
             stacklevel=5,
         )

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, grad, jvp, vjp, vmap
+from torch.func import functional_call, grad, jacrev, jvp, vjp, vmap
+
+Map = Callable[[Tensor], Tensor]
 
 _ROWS_AT_ONCE = 2048
 _ENTRIES_AT_ONCE = 2**22
+_ROWS_IN_REVERSE = 64
 
 
 def chunks(rows: int, width: int = 1) -> Iterator[slice]:
@@ -26,7 +29,8 @@ class QFunction:
 
     def __init__(self, module: nn.Module, names: Sequence[str]) -> None:
         self.module = module
-        self.parameters = {name: module.get_parameter(name) for name in names}
+        known = dict(module.named_parameters())
+        self.parameters = {name: known[name] for name in names}
         self.sizes = [parameter.numel() for parameter in self.parameters.values()]
         self.size = sum(self.sizes)
 
@@ -60,8 +64,7 @@ class QFunction:
         parts = []
         for rows in chunks(len(states), 512 * len(tangents)):
             sums = self._sums(states[rows], weights[rows])
-            along = vmap(lambda tangent, f=sums: jvp(f, (theta,), (tangent,))[1])
-            parts.append(along(tangents.to(theta.dtype)))
+            parts.append(vmap(self._along(sums, theta))(tangents.to(theta.dtype)))
         return torch.cat(parts, 1).double()
 
     def pull(self, theta: Tensor, states: Tensor, weights: Tensor, cotangents: Tensor) -> Tensor:
@@ -72,12 +75,33 @@ class QFunction:
             total += vmap(back)(cotangents[:, rows].to(theta.dtype))[0]
         return total
 
-    def _sums(self, states: Tensor, weights: Tensor) -> Callable[[Tensor], Tensor]:
+    def _along(self, sums: Map, theta: Tensor) -> Map:
+        return lambda tangent: jvp(sums, (theta,), (tangent,))[1]
+
+    def _sums(self, states: Tensor, weights: Tensor) -> Map:
         return lambda theta: (self(theta, states) * weights).sum(-1)
 
     def _named(self, theta: Tensor) -> dict[str, Tensor]:
         pieces = zip(self.parameters.items(), theta.split(self.sizes), strict=True)
         return {name: piece.view(parameter.shape) for (name, parameter), piece in pieces}
+
+
+class ReverseOnly(QFunction):
+    """The same from backward passes alone, which is slower.
+
+    It is for a forward that `vmap` or `jvp` cannot trace, such as one with recurrent layers or
+    branches on the data.
+    """
+
+    def jacobian(self, theta: Tensor, states: Tensor, weights: Tensor) -> Tensor:
+        parts = zip(states.split(_ROWS_IN_REVERSE), weights.split(_ROWS_IN_REVERSE), strict=True)
+        return torch.cat([jacrev(self._sums(*part))(theta) for part in parts])
+
+    def _along(self, sums: Map, theta: Tensor) -> Map:
+        # The backward pass is linear, so its own backward pass is the Jacobian.
+        values, back = vjp(sums, theta)[:2]
+        forward = vjp(back, torch.zeros_like(values))[1]
+        return lambda tangent: forward((tangent,))[0]
 
 
 def root_mean_square(values: Tensor) -> float:

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import vmap
 
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
-from torchup.neural.function import root_mean_square
+from torchup.neural.function import QFunction, ReverseOnly, root_mean_square
 
 _PROBED_STATES = 64
 
@@ -46,7 +45,7 @@ def first_parameter(network: object) -> Tensor:
     names = trainable_names(network)
     if not names:
         raise InputError("The network has no parameter that requires a gradient: nothing to fit.")
-    parameter = network.get_parameter(names[0])
+    parameter = dict(network.named_parameters())[names[0]]
     if parameter.dtype not in (torch.float32, torch.float64):
         raise InputError(f"The network is {parameter.dtype}. Convert it with network.float().")
     return parameter
@@ -87,6 +86,24 @@ def in_float64(module: Scaled, states: Tensor) -> Scaled:
     return wide
 
 
+def function_type(module: Scaled, states: Tensor) -> type[QFunction]:
+    """The fastest way to differentiate this module."""
+    sample = states[:2].to(module.factor.dtype)
+    for kind in (QFunction, ReverseOnly):
+        function = kind(module, trainable_names(module))
+        theta, weights = function.read(), module(sample).reshape(len(sample), -1)
+        try:
+            function.push(theta, sample, weights, function.jacobian(theta, sample, weights))
+        except RuntimeError as error:
+            failure = error
+        else:
+            return kind
+    raise InputError(
+        "torch.func cannot differentiate the network. Pass a plain module, not a scripted one, "
+        f"whose forward uses torch alone. It said: {failure}"
+    ) from failure
+
+
 def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor:
     try:
         values = module(sample)
@@ -110,14 +127,9 @@ def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor
             "The network gives other values each time, even after eval(). Use nn.Dropout, or "
             "pass training=self.training to functional dropout."
         )
-    try:
-        alone = vmap(lambda state: module(state[None]).flatten())(sample)
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            "torch.func cannot run the network one state at a time. Remove .item(), numpy, batch "
-            f"statistics and branches on the data from its forward. It said: {error}"
-        ) from error
-    if not alike(values, alone):
+    # Twice each, since batch normalisation refuses a batch of one.
+    alone = torch.stack([module(torch.stack([state, state]))[0] for state in sample[-4:]])
+    if not alike(values, torch.cat([values[:-4], alone])):
         raise InputError(
             "The network's values for a state depend on the other states in the batch. "
             "Normalise with fixed constants instead of batch statistics."

@@ -63,11 +63,12 @@ class Monitor:
             scalars["mean_q"] = float(iterate.q @ equation.weight.double()) / equation.size
             for name, value in scalars.items():
                 self._writer.add_scalar(f"{phase}/{name}", value, step)
-        if not size <= _DIVERGED * equation.returns.bound:
+        returns = equation.returns
+        if not size <= max(map(abs, returns.widened(_DIVERGED))):
             lower_rate = "Lower learning_rate in Training. " if phase == "adam" else ""
             raise ConvergenceError(
                 f"The fit diverged: at {phase} step {step} the values are about {size:.3g}, but "
-                f"no return can exceed {equation.returns.bound:.3g}. {lower_rate}{REMEDY}"
+                f"returns lie from {returns.low:.3g} to {returns.high:.3g}. {lower_rate}{REMEDY}"
             )
 
     def advance(self, steps: int | None = None) -> None:

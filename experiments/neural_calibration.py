@@ -1,0 +1,131 @@
+"""How honest a network's σJ is on continuous wet-chicken, beside a bootstrap.
+
+    python experiments/neural_calibration.py          # about 8 minutes
+
+Each log is one run under uniform actions, and each fit starts from its own random network. The
+truth is the simulated return from position 0. The bootstrap redraws the log's rows and refits,
+starting from the fitted network; it runs on the first few logs only.
+"""
+
+import argparse
+import json
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import torchup as tu
+from torchup import neural
+from torchup.domains import ContinuousWetChicken
+
+RIVER = ContinuousWetChicken()
+GAMMA = 0.95
+
+
+class Standardise(nn.Module):
+    def forward(self, position: Tensor) -> Tensor:
+        return (position - 10) / 5
+
+
+def network(seed: int, *widths: int, activation: Callable[[], nn.Module] = nn.Tanh) -> nn.Module:
+    torch.manual_seed(seed)
+    layers: list[nn.Module] = [Standardise()]
+    for fan_in, width in zip((1, *widths), widths, strict=False):
+        layers += [nn.Linear(fan_in, width), activation()]
+    return nn.Sequential(*layers, nn.Linear((1, *widths)[-1], 3))
+
+
+def brakes_at(position: float) -> Callable[[Tensor], Tensor]:
+    """Drifts, holds from 3 before `position`, and paddles after it; 15% of actions are random."""
+
+    def policy(states: Tensor) -> Tensor:
+        action = (states[:, 0] > position - 3).long() + (states[:, 0] > position)
+        return 0.85 * nn.functional.one_hot(action, 3).double() + 0.05
+
+    return policy
+
+
+POLICY, OTHER = brakes_at(15), brakes_at(16)
+
+
+def summary(estimates: list[tu.Estimate], truth: Tensor) -> dict[str, float]:
+    value = torch.stack([each.value for each in estimates]).double()
+    std = torch.stack([each.std for each in estimates]).double()
+    low, high = tu.Estimate(value, std).interval()
+    return {
+        "logs": len(value),
+        "truth": float(truth),
+        "bias": float(value.mean() - truth),
+        "bias error": float(value.std()) / len(value) ** 0.5,
+        "spread": float(value.std()),
+        "median σ": float(std.median()),
+        "σ / spread": float(std.median() / value.std()),
+        "coverage": float(((low <= truth) & (truth <= high)).double().mean()),
+    }
+
+
+def beside_bootstrap(log: tu.Transitions, seed: int, refits: int) -> dict[str, float]:
+    began = time.process_time()
+    fit = neural.evaluate(network(seed, 16), log, POLICY, gamma=GAMMA)
+    std = fit.expected_return().std
+    fitted, start, values = time.process_time(), log.state[:1], []
+    for _ in range(refits):
+        redrawn = log[torch.randint(len(log), (len(log),))]
+        refit = neural.evaluate(fit.network, redrawn, POLICY, gamma=GAMMA)
+        values.append((refit.q(start) * POLICY(start)).sum())
+    return {
+        "sandwich σ": float(std),
+        "bootstrap σ": float(torch.stack(values).std()),
+        "fit and σ, seconds": fitted - began,
+        "bootstrap, seconds": time.process_time() - fitted,
+    }
+
+
+def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="a few short logs")
+    parser.add_argument("--out", type=Path, default=Path("runs/neural_calibration"))
+    args = parser.parse_args(argv)
+    n_logs, steps, n_large, n_bootstrapped, refits, runs = (
+        (2, 300, 0, 1, 2, 100) if args.quick else (200, 2000, 40, 3, 100, 50_000)
+    )
+    # Poor fits warn, and are counted like all others.
+    warnings.simplefilter("ignore", tu.TorchupWarning)
+    truth, other = (RIVER.simulate(p, gamma=GAMMA, runs=runs, steps=250) for p in (POLICY, OTHER))
+    logs = [RIVER.sample(steps, seed=seed) for seed in range(n_logs)]
+    results = {}
+
+    def report(name: str, row: dict[str, float]) -> None:
+        results[name] = row
+        print(f"{name}:", ", ".join(f"{key} {value:.3g}" for key, value in row.items()), flush=True)
+
+    def returns(count: int, *widths: int, **options: Callable[[], nn.Module]) -> list[tu.Estimate]:
+        return [
+            neural.evaluate(
+                network(seed, *widths, **options), log, POLICY, gamma=GAMMA
+            ).expected_return()
+            for seed, log in enumerate(logs[:count])
+        ]
+
+    print(f"Simulated return {truth}")
+    pairs = [
+        neural.compare(network(seed, 16), log, OTHER, POLICY, gamma=GAMMA)
+        for seed, log in enumerate(logs)
+    ]
+    report("16 tanh", summary([pair.old_return for pair in pairs], truth.value))
+    report("16 tanh, gain", summary([pair.gain for pair in pairs], other.value - truth.value))
+    report("linear", summary(returns(n_logs), truth.value))
+    if n_large:
+        report("64-64 ReLU", summary(returns(n_large, 64, 64, activation=nn.ReLU), truth.value))
+    for seed in range(n_bootstrapped):
+        report(f"log {seed}", beside_bootstrap(logs[seed], seed, refits))
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    return results
+
+
+if __name__ == "__main__":
+    main()
