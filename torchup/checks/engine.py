@@ -29,7 +29,7 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
         return [full.q, full.covariance(), full.q_std**2, of_return, diagonal.q_std**2]
 
     def difference(values: list[Tensor], references: list[Tensor]) -> float:
-        return max(map(relative_error, values, references, [0, floor, floor, floor, floor]))
+        return max(map(relative_error, values, references, [0 * floor, *[floor] * 4]))
 
     reference = figures(model, policy)
     recursion = autodiff.covariances(solution.point, from_zero=True)[0]

@@ -23,7 +23,7 @@ def largest(values: Tensor) -> float:
 
 def refuse_nested_forward_mode() -> None:
     """torch drops terms, in silence, when it nests forward mode through a custom Function."""
-    levels = torch._C._functorch.get_interpreter_stack() or []  # type: ignore[attr-defined]
+    levels = torch._C._functorch.get_interpreter_stack() or []
     if sum(level.key().name == "Jvp" for level in levels) > 1:
         raise InputError(
             "jacfwd(jacfwd(...)) cannot be right on a sparse model. Use torch.func.hessian or "
