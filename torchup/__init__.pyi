@@ -48,5 +48,8 @@ from .propagation.general import propagate as propagate
 from .propagation.general import propagate_fixed_point as propagate_fixed_point
 from .propagation.probes import ProbedStd as ProbedStd
 from .report.page import write_report as write_report
+from .sweeps.result import Sweep as Sweep
+from .sweeps.result import SweepInterrupted as SweepInterrupted
+from .sweeps.running import sweep as sweep
 
 __version__: str

@@ -1,0 +1,74 @@
+"""One point of a grid, and running it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torchup
+from torchup.errors import ConvergenceError, TorchupError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a cell gave: numbers, or an error.
+
+    Attributes:
+        totals: Each trial's total reward.
+        regret: Its mean over the trials, where the optimum is known.
+        final: False after a failure that another attempt may not meet, such as a lack of memory.
+    """
+
+    totals: tuple[float, ...] = ()
+    regret: float | None = None
+    error: str | None = None
+    final: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One call of `explore`.
+
+    Attributes:
+        arguments: Its keywords, but for the seed and the device. `dtype` is a name.
+        labels: The domain's and the agent's name and the settings in force, for the table.
+        group: A hash of all that decides the result, but for the seed.
+        refusal: The outcome, if it is clear beforehand that the cell cannot run.
+    """
+
+    domain: Any
+    agent: Any
+    arguments: dict[str, Any]
+    labels: dict[str, Any]
+    group: str
+    seed: int = 0
+    refusal: Outcome | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}-{self.seed}"
+
+
+def explore(domain: Any, agent: Any, arguments: dict[str, Any], **more: Any) -> Any:
+    """`torchup.explore` on a cell's arguments, keeping no single steps."""
+    import torch
+
+    dtype = getattr(torch, arguments.get("dtype", "float64"))
+    return torchup.explore(domain, agent, **arguments | more | {"dtype": dtype}, record=0)
+
+
+def run_cell(
+    cell: Cell, device: str, progress: Callable[[int, int], None] | None = None
+) -> Outcome:
+    """A failure is returned, not raised, so that it costs no other cell."""
+    try:
+        place = {"seed": cell.seed, "device": device, "progress": progress}
+        run = explore(cell.domain, cell.agent, cell.arguments, **place)
+        regret = run.regret
+        return Outcome(tuple(run.totals.tolist()), None if regret is None else float(regret.value))
+    except Exception as error:
+        return failure(error)
+
+
+def failure(error: BaseException) -> Outcome:
+    message = str(error) if isinstance(error, TorchupError) else f"{type(error).__name__}: {error}"
+    return Outcome(error=message, final=isinstance(error, ConvergenceError))

@@ -1,0 +1,49 @@
+"""What tells one cell's result from another's, from one sweep to the next."""
+
+import hashlib
+import inspect
+import json
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+import torchup
+from torchup.domains.domain import Domain
+from torchup.online.agent import Agent
+from torchup.online.agents import AGENTS
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@cache
+def library_identity() -> str:
+    """torchup's own source: an agent may change between two commits of one version."""
+    files = sorted(Path(torchup.__file__).parent.rglob("*.py"))
+    return digest(torchup.__version__, *(file.read_text(encoding="utf-8") for file in files))
+
+
+def domain_identity(given: Any, simulator: Any) -> str | None:
+    """A table's content, or a Gymnasium id. None for a function, which may make anything."""
+    if not isinstance(simulator, Domain):
+        return given if isinstance(given, str) else None
+    return digest(*(_content(getattr(simulator, each.name)) for each in fields(simulator)))
+
+
+def agent_identity(kind: type[Agent]) -> str | None:
+    """The source of the classes that the user wrote. None if Python no longer has it."""
+    built_in = {base for each in AGENTS.values() for base in each.__mro__}
+    try:
+        return digest(*(inspect.getsource(base) for base in kind.__mro__ if base not in built_in))
+    except (OSError, TypeError):
+        return None
+
+
+def _content(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return repr(value)
+    return value.shape, hashlib.sha256(value.detach().cpu().contiguous().numpy().data).hexdigest()

@@ -1,0 +1,103 @@
+"""Runs a grid, and keeps what has finished."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchup import io
+from torchup.errors import InputError
+from torchup.io.files import PathLike
+from torchup.models.arguments import as_device
+from torchup.sweeps import cluster, grid
+from torchup.sweeps.cell import Cell, Outcome, run_cell
+from torchup.sweeps.result import Sweep, SweepInterrupted, tabulate
+from torchup.sweeps.store import Store
+
+TABLE_FILE = "table.csv"
+
+
+def sweep(
+    domain: Any,
+    agent: Any = "auto",
+    *,
+    seed: int | Sequence[int] = 0,
+    logdir: PathLike | None = None,
+    scheduler: Any = None,
+    device: torch.device | str = "cpu",
+    progress: Callable[[int, int], None] | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Run `explore` for every combination of domains, agents, settings and seeds.
+
+    The whole grid is checked first. A cell that fails is recorded with its message.
+
+    Args:
+        domain, agent, seed: As for `explore`, or a list of them.
+        settings: `steps`, `trials`, `gamma`, `xi` and the other settings of `explore`. Each is a
+            value, a list, or {agent's name: value or list}, and applies to the agents that take it.
+            None is the default.
+        logdir: A folder for the finished cells, table.csv and TensorBoard's hyperparameter view.
+            Cells that it already holds are not run again.
+        scheduler: A Dask scheduler's address, or a `distributed.Client`. By default the cells run
+            in this process.
+        device: The device of this process, or of each worker.
+        progress: Called with the cells finished, and all cells.
+
+    Raises:
+        SweepInterrupted: On Ctrl-C, once the table is written. It holds the sweep so far.
+    """
+    if scheduler is None:
+        device_type = as_device(device).type
+    else:
+        cluster.check_scheduler(scheduler)
+        device_type = _device_type(device)
+    folder = None if logdir is None else Path(logdir).expanduser()
+    cells = grid.build(domain, agent, seed, settings, device_type=device_type, saved=bool(folder))
+    outcomes = {cell.key: cell.refusal for cell in cells if cell.refusal}
+    store, reused = None, 0
+    if folder:
+        store = Store(folder)
+        io.check_output(folder / TABLE_FILE)
+        saved = {cell.key: outcome for cell in cells if (outcome := store.load(cell))}
+        outcomes, reused = outcomes | saved, len(saved)
+    missing = [cell for cell in cells if cell.key not in outcomes]
+    report = progress or (lambda done, total: None)
+    interrupted = False
+    try:
+        report(len(outcomes), len(cells))
+        with closing(_run(missing, str(device), scheduler)) as arriving:
+            for cell, outcome in arriving:
+                if store and outcome.final:
+                    store.save(cell, outcome)
+                outcomes[cell.key] = outcome
+                report(len(outcomes), len(cells))
+    except KeyboardInterrupt:
+        interrupted = True
+    result = tabulate(cells, outcomes, reused, folder)
+    if folder:
+        from torchup.sweeps.board import write_view
+
+        result.write(folder / TABLE_FILE)
+        write_view(folder, result.pooled)
+    if interrupted:
+        raise SweepInterrupted(result)
+    return result
+
+
+def _run(
+    cells: Sequence[Cell], device: str, scheduler: Any
+) -> Generator[tuple[Cell, Outcome], None, None]:
+    if scheduler is None or not cells:
+        return ((cell, run_cell(cell, device)) for cell in cells)
+    return cluster.run_cells(cells, device, scheduler)
+
+
+def _device_type(device: torch.device | str) -> str:
+    """The workers may have a device that this machine lacks."""
+    try:
+        return torch.device(device).type
+    except RuntimeError as error:
+        raise InputError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.") from error
