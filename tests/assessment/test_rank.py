@@ -42,6 +42,12 @@ def test_the_minimum_is_a_gate_that_thin_data_cannot_open():
     assert tu.rank(LOG, POLICIES, gamma=1, minimum=2).best is None
 
 
+def test_a_chance_mix_of_start_states_cannot_open_the_gate():
+    log = log_of(*[("rich", "a", 1.0, "rich", True)] * 54, *[("poor", "a", 0.0, "poor", True)] * 46)
+    assert tu.rank(log, ["logged"], gamma=1, minimum=0.5).best is None
+    assert tu.rank(log, ["logged"], gamma=1, minimum=0.5, start=[0.46, 0.54]).best == 0
+
+
 def test_each_policy_on_its_own_log():
     logs = {"x": random_log(1, states=4), "y": random_log(2, states=7, offset=5)}
     by_name = tu.rank(logs, {"y": "logged", "x": "logged"}, gamma=0.9)

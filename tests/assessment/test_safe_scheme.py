@@ -4,6 +4,7 @@ import torch
 from support.random_models import ESTIMATORS, assert_close, log_of, random_log
 
 import torchup as tu
+from torchup.planning.policies import choices
 
 
 def safe(model, **options):
@@ -28,7 +29,7 @@ def test_gradient_ascent_finds_nothing_better(seed, ending):
     logits = torch.zeros(5, 3, dtype=torch.float64, requires_grad=True)
     best = -np.inf
     for step in range(100):
-        score = objective(model, logits.masked_fill(~model.available, -np.inf).softmax(-1))
+        score = objective(model, logits.masked_fill(~choices(model), -np.inf).softmax(-1))
         (slope,) = torch.autograd.grad(score, logits)
         logits = logits + 0.5 * 0.96**step * slope.sign()
         best = max(best, score.item())

@@ -21,7 +21,7 @@ from torchup.models.model import Model
 from torchup.planning.evaluation import evaluate, read_problem
 from torchup.planning.policies import as_policy, by_label
 from torchup.planning.problem import Progress
-from torchup.planning.solution import Solution
+from torchup.planning.solution import Solution, start_variance
 from torchup.planning.solving import solve
 
 _REUSED = (
@@ -122,13 +122,12 @@ def compare(
             '"learn" splits the log, so it needs the transitions, not their statistics or a model.'
         )
     whole = as_model(log, options)
-    episodes = int(whole.statistics.start_counts.sum()) if whole.statistics and start is None else 0
     _, start = read_problem(whole, gamma, method, start)
     if not (_is_learn(new) and isinstance(log, Transitions)):
         both = (
             evaluate(whole, each, gamma=gamma, method=method, start=start) for each in (new, old)
         )
-        return _judge(Breakdown(tuple(both)), level, None, whole, episodes)
+        return _judge(Breakdown(tuple(both)), level, None, whole, start)
 
     # A state that only the other half acts in is no dead end.
     parts, split = halve(log.ending_at_dead_ends() if whole.dead_ends == "terminal" else log, seed)
@@ -140,24 +139,15 @@ def compare(
     never_seen = seen_at_most(learning, 0).all(-1, keepdim=True)
     policy = torch.where(never_seen, before.policy, learned.policy)
     after = evaluate(assessing, policy, gamma=gamma, method=method, start=start)
-    return _judge(Breakdown((after, before)), level, split, whole, episodes)
+    return _judge(Breakdown((after, before)), level, split, whole, start)
 
 
 def _is_learn(policy: Any) -> bool:
     return isinstance(policy, str) and policy == "learn"
 
 
-def _with_unsure_start(breakdown: Breakdown, episodes: int) -> Estimate:
-    """The gain, with the error of a start distribution counted from `episodes`; 0 if given."""
-    (new, old), gain = breakdown.solutions, breakdown.estimate
-    if not episodes:
-        return gain
-    by_start = new.point.centred_v - old.point.centred_v - gain.value[..., None]
-    return Estimate(gain.value, (gain.std**2 + (new.start * by_start**2).sum(-1) / episodes).sqrt())
-
-
 def _judge(
-    breakdown: Breakdown, level: float, split: Split | None, whole: Model, episodes: int
+    breakdown: Breakdown, level: float, split: Split | None, whole: Model, start: Tensor
 ) -> Comparison:
     (new, old), gain, model = breakdown.solutions, breakdown.estimate, breakdown.model
     claim = direction(gain, level, breakdown.rounding)
@@ -167,7 +157,9 @@ def _judge(
     new_reused, old_reused = fits_the_noise(new) & (split is None), fits_the_noise(old)
     flattered = (new_reused & (claim > 0)) | (old_reused & (claim < 0))
     optimistic = new_reused | old_reused
-    start_decides = (claim != 0) & (direction(_with_unsure_start(breakdown, episodes), level) == 0)
+    of_start = start_variance(whole, start, new.point.centred_v - old.point.centred_v)
+    unsure_start = Estimate(gain.value, (gain.std**2 + of_start).sqrt())
+    start_decides = (claim != 0) & (direction(unsure_start, level) == 0)
     reason = claim + 1
     for index, applies in ((5, start_decides), (3, thin_decides), (4, flattered)):
         reason = torch.where(applies, index, reason)

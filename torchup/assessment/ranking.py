@@ -28,7 +28,8 @@ class Ranking:
         order: indices of the policies, the best first.
         score, xi, minimum: as passed to `rank`.
         passes: whether a policy reaches the minimum; all true without one.
-        thin_decides: whether its score reaches the minimum only by trusting thin data.
+        thin_decides: whether its score reaches the minimum only by trusting thin data, or a start
+            distribution counted from too few episodes.
         optimistic: whether it was found to fit the noise of the data that assess it.
     """
 
@@ -142,7 +143,7 @@ def _assess(solution: Solution, kind: str, xi: float) -> tuple[Tensor, ...]:
         breakdown.estimate.std,
         thin.never,
         thin.once,
-        guarded.value - (0 if kind == "return" else xi) * guarded.std,
+        guarded.value - (0 if kind == "return" else xi) * guarded.std.hypot(solution.start_std),
         fits_the_noise(solution),
     )
 

@@ -57,9 +57,7 @@ def command(
     policies = {name: assessing.read_policy(source, name) for name in policy}
     sources = [replace(source, paths=[path]) for path in source.paths] if own_logs else [source]
     with assessing.noting_warnings() as notes:
-        models = [flags.model(each) for each in sources]
-        if all_states:
-            models = [replace(m, start=m.start * 0 + 1 / m.n_states) for m in models]
+        models = [_model(each, flags, all_states) for each in sources]
         ranking = tu.rank(
             models if own_logs else models[0],
             policies,
@@ -83,6 +81,14 @@ def command(
         _show(ranking, rows)
     if ranking.best is None:
         raise typer.Exit(1)
+
+
+def _model(source: LogSource, flags: options.ModelFlags, all_states: bool) -> "tu.Model":
+    if not all_states:
+        return flags.model(source)
+    statistics = source.statistics()
+    without_starts = replace(statistics, start_counts=0 * statistics.start_counts)
+    return tu.estimate(without_starts, **flags.options(source))
 
 
 def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
