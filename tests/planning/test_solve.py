@@ -41,7 +41,9 @@ def test_policy_iteration_beats_every_policy_in_every_state(gamma, ending, stora
 @pytest.mark.parametrize("seed", range(3))
 def test_mirror_ascent_does_as_well_as_a_general_optimiser(seed):
     model = tu.estimate(random_log(seed, rows=150), tu.Dirichlet(0.1, 1))
-    logits = torch.zeros(5, 3, dtype=torch.float64, requires_grad=True)
+    logits = torch.zeros(5, 3, dtype=torch.float64)
+    logits[4, 1:] = -torch.inf  # solve takes the first action in a state never acted in
+    logits.requires_grad_()
     optimiser = torch.optim.LBFGS([logits], max_iter=40, line_search_fn="strong_wolfe")
 
     def loss():
@@ -224,3 +226,13 @@ def test_float32_climbs_as_far_as_float64_from_a_very_bad_start():
 def test_numbers_may_have_any_numeric_type():
     solution = tu.solve(bandit(), gamma=np.float32(0.5), xi=np.int64(3), max_iterations=1e3)
     assert solution.xi == 3 and solution.policy[0, 0] > 0.99
+
+
+@schemes
+@pytest.mark.parametrize("estimator", ["empirical", "dirichlet"])
+def test_a_table_without_the_states_never_acted_in_gives_the_same_sigma(options, estimator):
+    model = tu.estimate(random_log(0), ESTIMATORS[estimator])
+    solved = tu.solve(model, gamma=0.7, **options)
+    assert 4 not in solved.policy_by_label()
+    again = tu.evaluate(model, solved.policy_by_label(), gamma=0.7, method=solved.method)
+    assert_close(again.expected_return().std, solved.expected_return().std)

@@ -42,13 +42,13 @@ def greedy(model: Model, score: Tensor) -> Tensor:
 
 
 def uniform(model: Model) -> Tensor:
-    """All available actions equally."""
-    allowed = model.available.to(model.dtype)
+    """All of `choices` equally."""
+    allowed = choices(model).to(model.dtype)
     return allowed / allowed.sum(-1, keepdim=True)
 
 
 def logged_policy(model: Model) -> Tensor:
-    """The log's action frequencies; all actions equally in a state never acted in."""
+    """The log's action frequencies; the first action in a state never acted in."""
     if model.visits is None:
         raise InputError('The policy "logged" needs a model that was estimated from a log.')
     total = model.visits.sum(-1, keepdim=True)
@@ -95,7 +95,18 @@ def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
 
 
 def _never_acted_in(model: Model) -> Tensor:
-    return model.terminal if model.visits is None else model.visits.sum(-1) == 0
+    return model.terminal if model.table is None else model.table.visits.sum(-1) == 0
+
+
+def choices(model: Model) -> Tensor:
+    """(*batch, S, A) the available actions; in a state never acted in, only the first.
+
+    The actions of such a state are all alike, so policy tables leave it out, and spreading over
+    them would only make σ look smaller.
+    """
+    return model.available & (
+        (model.available.cumsum(-1) == 1) | ~_never_acted_in(model)[..., None]
+    )
 
 
 def _choice(model: Model, given: Any) -> Mapping[Any, Any]:
@@ -112,14 +123,16 @@ def _choice(model: Model, given: Any) -> Mapping[Any, Any]:
 def _from_mapping(model: Model, policy: Mapping[Any, Any], start: Tensor) -> Tensor:
     remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
     rows = model.states.indices(policy, "state in the policy", remedy)
-    choices = [_choice(model, each) for each in policy.values()]
-    columns = model.actions.indices((a for each in choices for a in each), "action in the policy")
-    given_shares = [share for each in choices for share in each.values()]
+    each_state = [_choice(model, each) for each in policy.values()]
+    columns = model.actions.indices(
+        (a for each in each_state for a in each), "action in the policy"
+    )
+    given_shares = [share for each in each_state for share in each.values()]
     if any(getattr(share, "requires_grad", False) for share in given_shares):
         raise InputError("To differentiate by a policy, pass it as one (S, A) tensor.")
     shares = as_tensor("policy", given_shares)
     table, named = np.zeros((model.n_states, model.n_actions)), np.zeros(model.n_states, bool)
-    rows_of_shares = np.repeat(np.array(rows, dtype=np.int64), [len(each) for each in choices])
+    rows_of_shares = np.repeat(np.array(rows, dtype=np.int64), [len(each) for each in each_state])
     np.add.at(table, (rows_of_shares, np.array(columns, dtype=np.int64)), shares.numpy())
     named[rows] = True
     given = torch.from_numpy(table).to(model.centred_reward)

@@ -1,7 +1,9 @@
 """Find a policy."""
 
+from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torchup.errors import InputError, check_choice
@@ -10,6 +12,7 @@ from torchup.models.model import Model
 from torchup.planning.evaluation import read_problem, solved
 from torchup.planning.greedy_rule import best_deterministic, damped
 from torchup.planning.mirror_ascent import mirror_ascent
+from torchup.planning.policies import choices
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem, Progress
 from torchup.planning.q_modification import q_modification
@@ -64,11 +67,18 @@ def solve(
     search_method = "duipi" if method == "duipi" else "full"
     problem = Problem(model, discount, xi, start, search_method, max_iterations, progress)
     with plain_autograd():
-        plain = untracked(problem)
+        plain = _narrowed(untracked(problem))
         point, modified = _search(plain, scheme)
     if plain is not problem:
         point = problem.point(point.policy)
     return Solution(solved(point, start), method, start, xi, scheme, modified)
+
+
+def _narrowed(problem: Problem) -> Problem:
+    allowed = choices(problem.model)
+    if torch.equal(allowed, problem.model.available):
+        return problem
+    return replace(problem, model=replace(problem.model, available=allowed))
 
 
 def _search(problem: Problem, scheme: str) -> tuple[FixedPoint, tuple[Tensor, Tensor] | None]:
