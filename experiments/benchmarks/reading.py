@@ -1,7 +1,7 @@
 """How long a CSV log takes to become a model, against duckdb's own GROUP BY over the same file.
 
     python experiments/benchmarks/reading.py              # 10 million rows
-    python experiments/benchmarks/reading.py --growth     # and 100 million: 3.5 GB of disk
+    python experiments/benchmarks/reading.py --growth     # and 100 million: 3.6 GB of disk
 
 Each measurement runs in a fresh process, which reports its time after its imports and its peak
 memory with them. The logs are written to a temporary folder and deleted afterwards.
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -30,6 +31,17 @@ LAYOUTS = {
     "transitions": (STEP, "state, action, next_state"),
     "episodes": (f"i // 20 AS episode, {STEP}, {FLAGS}", "state, action, next_state, terminated"),
 }
+
+
+class Cost(NamedTuple):
+    """CPU time that falls well short of time × cores shows that the machine was busy."""
+
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s of CPU) in {self.gigabytes:.2f} GB"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -56,20 +68,20 @@ def to_model(path: Path, _layout: str) -> Callable[[], int]:
     return lambda: int(estimate(read_statistics(path)).visits.sum())
 
 
-def measure(job: Callable, path: Path, layout: str, rows: int, repeats: int) -> tuple[float, float]:
-    """The best time in seconds, and the peak memory in GB."""
+def measure(job: Callable, path: Path, layout: str, rows: int, repeats: int) -> Cost:
+    """The fastest of several runs, and their peak memory."""
     run, times = job(path, layout), []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         counted = run()
-        times.append(time.perf_counter() - start)
+        times.append((time.perf_counter() - start, time.process_time() - cpu_start))
         if counted != rows:
             raise SystemExit(f"{job.__name__} counted {counted:,} rows of {rows:,}.")
     unit = 1 if sys.platform == "darwin" else 1024
-    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return Cost(*min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9)
 
 
-def in_fresh_process(job: Callable, *arguments: object) -> tuple[float, float]:
+def in_fresh_process(job: Callable, *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(job, *arguments).result()
 
@@ -80,6 +92,7 @@ def main(argv: list[str] | None = None) -> list[dict]:
     parser.add_argument("--layout", choices=LAYOUTS, action="append")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--growth", action="store_true", help="also read ten times the rows, once")
+    parser.add_argument("--logs", type=Path, help="keep the logs in this folder, and reuse them")
     parser.add_argument("--quick", action="store_true", help="a small run, all in this process")
     options = parser.parse_args(argv)
     rows, repeats = (10_000, 1) if options.quick else (options.rows, options.repeats)
@@ -89,20 +102,18 @@ def main(argv: list[str] | None = None) -> list[dict]:
     for layout in options.layout or LAYOUTS:
         for size, times in [(rows, repeats), (10 * rows, 1)][: 1 + options.growth]:
             with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "log.csv")
-                call(write, path, layout, size)
-                seconds, memory = call(measure, to_model, path, layout, size, times)
-                line = f"{layout}, {size:,} rows: {seconds:.2f} s in {memory:.2f} GB"
-                result = {"layout": layout, "rows": size, "seconds": seconds, "memory": memory}
+                path = Path(options.logs or folder, f"{layout}-{size}.csv")
+                if not path.exists():
+                    call(write, path, layout, size)
+                cost = call(measure, to_model, path, layout, size, times)
+                print(f"{layout}, {size:,} rows: {cost}", flush=True)
                 if size == rows:
-                    baseline, _ = call(measure, group_by, path, layout, size, times)
-                    result["ratio"] = seconds / baseline
-                    line += f", {result['ratio']:.2f} times GROUP BY ({baseline:.2f} s)"
+                    name, other = "GROUP BY", call(measure, group_by, path, layout, size, times)
                 else:
-                    line += f", {seconds / results[-1]['seconds']:.1f} times the time and "
-                    line += f"{memory / results[-1]['memory']:.2f} times the memory"
-            print(line, flush=True)
-            results.append(result)
+                    name, other = "a tenth of the rows", results[-1]["cost"]
+            ratios = ", ".join(f"{mine / its:.2f}" for mine, its in zip(cost, other, strict=True))
+            print(f"  against {name}, {other}: {ratios} times", flush=True)
+            results.append({"layout": layout, "rows": size, "cost": cost})
     return results
 
 

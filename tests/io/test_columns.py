@@ -36,6 +36,8 @@ def test_a_count_stands_for_repeated_rows(file):
     assert_same_statistics(counted.statistics(), repeated)
     with pytest.raises(tu.InputError, match=r"'count' is '1\.5'"):
         tu.read_log(file("s,a,r,sp,count\n1,0,2,1,1.5\n"))
+    with pytest.raises(tu.TooLargeError):
+        tu.read_statistics(file("s,a,r,sp,count\n" + "1,0,2,1,1e18\n" * 10))
 
 
 def test_a_model_is_not_a_log(file):
@@ -101,6 +103,11 @@ def test_a_float_column_beside_whole_numbers_is_the_same_states(file):
 def test_labels_that_look_alike_get_a_warning(file):
     with pytest.warns(tu.TorchupWarning, match="'Low', 'low'"):
         assert tu.read_log(file("s,a,r,sp\nLow,0,0,low\n")).n_states == 2
+
+
+def test_spaces_that_may_matter_get_a_warning(file):
+    with pytest.warns(tu.TorchupWarning, match="Spaces at the ends"):
+        tu.read_log(file('s,a,r,sp\n"X  ",0,0," X "\n'))
 
 
 def test_continuous_states_get_a_warning_and_can_be_binned(file):

@@ -25,7 +25,7 @@ ROWS = [(BIG, "yes", 0.5, BIG), (2, "NA", 1.0, None)]
 def pandas_table():
     pandas = pytest.importorskip("pandas")
     columns = COLUMNS | {"next_state": pandas.array(COLUMNS["next_state"], dtype="Int64")}
-    return pandas.DataFrame(columns, index=[9, 4]).astype({"action": "category"})
+    return pandas.DataFrame(columns).astype({"action": "category"}).set_index("state")
 
 
 TABLES = {
@@ -66,6 +66,16 @@ def test_parquet(tmp_path):
 def test_bad_tables(change, message):
     with pytest.raises(tu.InputError, match=message):
         tu.read_log(COLUMNS | change)
+
+
+def test_a_record_array():
+    records = np.rec.fromarrays([[1], [0], [0.5], [2]], names="s,a,r,sp")
+    assert rows_of(tu.read_log(records)) == [(1, 0, 0.5, 2)]
+
+
+def test_images_are_refused_at_once():
+    with pytest.raises(tu.TooLargeError, match="7,056 columns in the state"):
+        tu.read_log(COLUMNS | {"state": np.zeros((2, 84, 84))})
 
 
 def test_tuples_in_a_list_are_labels():
@@ -142,7 +152,7 @@ def test_a_data_set_that_minari_wrote(tmp_path, monkeypatch, name, limit):
 
 
 def test_other_sources_are_refused(tmp_path):
-    for source, message in [(3, "Cannot read a"), ([], "empty"), (tmp_path, "is a folder")]:
+    for source, message in [(3, "of type int"), ([], "empty"), (tmp_path, "is a folder")]:
         with pytest.raises(tu.InputError, match=message):
             tu.read_log(source)
 

@@ -1,14 +1,17 @@
 """A text file reads the same however it was saved, or the message says why not."""
 
+import _thread
 import gzip
 import os
 import threading
 
 import pytest
+import torch
 from support.logs import read_both_ways, rows_of
 
 import torchup as tu
-from torchup.io import limits, reader, write_table
+from torchup.io import limits, pieces, reader, write_table
+from torchup.io.database import Database
 
 HEADER = "state,action,reward,next_state,terminated\n"
 CLEAN = HEADER + "low,wait,1.5,café,0\ncafé,sell,-1234.25,low,1\n"
@@ -98,6 +101,12 @@ def test_decimal_flag_settles_the_mark(file, decimal, reward):
     assert tu.read_log(file(HEADER + 'a,b,"1,234",c,0\n'), decimal=decimal).reward == reward
 
 
+def test_no_row_is_taken_for_a_title_or_a_header_in_silence(file):
+    with pytest.warns(tu.TorchupWarning, match="line 1 looks like a row"):
+        tu.read_log(file("a,b,1,c,0\n" + CLEAN))
+    assert tu.read_policy(file("state,action,note\ns,a,done\n")) == {"s": {"a": 1}}
+
+
 def test_points_between_semicolons_may_be_thousands(file):
     path = file("s;a;r;sp\n1;1;1.500;1\n1;1;20;1\n")
     with pytest.warns(tu.TorchupWarning, match="1.500.*--decimal"):
@@ -162,3 +171,29 @@ def test_limits(file, monkeypatch):
 def test_bad_options(file, option):
     with pytest.raises(tu.InputError):
         tu.read_log(file(CLEAN), **option)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="other systems do not hand out paths as bytes")
+def test_a_path_as_an_ascii_locale_decodes_it(tmp_path):
+    (tmp_path / "é").mkdir()
+    path = tmp_path / "é".encode().decode("ascii", "surrogateescape") / "log.csv"
+    write_table(path, {"s": [1], "a": [0], "r": [2], "sp": [1]})
+    assert rows_of(tu.read_log(path)) == [(1, 0, 2, 1)]
+
+
+def test_ctrl_c_stays_an_interrupt():
+    timer = threading.Timer(0.1, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt), Database() as database:
+        timer.start()
+        database.first(f"SELECT max(hash(i)) FROM range({10**10}) AS numbers(i)")
+
+
+def test_ctrl_c_in_a_piece_does_not_start_another_attempt(file, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pieces._PieceFile, "read", interrupt)
+    monkeypatch.setattr("torchup.io.text.PIECE_BYTES", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        tu.read_statistics(file(HEADER + "a,b,1,a,1\n" * 50_000))

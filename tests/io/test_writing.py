@@ -113,6 +113,6 @@ def test_a_write_keeps_links_modes_and_pipes(file, tmp_path):
     assert link.is_symlink() and path.read_text() == "a\n1\n"
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as end:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as end:
         write_table(pipe, {"a": [2]})
         assert end.read() == b"a\n2\n"

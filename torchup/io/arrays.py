@@ -25,7 +25,7 @@ class ArrayTable(Table):
         columns: list[str] = []
         loaded: dict[str, np.ndarray] = {}
         lengths = {}
-        for key in _keys(arrays):
+        for key in arrays:
             if not wanted(str(key)):
                 columns.append(str(key))
                 continue
@@ -49,9 +49,26 @@ class ArrayTable(Table):
         return f"{self.name}, row {row - 1:,} (counted from 0)"
 
 
-def is_table(source: object) -> bool:
-    """Whether this is a mapping of arrays, or a pandas, polars or Arrow table."""
-    return isinstance(source, Mapping) or hasattr(source, "columns")
+def is_table(source: Any) -> bool:
+    """Whether this is a mapping of arrays, a record array, or a pandas, polars or Arrow table."""
+    if isinstance(source, np.ndarray):
+        return bool(source.dtype.names)
+    return isinstance(source, Mapping) or hasattr(type(source), "columns")
+
+
+def as_columns(table: Any) -> Mapping[Any, Any]:
+    """A table's columns by name. The named levels of a pandas index are columns too."""
+    if isinstance(table, Mapping):
+        return table
+    if isinstance(table, np.ndarray):
+        return {name: table[name] for name in table.dtype.names or ()}
+    table = table.collect() if hasattr(type(table), "collect") else table
+    names = list(table.column_names if hasattr(type(table), "column_names") else table.columns)
+    if len(set(names)) < len(names):
+        raise InputError(f"The table has two columns of one name: {names}.")
+    levels = filter(None, table.index.names) if hasattr(type(table), "index") else ()
+    index = {name: table.index.get_level_values(name) for name in levels}
+    return index | {name: table[name] for name in names}
 
 
 def open_npz(database: Database, path: Path, name: str, wanted: Callable[[str], bool]) -> Table:
@@ -97,15 +114,6 @@ def _text(cell: Any) -> str | None:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return None if isinstance(cell, float) and math.isnan(cell) else label_text(cell)
-
-
-def _keys(arrays: Any) -> list[Any]:
-    if isinstance(arrays, Mapping):
-        return list(arrays)
-    keys = list(getattr(arrays, "column_names", None) or arrays.columns)
-    if len(set(keys)) < len(keys):
-        raise InputError(f"The table has two columns of one name: {keys}.")
-    return keys
 
 
 def _load(name: str, column: Any) -> np.ndarray:

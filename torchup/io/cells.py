@@ -114,8 +114,9 @@ def settle_decimal(table: Table, columns: list[int]) -> bool:
 
 def may_be_thousands(table: Table, column: int) -> str | None:
     """A number like 1.234 from a column's first rows, if no other point there is a decimal one."""
+    thousands = r"[+-]?[1-9]\d{0,2}\.\d{3}"
     (example,) = table.first(
-        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '[+-]?[1-9][0-9]{{0,2}}[.][0-9]{{3}}'))
+        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '{thousands}'))
             THEN min(cell) END FROM (SELECT {_typed(column)} AS cell FROM {table.view} LIMIT 2000)
         WHERE contains(cell, '.')"""
     )
@@ -146,7 +147,7 @@ def flag(table: Table, column: int) -> str:
 
 def count(table: Table, column: int) -> str:
     value = number(table, column)
-    return f"CASE WHEN {value} BETWEEN 0 AND 1e15 AND {value} % 1 = 0 THEN {value}::BIGINT END"
+    return f"CASE WHEN {value} BETWEEN 0 AND 1e18 AND {value} % 1 = 0 THEN {value}::BIGINT END"
 
 
 def time(table: Table, column: int, time_format: str | None) -> str:

@@ -79,7 +79,10 @@ def _each_name(value: Names) -> list[str]:
         return [value, *value.split(",")]
     if value is None or (isinstance(value, Sequence) and all(isinstance(v, str) for v in value)):
         return list(value or ())
-    raise InputError(f"Name a column with text; got a {type(value).__name__}.")
+    raise InputError(
+        f"A column, or a formula of columns, is given as text, not as {type(value).__name__}. "
+        "To supply values, add them to the table as a column."
+    )
 
 
 class Columns:

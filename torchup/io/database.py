@@ -4,6 +4,7 @@ Nothing that a user wrote becomes SQL. Columns go by position, as c0, c1 and so 
 formats are bound as variables.
 """
 
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -58,9 +59,8 @@ class Database:
                 f"Out of memory or of temporary disk space: {first_line(error)} "
                 "Set TMPDIR to a larger disk, or read the log in parts."
             ) from error
-        # duckdb reports Ctrl-C as a failed query.
-        if error is not None and isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__
+        if error is not None and was_interrupted(error):
+            raise KeyboardInterrupt from None
 
     def new_name(self) -> str:
         """An unused name for a table, view, type or variable."""
@@ -73,7 +73,7 @@ class Database:
     def bind(self, value: str) -> str:
         """SQL that stands for a text, which is never parsed."""
         name = self.new_name()
-        self.connection.execute(f"SET VARIABLE {name} = ?", [value])
+        self.connection.execute(f"SET VARIABLE {name} = ?", [as_utf8(value)])
         return f"getvariable('{name}')"
 
     def serve(self, piece: Piece) -> str:
@@ -145,6 +145,21 @@ class Table:
                 raise
             except duckdb.Error as error:
                 self.recover(error)
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """duckdb reports Ctrl-C as a failed query, or as a failed read of a piece."""
+    if isinstance(error, duckdb.Error):
+        return re.search(r"(^|\n)KeyboardInterrupt:", str(error)) is not None
+    return isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+
+
+def as_utf8(text: str) -> str:
+    """A path or argument as duckdb takes it, whatever the locale made of its bytes."""
+    try:
+        return text.encode(errors="surrogateescape").decode()
+    except UnicodeError as error:
+        raise InputError(f"The name {text!a} is not valid UTF-8. Use another.") from error
 
 
 def first_line(error: BaseException) -> str:

@@ -9,6 +9,7 @@ from torchup.errors import InputError, TorchupWarning
 from torchup.io import cells, formula
 from torchup.io.columns import Columns, wanted_names
 from torchup.io.database import Table
+from torchup.io.limits import MAX_STATE_COLUMNS, check_limit
 from torchup.io.options import ReadOptions
 
 _ROLES = ("state", "action", "next_state", "terminated", "truncated", "episode", "time", "count")
@@ -50,6 +51,9 @@ def wanted_in_log(options: ReadOptions) -> Callable[[str], bool]:
 def find_layout(table: Table, options: ReadOptions) -> Layout:
     columns = Columns(table, {role: getattr(options, role) for role in _ROLES})
     roles = {role: columns.require(role) for role in ("state", "action")}
+    for role, found in roles.items():
+        remedy = "Choose some, or pass the arrays to Transitions."
+        check_limit(len(found), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
     roles["next_state"] = _find_next_state(columns, roles["state"], options)
     roles |= {role: columns.find(role) for role in _ROLES if role not in roles}
     from_done = not roles["terminated"] and options.terminated is None

@@ -17,7 +17,7 @@ from torchup.io.bins import cut_points
 from torchup.io.columns import is_numbered
 from torchup.io.database import Database
 from torchup.io.layout import Layout, find_layout, wanted_in_log
-from torchup.io.limits import MAX_ROWS_IN_MEMORY, check_limit
+from torchup.io.limits import MAX_ROWS_IN_MEMORY, MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.rows import Rows, names_of
 from torchup.io.scan import Scan, Scanned
@@ -73,7 +73,11 @@ class LogReader:
         for group in [parts] if run_on else [[part] for part in parts]:
             scan = Scan(group, self._options.episode_end)
             scanned = scan.run(reduce, any_order=reduce is _grouped)
-            if self._database.first(f"SELECT 1 FROM {scanned.name} WHERE repeats > 0"):
+            (total,) = self._database.first(
+                f"SELECT sum(size::HUGEINT * repeats) FROM {scanned.name}"
+            )
+            if total:
+                check_limit(total, MAX_TRANSITIONS, "transitions", "Is the count column right?")
                 yield scan, scanned
             else:
                 empty += [part.table.name for part in group]

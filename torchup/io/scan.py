@@ -8,6 +8,7 @@ import duckdb
 
 from torchup.errors import InputError, TorchupWarning
 from torchup.io.checks import BAD_ROW
+from torchup.io.database import was_interrupted
 from torchup.io.episodes import OUT_OF_ORDER, can_be_sorted, has_order, sorting, steps_sql
 from torchup.io.layout import Layout
 from torchup.io.rows import Rows, names_of
@@ -79,7 +80,9 @@ class Scan:
             self._pieces = table.pieces()
         try:
             self.database.run(query())
-        except duckdb.Error:
+        except duckdb.Error as error:
+            if was_interrupted(error):
+                raise
             return False
         finally:
             table.assume({})

@@ -11,7 +11,7 @@ import duckdb
 
 from torchup.errors import InputError
 from torchup.io import minari
-from torchup.io.arrays import ArrayTable, is_table, open_npz
+from torchup.io.arrays import ArrayTable, as_columns, is_table, open_npz
 from torchup.io.container import is_container
 from torchup.io.database import Database, Table, first_line, positional
 from torchup.io.files import expand, leading_bytes, reporting
@@ -45,8 +45,8 @@ def list_sources(source: Any) -> list[Any]:
     if all(is_table(item) or hasattr(item, "iterate_episodes") for item in items):
         return items
     raise InputError(
-        f"Cannot read a {type(source).__name__}. Pass paths, a pandas, polars or Arrow table, "
-        "a dict of arrays, or a Minari data set."
+        f"Cannot read a source of type {type(source).__name__}. Pass paths, a pandas, polars or "
+        "Arrow table, a dict of arrays, or a Minari data set."
     )
 
 
@@ -57,8 +57,7 @@ def open_table(
     if isinstance(source, Path):
         table = _open_file(database, source, options, wanted)
     elif is_table(source):
-        source = source.collect() if hasattr(type(source), "collect") else source
-        table = ArrayTable(database, source, "the table", "in memory", wanted)
+        table = ArrayTable(database, as_columns(source), "the table", "in memory", wanted)
     else:
         table = minari.open_dataset(database, source)
     table.decimal = options.decimal
@@ -97,7 +96,7 @@ def _open_file(
 def _open_parquet(
     database: Database, path: Path, name: str, wanted: Callable[[str], bool]
 ) -> Table:
-    """A column of lists gives the columns name_0, name_1 and so on."""
+    """A column of lists of one length gives the columns name_0, name_1 and so on."""
     bound = database.bind(glob.escape(str(path.resolve())))
     file = f"read_parquet({bound}, hive_partitioning = false)"
     cells: list[tuple[str, str]] = []
@@ -105,14 +104,15 @@ def _open_parquet(
         described = database.run(f"DESCRIBE FROM {file}").fetchall()
         file += f" AS file({positional(len(described))})"
         for i, (column, kind, *_) in enumerate(described):
-            if not (kind.endswith("]") and wanted(column)):
+            narrowest, width = None, None
+            if kind.endswith("]") and wanted(column):
+                lengths = f"SELECT min(len(c{i})), max(len(c{i})) FROM {file}"
+                narrowest, width = database.first(lengths)
+            if not width or narrowest != width:
                 cells.append((column, f"c{i}"))
                 continue
-            narrowest, width = database.first(f"SELECT min(len(c{i})), max(len(c{i})) FROM {file}")
-            if narrowest != width:
-                raise InputError(f"The rows of {column!r} in {name} differ in length.")
-            check_limit(width or 0, MAX_COLUMNS, f"values in a row of {column}", "Use fewer.")
-            cells += [(f"{column}_{j}", f"file.c{i}[{j + 1}]") for j in range(width or 1)]
+            check_limit(width, MAX_COLUMNS, f"values in a row of {column}", "Use fewer.")
+            cells += [(f"{column}_{j}", f"file.c{i}[{j + 1}]") for j in range(width)]
         (rows,) = database.first(f"SELECT count(*) FROM {file}")
     except duckdb.Error as error:
         raise InputError(f"{name} is cut short or damaged: {first_line(error)}") from error

@@ -4,6 +4,7 @@ import csv
 import glob
 import gzip
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import TextIO
 
 import duckdb
 
-from torchup.errors import InputError
+from torchup.errors import InputError, TorchupWarning
 from torchup.io.database import SPACES, Database, Table
 from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_LINE_BYTES, check_limit
@@ -58,6 +59,7 @@ class TextTable(Table):
         # Later lines are often longer, so this errs on the low side.
         rows = path.stat().st_size * len(lines) // (2 * sum(map(len, lines)))
         super().__init__(database, name, form, [cell.strip(SPACES) for cell in header], rows)
+        self._warn_of_rows_above(lines[: self._header_line])
         padded_quote = re.search(f'{re.escape(self.delimiter)} +"', "".join(lines))
         if self._header_line or self._encoding or padded_quote or self.delimiter == " ":
             self._tidy()
@@ -85,6 +87,18 @@ class TextTable(Table):
     def assume(self, kinds: Mapping[int, str]) -> None:
         self._kinds = kinds
         self._read_from(*self._scanned)
+
+    def _warn_of_rows_above(self, lines: list[str]) -> None:
+        for number, line in enumerate(lines, start=1):
+            cells = [cell.strip(SPACES + '"') for cell in line.split(self.delimiter)]
+            if sum(map(bool, cells)) >= max(len(self.columns), 3) and any(map(str.isdigit, cells)):
+                warnings.warn(
+                    f"In {self.name}, line {number} looks like a row, but is left out because the "
+                    f"header is in line {self._header_line + 1}.",
+                    TorchupWarning,
+                    stacklevel=2,
+                )
+                return
 
     def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
         self._scanned = path, delimiter, gzipped
@@ -161,7 +175,8 @@ class TextTable(Table):
                     line = above + reader.line_num + 1
             except csv.Error as error:
                 raise InputError(
-                    f"{self.name}, line {line:,}: a quote is misplaced or never closed ({error})."
+                    f"{self.name}, line {line:,}: a quote is misplaced or never closed, or a cell "
+                    f"is too long ({error})."
                 ) from error
 
     def _fit(self, cells: list[str], line: int) -> list[str]:
@@ -190,5 +205,7 @@ def _find_header(
             known = sum(map(wanted, set(cells)))
             # One known word may be a title or a label; it takes two to make a header.
             rank = (known if known > 1 else 0, len(cells) > 1, -index, len(cells))
+            if {"state", "action"} <= {cell.strip(SPACES).lower() for cell in cells}:
+                return index, mark, cells
             candidates.append((rank, (index, mark, cells)))
     return max(candidates, default=((), (0, ",", [lines[0][:100]])))[1]

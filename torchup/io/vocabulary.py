@@ -77,20 +77,39 @@ def _encode_part(
     database: Database, table: str, columns: Sequence[str], protected: bool
 ) -> tuple[Sequence[Any], np.ndarray]:
     """Ordered labels, and (columns, rows) indices."""
-    enum = database.new_name()
-    written = " UNION ALL ".join(f"SELECT {c}::VARCHAR AS cell FROM {table}" for c in columns)
-    database.run(
-        f"CREATE TYPE {enum} AS ENUM (SELECT DISTINCT cell FROM ({written}) WHERE cell NOT NULL)"
-    )
-    (cells,) = database.first(f"SELECT enum_range(NULL::{enum})")
-    select = (f"coalesce(enum_code({c}::VARCHAR::{enum})::INT, -1) AS {c}" for c in columns)
-    fetched = database.run(f"SELECT {', '.join(select)} FROM {table}").fetchnumpy()
-    codes = np.stack([np.asarray(column) for column in fetched.values()])
+    known = database.new_name()
+    written = " UNION ".join(f"SELECT DISTINCT {c}::VARCHAR AS cell FROM {table}" for c in columns)
+    database.run(f"CREATE TEMP TABLE {known} AS FROM ({written}) WHERE cell NOT NULL")
+    cells = database.run(f"FROM {known}").fetchnumpy()["cell"].tolist()
+    codes = np.stack([_look_up(database, table, column, known) for column in columns])
+    database.run(f"DROP TABLE {known}")
     texts = _without_float_column([clean(cell, protected=protected) for cell in cells], codes)
+    _warn_of_fixed_width(cells)
     values = typed(texts)
     labels = Labels.ordered(values) if values is texts else sorted(set(values))
     position = {label: i for i, label in enumerate(labels)}
     return labels, np.array([*map(position.__getitem__, values), -1])[codes]
+
+
+def _look_up(database: Database, table: str, column: str, known: str) -> np.ndarray:
+    """The row in `known` of each cell of a column, in the table's order."""
+    found = database.run(
+        f"""SELECT {table}.rowid AS place, coalesce({known}.rowid, -1)::INT AS code
+        FROM {table} LEFT JOIN {known} ON {column}::VARCHAR = cell"""
+    ).fetchnumpy()
+    return np.asarray(found["code"])[np.argsort(found["place"], kind="stable")]
+
+
+def _warn_of_fixed_width(cells: list[str]) -> None:
+    """In labels of one length, such as game boards, a space at the end is seldom a stray one."""
+    if len(set(map(len, cells))) == 1 and len({cell.strip() for cell in cells}) < len(cells):
+        warnings.warn(
+            "Spaces at the ends of labels are ignored, so some labels of one length count as the "
+            f"same ({first_few(sorted(cells, key=str.strip))}). If the spaces matter, write "
+            "another character for them.",
+            TorchupWarning,
+            stacklevel=2,
+        )
 
 
 def _without_float_column(texts: list[str], codes: np.ndarray) -> list[str]:

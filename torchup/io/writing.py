@@ -12,7 +12,7 @@ from torchup.data.labels import Labels
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.arrays import scannable
-from torchup.io.database import Database, first_line
+from torchup.io.database import Database, as_utf8, first_line
 from torchup.io.files import PathLike, atomic_write
 from torchup.io.vocabulary import protect
 
@@ -53,7 +53,7 @@ def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
         raise InputError(f"A table needs columns of one length; got {shapes}.")
     with atomic_write(path) as temporary, Database() as database:
         database.connection.register("output", arrays)
-        table, target = database.connection.table("output"), str(temporary)
+        table, target = database.connection.table("output"), as_utf8(str(temporary))
         try:
             if as_text:
                 table.write_csv(

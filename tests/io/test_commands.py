@@ -1,0 +1,102 @@
+"""inspect, save and update, and the flags that all commands share."""
+
+import json
+
+import pytest
+
+from experiments.benchmarks import reading
+
+LOG = """bus,period,miles,decision,note
+1,0,0,keep,
+1,1,1,keep,
+1,2,2,=fix,
+1,3,0,keep,
+2,0,0,keep,
+2,1,1,=fix,
+2,2,7,keep,
+"""
+FLAGS = ["--state", "miles", "--episode", "bus", "--cost", "miles + 3 * (decision == '=fix')"]
+
+
+def result(run):
+    assert run.exit_code == 0, run.stderr
+    return json.loads(run.stdout)
+
+
+def value_and_std(run):
+    found = result(run)["return"]
+    return found["value"], found["std"]
+
+
+def test_inspect(cli, file):
+    found = result(cli("inspect", file(LOG), *FLAGS, "--json"))
+    assert found["files"][0]["columns"]["time"] == ["period"]
+    assert found["files"][0]["unused"] == ["note"]
+    assert (found["transitions"], found["episodes"]) == (5, 2)
+    assert found["dead_ends"] == {"count": 1, "examples": ["7"]}
+    assert found["pairs"] == {"possible": 8, "seen": 4, "seen_once": 3, "share_seen_once": 0.75}
+    assert found["mean_reward"] == -2
+    shown = cli("inspect", file(LOG), *FLAGS, "--bins", "miles=0.5,2").stdout
+    assert "[-inf, 0.5), [0.5, 2), [2, inf)" in shown
+    assert "75.0% of those seen" in shown
+
+
+def test_a_saved_model_stands_for_its_logs(cli, file, tmp_path):
+    old, new, model = (
+        file(LOG),
+        file(LOG.replace(",7,", ",2,").replace("\n1,", "\n3,")),
+        tmp_path / "m",
+    )
+    choices = ["--alpha", 0.1, "--dead-ends", "terminal", "--available", "tried"]
+    assert result(cli("save", old, *FLAGS, *choices, "--out", model, "--json"))["transitions"] == 5
+    assert result(cli("update", model, new, *FLAGS, "--json"))["transitions"] == 10
+    solve = ["solve", "--gamma", 0.9, "--json"]
+    expected = value_and_std(cli(*solve, old, new, *FLAGS, *choices))
+    assert value_and_std(cli(*solve, model)) == pytest.approx(expected)
+    assert "Dirichlet(alpha=0.1" in cli("inspect", model).stdout
+
+
+@pytest.mark.parametrize(
+    ("extra", "name"),
+    [([], "p.csv"), (["--state", "miles,period", "--bins", "miles=2"], "p.parquet")],
+)
+def test_a_policy_that_solve_writes_is_one_that_evaluate_reads(cli, file, tmp_path, extra, name):
+    shared = [file(LOG), *FLAGS, *extra, "--dead-ends", "terminal", "--gamma", 0.9, "--json"]
+    solved = value_and_std(cli("solve", *shared, "--out", tmp_path / name))
+    evaluated = value_and_std(cli("evaluate", *shared, "--policy", tmp_path / name))
+    assert evaluated == pytest.approx(solved)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ("miles,decision\n0,keep\n8,keep\n9,keep\n", "8, 9"),
+        ("state,action\n0,sell\n", "'sell'"),
+        ("state,action\n0,keep\n1,keep\n", "2"),
+    ],
+)
+def test_a_policy_that_does_not_fit_the_log(cli, file, policy, message):
+    run = cli("evaluate", file(LOG), *FLAGS, "--gamma", 0.9, "--policy", file(policy))
+    assert run.exit_code == 2
+    assert message in run.stderr.partition("Error:")[2]
+
+
+def test_no_command_overwrites_an_input(cli, file, tmp_path):
+    log, model = file(LOG), tmp_path / "m"
+    cli("save", log, *FLAGS, "--out", model)
+    before = model.read_bytes()
+    for arguments, message in [
+        (["save", tmp_path / "*.csv", "--out", log], "overwrite the input"),
+        (["update", model, log, "--out", log], "overwrite the input"),
+        (["update", log, model], "not a saved model"),
+        (["update", model, model], "named twice"),
+        (["update", model, file("miles,decision,bus\n1,keep,\n")], "'bus' is empty"),
+    ]:
+        run = cli(*arguments, *FLAGS)
+        assert (run.exit_code, message in run.stderr) == (2, True), run.stderr
+    assert (log.read_text(), model.read_bytes()) == (LOG, before)
+
+
+def test_the_benchmark_runs():
+    results = reading.main(["--quick", "--growth"])
+    assert [row["rows"] for row in results] == [10_000, 100_000] * 2
