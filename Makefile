@@ -6,9 +6,9 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 .PHONY: demo test lint benchmark test-gpu benchmark-gpu
 
 demo: $(VENV)/.installed
-	$(BIN)/torchup explore river-swim --steps 2000 --trials 10
+	$(BIN)/torchup explore river-swim --steps 2000 --trials 10 --out runs/demo.csv
 	@printf '\nThe cautious policy from the first trial:\n\n'
-	@$(BIN)/torchup solve "$$(ls -t runs/river-swim_*/observations.csv | head -n 1)" --gamma 0.95 --xi 3
+	@$(BIN)/torchup solve runs/demo.csv --gamma 0.95 --xi 3
 	@printf '\nTo see the run: $(BIN)/tensorboard --logdir runs\n'
 
 # One thread a worker: the tests are many and small.
