@@ -77,7 +77,7 @@ def _flag(name: str, metavar: str, explanation: str) -> Any:
 Text = str | None
 
 
-def _open_source(
+def open_source(
     log: Annotated[
         list[str],
         typer.Argument(
@@ -142,7 +142,7 @@ def _open_source(
 
 
 # Gives a command LOG... and the reading flags in place of its parameter `source: LogSource`.
-reads_log = flag_group("source", _open_source)
+reads_log = flag_group("source", open_source)
 
 
 def _parse_bins(texts: list[str] | None) -> Bins | dict[str, Bins] | None:

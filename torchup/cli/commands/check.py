@@ -9,7 +9,7 @@ import typer
 
 import torchup as tu
 from torchup.cli import options, output
-from torchup.cli.reading import LogSource, _open_source
+from torchup.cli.reading import LogSource, open_source
 
 _DEFAULT_DOMAIN = "garnet:states=8,reward_noise=0.5"
 _STEPS = 1000
@@ -24,10 +24,10 @@ def _log_or_domain(log: list[str] | None, **flags: Any) -> LogSource | str:
     is_word = re.fullmatch(r"[\w-]{2,}(:.*)?", names[0])
     if len(names) == 1 and is_word and not Path(names[0]).exists():
         return names[0]
-    return _open_source(names, **flags)
+    return open_source(names, **flags)
 
 
-_log, *_flags = inspect.signature(_open_source).parameters.values()
+_log, *_flags = inspect.signature(open_source).parameters.values()
 vars(_log_or_domain)["__signature__"] = inspect.Signature(
     [_log.replace(annotation=_Subject, default=None), *_flags]
 )
