@@ -72,7 +72,7 @@ def study(name: str, steps: int, quantity: str, logs: int, seed: int) -> dict[st
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--logs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=34000)
+    parser.add_argument("--seed", type=int, default=8_400_000)
     parser.add_argument("--out", type=Path, default=Path("runs/budget_forecast"))
     parser.add_argument("--quick", action="store_true", help="10 logs of one setting")
     args = parser.parse_args(argv)

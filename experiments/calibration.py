@@ -12,7 +12,7 @@ import argparse
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -47,6 +47,8 @@ class Row:
         coverage = ((low <= 0) & (high >= 0)).double().mean()
         return {
             "logs": len(std),
+            "bias": float(error.mean()),
+            "std": float(std.median()),
             "coverage": float(coverage),
             "ratio": float(std.median() / spread),
         }
@@ -141,25 +143,26 @@ def run_sepsis(rows: dict[str, Row], args: argparse.Namespace) -> None:
     domain = domains.make("icu-sepsis")
     exact, expert = domain.model(), domain.logging_policy
     optimal, expert_value = tu.solve(exact, gamma=1).policy, value_of(exact, expert, domain)
-    compare: Callable[..., tu.Comparison] = partial(tu.compare, gamma=1, start=domain.start)
+    optimal_value = value_of(exact, optimal, domain)
     questions = [
         (optimal, expert, ("optimal", "expert", "gain of the optimal policy")),
         ("learn", "logged", (None, None, "gain of learn")),
     ]
-    for episodes in (1000,) if args.quick else (1000, 10_000, 100_000):
+    for episodes in args.episodes:
         for number in range(args.sepsis_logs):
             seed = args.seed + episodes + number
             log = domains.sample(domain, episodes=episodes, seed=seed)
             for new, old, labels in questions:
-                result = compare(log, new, old, seed=seed)
+                result = tu.compare(log, new, old, gamma=1, seed=seed)
                 policy, model = result.new.policy, result.new.model
-                new_value = value_of(exact, policy, domain)
+                new_value = optimal_value if new is optimal else value_of(exact, policy, domain)
                 truths = new_value, expert_value, new_value - expert_value
-                found = {"default": parts(result)}
-                if number < max(args.sepsis_logs // 4, 2):
-                    found["DUIPI"] = parts(compare(model, policy, old, method="duipi"))
-                    with_prior = compare(model.statistics, policy, old, estimator=PRIOR)
-                    found["papers' prior"] = parts(with_prior)
+                again = partial(tu.compare, new=policy, old=old, gamma=1, start=result.new.start)
+                found = {
+                    "default": parts(result),
+                    "DUIPI": parts(again(model, method="duipi")),
+                    "papers' prior": parts(again(model.statistics, estimator=PRIOR)),
+                }
                 if number < max(args.sepsis_logs // 10, 1):
                     found["bootstrap"] = bootstrap(result, old, args.resamples, seed)
                 for place, label in enumerate(labels):
@@ -184,13 +187,14 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
     parser.add_argument("--only", choices=("small", "icu-sepsis"))
     parser.add_argument("--logs", type=int, default=1000, help="logs a setting")
     parser.add_argument("--sepsis-logs", type=int, default=200)
+    parser.add_argument("--episodes", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--resamples", type=int, default=16, help="twice this in small domains")
-    parser.add_argument("--seed", type=int, default=31000)
+    parser.add_argument("--seed", type=int, default=5_100_000)
     parser.add_argument("--out", type=Path, default=Path("runs/calibration"))
     parser.add_argument("--quick", action="store_true", help="a few logs of the smallest sizes")
     args = parser.parse_args(argv)
     if args.quick:
-        args.logs, args.sepsis_logs, args.resamples = 40, 2, 2
+        args.logs, args.sepsis_logs, args.resamples, args.episodes = 40, 2, 2, [1000]
 
     rows: dict[str, Row] = defaultdict(Row)
     with warnings.catch_warnings():

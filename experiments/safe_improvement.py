@@ -79,7 +79,7 @@ METHODS = {
 def main(argv: list[str] | None = None) -> dict[int, dict[str, dict[str, float]]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--logs", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=33000)
+    parser.add_argument("--seed", type=int, default=7_300_000)
     parser.add_argument("--out", type=Path, default=Path("runs/safe_improvement"))
     parser.add_argument("--quick", action="store_true", help="40 logs of 1,000 steps")
     args = parser.parse_args(argv)

@@ -55,7 +55,7 @@ def trial(
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--logs", type=int, default=1000, help="a fifth as many for learn")
-    parser.add_argument("--seed", type=int, default=32000)
+    parser.add_argument("--seed", type=int, default=6_200_000)
     parser.add_argument("--out", type=Path, default=Path("runs/verdicts"))
     parser.add_argument("--quick", action="store_true", help="a few short logs")
     args = parser.parse_args(argv)

@@ -8,7 +8,8 @@ from experiments.benchmarks import bootstrap
 
 @pytest.fixture
 def quick(tmp_path):
-    return ["--quick", "--out", str(tmp_path)]
+    """Another seed than that of the published figures, so that no test can tune them."""
+    return ["--quick", "--seed", "0", "--out", str(tmp_path)]
 
 
 def test_the_default_is_calibrated_where_the_others_are_not(quick):
