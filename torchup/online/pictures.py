@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_WIDTH, _HEIGHT = 640, 260
-_LEFT, _TOP, _RIGHT, _BOTTOM = 72, 12, 548, 220
-_MOST_STATES, _MOST_ACTIONS, _MOST_BANDS, _MOST_TICKS = 238, 104, 8, 9
+# Small enough for a TensorBoard card, which drops pixels from a larger picture.
+_WIDTH, _HEIGHT = 300, 200
+_LEFT, _TOP, _RIGHT, _BOTTOM = 50, 8, 234, 162
+_MOST_STATES, _MOST_ACTIONS, _MOST_BANDS, _MOST_TICKS = 184, 77, 8, 9
 _INK, _FAINT = (31, 41, 51), (228, 231, 235)
 # Samples of viridis, and Okabe and Ito's colours.
 _RAMP = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
@@ -30,11 +31,11 @@ class _Canvas:
     def __init__(self, states: Sequence[Any]) -> None:
         self.image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
         self.draw = ImageDraw.Draw(self.image, "RGBA")
-        self._font, self._n_states = ImageFont.load_default(13), len(states)
+        self._font, self._n_states = ImageFont.load_default(11), len(states)
         longest = max(len(str(states[i])) for i in (0, -1))
-        most = _MOST_TICKS if longest < 6 else 5
+        most = _MOST_TICKS if longest < 3 else 5 if longest < 7 else 3
         for state in range(0, len(states), -(-len(states) // most)):
-            self.text(self.x(state), _BOTTOM + 12, str(states[state])[:14], "mm")
+            self.text(self.x(state), _BOTTOM + 12, str(states[state])[:12], "mm")
         self.text((_LEFT + _RIGHT) / 2, _BOTTOM + 30, "state", "mm")
 
     def x(self, state: Any) -> Any:
@@ -59,6 +60,10 @@ def _range(low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
     return bottom, top if top > bottom else bottom + max(abs(bottom), 1.0)
 
 
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
 def _height(share: Any) -> Any:
     return _BOTTOM - share * (_BOTTOM - _TOP)
 
@@ -76,11 +81,11 @@ def heat_map(
     canvas.paste(np.linspace(1, 0, 64)[:, None], _RIGHT + 8, _RIGHT + 20)
     for share in (0, 0.5, 1):
         level = low + share * (high - low)
-        shown = f"{np.exp(level):,.0f}" if log_scale else f"{level:.4g}"
+        shown = f"{np.exp(level):,.0f}" if log_scale else _number(level)
         canvas.text(_RIGHT + 24, _height(share), shown, "lm")
     for action in evenly(len(actions), _MOST_TICKS):
         canvas.text(
-            _LEFT - 6, _height(1 - (action + 0.5) / len(actions)), actions[action][:9], "rm"
+            _LEFT - 6, _height(1 - (action + 0.5) / len(actions)), actions[action][:7], "rm"
         )
     return canvas.image
 
@@ -95,7 +100,7 @@ def bands(
     canvas = _Canvas(states)
     for share in (0, 0.25, 0.5, 0.75, 1):
         canvas.draw.line([(_LEFT, _height(share)), (_RIGHT, _height(share))], fill=_FAINT)
-        canvas.text(_LEFT - 6, _height(share), f"{low + share * (high - low):.4g}", "rm")
+        canvas.text(_LEFT - 6, _height(share), _number(low + share * (high - low)), "rm")
     for column, (action, colour) in enumerate(zip(drawn, _LINES, strict=False)):
         known = ~np.isnan(centre[:, column])
         under, middle, over = (
@@ -105,5 +110,5 @@ def bands(
         if len(middle) > 1:
             canvas.draw.polygon(under + over[::-1], fill=colour + "30")
         canvas.draw.line(middle if len(middle) > 1 else under + over, fill=colour, width=2)
-        canvas.text(_RIGHT + 10, _TOP + 8 + 18 * column, actions[action][:11], "lm", colour)
+        canvas.text(_RIGHT + 10, _TOP + 8 + 18 * column, actions[action][:8], "lm", colour)
     return canvas.image

@@ -7,9 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torchup.errors import ConvergenceError, check_choice
+from torchup.errors import ConvergenceError, TooLargeError, check_choice
 from torchup.models.dirichlet import Dirichlet
-from torchup.models.model import check_dense_size
 from torchup.numerics.safe import safe_sqrt
 from torchup.online.agent import Agent, pick_best
 from torchup.online.arguments import check_number
@@ -96,7 +95,11 @@ class Full(_Propagating):
     def __post_init__(self) -> None:
         check_choice("method of the agent full", self.method, ("full", "autodiff"))
         super().__post_init__()
-        check_dense_size(self.n_states**2, "The agent full's inverse", "Use the agent auto.")
+        if self.n_states > full.MAX_EXACT_STATES:
+            raise TooLargeError(
+                f"The agent full inverts a matrix over all {self.n_states:,} states; the limit is "
+                f"{full.MAX_EXACT_STATES:,}. Use the agent auto."
+            )
         self._discount = self.q.new_full((), self.gamma)
         if self.method == "autodiff":
             autodiff.check_affordable(self._fitted().model(), self._discount)

@@ -9,20 +9,23 @@ from torch import Tensor
 
 from torchup.online.agent import Agent, check_gamma
 
-# A Dirichlet with one prior count in all puts nearly all of it on a few outcomes, so a sample
-# spreads it over this many random ones instead of over every state.
+_PRIOR_COUNT = 0.1
+# A Dirichlet this weak puts nearly all its prior on a few outcomes, so a draw spreads the prior
+# over this many random ones instead of over every state.
 _PRIOR_OUTCOMES = 4
-_PRIOR_COUNT = 1.0
-_REWARD_SCALE = 0.5
+# The prior's guess at the noise of a reward, as a share of the reward range.
+_REWARD_SCALE = 0.03
+# A drawn model may favour a harmful loop, which the agent follows until the next draw.
+_DRAWS_A_HORIZON = 5
 
 
 @dataclass(kw_only=True, eq=False)
 class Psrl(Agent):
     """Draws a model from the posterior and follows its best policy until the next draw.
 
-    Each pair has one prior observation of its outcome, and a normal-gamma prior on its reward with
-    the scale of half the reward range. `q` belongs to the model drawn last. By default a draw
-    lasts 1 / (1 − γ) steps, and gets three times as many sweeps.
+    Each pair has a Dirichlet prior on its outcome and a normal-gamma prior on its reward, both
+    worth a tenth of an observation. `q` belongs to the model drawn last. By default a draw gets
+    1 / (1 − γ) sweeps, and lasts a fifth as many steps.
     """
 
     replan_every: int = None  # type: ignore[assignment]
@@ -31,8 +34,10 @@ class Psrl(Agent):
 
     def __post_init__(self) -> None:
         horizon = round(1 / (1 - check_gamma(self.gamma)))
-        self.replan_every = horizon if self.replan_every is None else self.replan_every
-        self.sweeps = 3 * horizon if self.sweeps is None else self.sweeps
+        if self.replan_every is None:
+            self.replan_every = max(horizon // _DRAWS_A_HORIZON, 1)
+        if self.sweeps is None:
+            self.sweeps = horizon
         super().__post_init__()
 
     def plan(self) -> None:
@@ -56,10 +61,12 @@ class Psrl(Agent):
     def _draw_rewards(self, generator: torch.Generator) -> Tensor:
         seen, (low, high) = self.experience, self.reward_bounds
         visits, guess = seen.visits, min(max(0.0, low), high)
-        mean = ((seen.count * seen.reward_mean).sum(-1) + guess) / (visits + 1)
+        weight = visits + _PRIOR_COUNT
+        mean = ((seen.count * seen.reward_mean).sum(-1) + _PRIOR_COUNT * guess) / weight
         spread = seen.reward_ss + seen.count * (seen.reward_mean - mean[..., None]) ** 2
-        rate = (_REWARD_SCALE * (high - low)) ** 2 + (spread.sum(-1) + (guess - mean) ** 2) / 2
-        variance = rate / _gamma(1 + visits / 2, generator) / (visits + 1)
+        spread = spread.sum(-1) + _PRIOR_COUNT * (guess - mean) ** 2
+        rate = (_REWARD_SCALE * (high - low)) ** 2 + spread / 2
+        variance = rate / _gamma(1 + visits / 2, generator) / weight
         return mean + variance.sqrt() * torch.empty_like(mean).normal_(generator=generator)
 
 

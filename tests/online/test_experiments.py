@@ -1,0 +1,46 @@
+import pytest
+
+from experiments import (
+    exploration_auto,
+    exploration_figure3,
+    exploration_figure4,
+    exploration_table2,
+    exploration_table3,
+)
+
+pytest.importorskip("numba")
+
+
+def test_table2_shows_duipi_falling_behind_on_the_river():
+    totals = exploration_table2.main(["--quick"])
+    assert len(totals) == 10
+    assert totals["river-swim", "duipi"].value < totals["river-swim", "duipi-qm"].value
+
+
+def test_table3_times_each_agent():
+    times = exploration_table3.main(["--quick"])
+    assert [fast is None for _, fast in times.values()] == [True, False, False, False]
+
+
+def test_figure3_shows_that_a_greedy_agent_stays_on_the_bank(tmp_path):
+    curve = exploration_figure3.main(["--quick", "--out", str(tmp_path)])["duipi-qm"]
+    assert curve[0].value < curve[-0.049].value / 10
+    assert (tmp_path / "exploration-figure3.png").stat().st_size
+
+
+def test_figure4_shows_longer_exploration_for_a_larger_xi(tmp_path):
+    landings = exploration_figure4.main(["--quick", "--out", str(tmp_path)])
+    assert landings[-0.1][1].value < landings[-0.5][1].value < landings[-1.0][1].value
+    assert (tmp_path / "exploration-figure4.png").stat().st_size
+
+
+def test_auto_finds_a_small_seas_treasure():
+    pytest.importorskip("gymnasium")
+    assert None not in exploration_auto.main(["--quick"])["deep-sea", "auto"]
+
+
+def test_the_benchmarks_peers_agree_with_torchup(tmp_path):
+    from experiments.benchmarks import online
+
+    costs = online.main(["--quick", "--domains", "river-swim", "--out", str(tmp_path)])
+    assert {"numpy", "numba", "batch", "single", "batch, logged"} <= costs["river-swim"].keys()

@@ -1,0 +1,110 @@
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import torchup as tu
+from torchup import domains, io, online
+
+FIXTURE = Path(__file__).with_name("exploration-v1.safetensors")
+
+
+def assert_same(resumed, whole):
+    assert resumed.steps == whole.steps
+    assert torch.equal(resumed.totals, whole.totals)
+    assert torch.equal(resumed.rewards, whole.rewards)
+    assert torch.equal(resumed.transitions().state, whole.transitions().state)
+    assert torch.equal(resumed.transitions().truncated, whole.transitions().truncated)
+    assert torch.equal(resumed.agent.q, whole.agent.q)
+    assert_close(resumed.agent.q_std, whole.agent.q_std, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("compiled", [False, None])
+@pytest.mark.parametrize("agent", online.AGENTS)
+def test_a_resumed_run_equals_an_uninterrupted_one(agent, compiled, tmp_path):
+    options = {"trials": 3, "record": 2, "seed": 5, "replan_every": 3, "compiled": compiled}
+    tu.explore("archery", agent, steps=17, sweeps=2, **options).save(tmp_path / "run")
+    resumed = online.resume(tmp_path / "run", steps=40, compiled=compiled)
+    assert_same(resumed, tu.explore("archery", agent, steps=40, sweeps=2, **options))
+
+
+def test_a_gymnasium_run_resumes_by_replaying_its_actions(tmp_path):
+    gymnasium = pytest.importorskip("gymnasium")
+    whole = tu.explore("FrozenLake-v1", steps=60, trials=2)
+    tu.explore("FrozenLake-v1", steps=25, trials=2).save(tmp_path / "named")
+    assert_same(online.resume(tmp_path / "named", steps=60), whole)
+
+    def lake(**options):
+        return lambda: gymnasium.make("FrozenLake-v1", **options)
+
+    tu.explore(lake(), steps=25, trials=2).save(tmp_path / "made")
+    assert_same(online.resume(tmp_path / "made", steps=60, domain=lake()), whole)
+    with pytest.raises(tu.InputError, match="Pass it again as domain="):
+        online.resume(tmp_path / "made")
+    with pytest.raises(tu.InputError, match="answered the saved actions differently"):
+        online.resume(tmp_path / "made", domain=lake(is_slippery=False))
+
+
+def test_an_agent_in_a_users_loop_goes_on_as_if_never_saved(tmp_path):
+    def drive(agent, steps):
+        for step in steps:
+            state = step % 4
+            action = agent.act(state, available=[1, 1, state > 1])
+            agent.observe(state, action, step % 3, (step * step + action) % 4)
+        return agent
+
+    task = {"n_states": 4, "n_actions": 3, "reward_bounds": (0, 2), "gamma": 0.9, "seed": 2}
+    drive(online.Auto(**task, dtype=torch.float32), range(15)).save(tmp_path / "agent")
+    resumed = drive(online.load_agent(tmp_path / "agent"), range(15, 40))
+    assert torch.equal(resumed.q, drive(online.Auto(**task, dtype=torch.float32), range(40)).q)
+    with pytest.raises(tu.InputError, match="an agent without a run"):
+        online.resume(tmp_path / "agent")
+
+
+@dataclass(kw_only=True, eq=False)
+class Forgetful(online.Agent):
+    decay: float = 0.5
+
+    def plan(self):
+        self.trace = self.decay * getattr(self, "trace", 0) + self.experience.visits
+        self.q = -self.trace
+
+
+def test_a_users_agent_keeps_its_settings_and_tensors(tmp_path):
+    tu.explore("trap", Forgetful, decay=0.9, steps=20).save(tmp_path / "run")
+    resumed = online.resume(tmp_path / "run", steps=50, agent=Forgetful)
+    assert_same(resumed, tu.explore("trap", Forgetful, decay=0.9, steps=50))
+    with pytest.raises(tu.InputError, match="Pass agent=Forgetful"):
+        online.resume(tmp_path / "run")
+    with pytest.raises(tu.InputError, match="is Forgetful, not auto"):
+        online.resume(tmp_path / "run", agent=online.Auto)
+
+
+def test_a_file_of_version_1_still_resumes():
+    """The file holds explore("river-swim", "duipi-qm", alpha=0.3, steps=50, trials=2, seed=1)."""
+    resumed = online.resume(FIXTURE, steps=120)
+    whole = tu.explore(domains.river_swim(), "duipi-qm", alpha=0.3, steps=120, trials=2, seed=1)
+    assert torch.equal(resumed.transitions().action, whole.transitions().action)
+    assert_close(resumed.agent.q, whole.agent.q)
+    assert online.load_agent(FIXTURE).visits.sum() == 100
+
+
+def test_unusable_files_get_a_message(tmp_path):
+    path, saved = tmp_path / "run", io.load_container(FIXTURE, "exploration", 1)
+    with pytest.raises(tu.InputError, match="taken 50 steps already"):
+        online.resume(FIXTURE, steps=49)
+    path.write_bytes(FIXTURE.read_bytes()[:-9])
+    with pytest.raises(tu.InputError, match="cut short"):
+        online.resume(path)
+    io.save_container(path, "exploration", 2, saved.tensors, saved.metadata)
+    with pytest.raises(tu.InputError, match="newer torchup"):
+        online.resume(path)
+    names = "experience.outcome", "run.state", "domain.successor"
+    for name, spoil in itertools.product(names, (lambda x: x + 6, lambda x: x[:1])):
+        tensors = saved.tensors | {name: spoil(saved.tensors[name])}
+        io.save_container(path, "exploration", 1, tensors, saved.metadata)
+        with pytest.raises(tu.InputError):
+            online.resume(path, steps=60)
