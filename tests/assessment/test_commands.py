@@ -32,6 +32,28 @@ def test_compare(cli):
     assert "Verdict: better" in text and "2.000 ± 0.071" in text and "optimistic" in text
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("compare", "--new", "logged", "--old", "good.csv"),
+        ("rank", "--policy", "good.csv"),
+        ("budget", "--new", "learn", "--old", "good.csv"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_any_policy_file_gets_the_caution_and_the_start_is_named(cli, arguments):
+    arguments = arguments[0], "log.csv", *arguments[1:], *GAMMA
+    assert "optimistic" in json.loads(cli(*arguments, "--json").stdout)["notes"][-1]
+    text = cli(*arguments).stdout
+    assert "optimistic" in text and "Start: '<script>'. γ = 1." in text
+
+
+def test_budget_warns_that_its_data_would_change_the_logged_policy(cli):
+    arguments = "budget", "log.csv", "--policy", "logged", *GAMMA, "--json"
+    assert json.loads(cli(*arguments).stdout)["notes"] == []
+    assert "Keep that policy" in json.loads(cli(*arguments, "--observations", 9).stdout)["notes"][0]
+
+
 def test_compare_names_thin_data(cli):
     result = cli("compare", "log.csv", "--new", "lucky.csv", "--old", "logged", *GAMMA)
     assert result.exit_code == 0
@@ -130,6 +152,7 @@ def test_outputs(cli, arguments):
         (("compare", "--new", "good.csv", "--old", "learn"), "Only the new"),
         (("rank", "--policy", "logged", "--policy", "logged"), "twice"),
         (("rank", "--policy", "logged", "--policy", "bad.csv", "--own-logs"), "1 logs for 2"),
+        (("rank", "--policy", "learn"), "compare --new learn"),
         (("budget", "--policy", "learn"), "--old logged"),
     ],
 )

@@ -200,6 +200,14 @@ def test_learn_keeps_states_that_only_one_half_acts_in():
     assert float(result.new_return.value) == pytest.approx(1)
 
 
+def test_learn_keeps_dead_ends_terminal():
+    """From all states equally, half of the starts are the dead end, which earns nothing."""
+    log = log_of(*[("s", a, float(a == "a"), "end") for a in "ab" * 500])
+    result = tu.compare(log, "learn", "logged", gamma=1, dead_ends="terminal")
+    assert float(result.new_return.value) == pytest.approx(0.5, abs=1e-3)
+    assert float(result.new_thin.share) == float(result.old_thin.share) == 0
+
+
 def test_a_large_sparse_model_needs_only_solves():
     domain = domains.garnet(states=20_000, actions=2, successors=2)
     log = domains.sample_pairs(domain, 6, seed=0)

@@ -70,11 +70,13 @@ def test_policies_may_differ_in_their_batch():
     assert tu.rank(random_log(0), policies, gamma=0.9).scores.shape == (2, 2)
 
 
-def test_a_policy_chosen_on_its_log_is_flagged():
+def test_a_policy_chosen_on_its_log_is_flagged_and_cannot_open_the_gate():
     model = tu.estimate(domains.sample_pairs(domains.garnet(states=150), 5, seed=0))
     policies = {"greedy": tu.solve(model, gamma=0.9).policy, "fixed": [0] * 150}
     with pytest.warns(tu.TorchupWarning, match="optimistic: 'greedy'\\."):
-        assert tu.rank(model, policies, gamma=0.9).optimistic.tolist() == [True, False]
+        free, gated = (tu.rank(model, policies, gamma=0.9, minimum=m) for m in (None, -100))
+    assert free.optimistic.tolist() == [True, False]
+    assert (free.best, gated.best) == ("greedy", "fixed")
 
 
 def test_only_the_quantile_score_has_a_size_limit():

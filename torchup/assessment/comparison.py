@@ -9,14 +9,13 @@ from torch import Tensor
 
 from torchup.assessment.breakdown import Breakdown
 from torchup.assessment.reuse import fits_the_noise
-from torchup.assessment.sources import Data, as_model
+from torchup.assessment.sources import Data, as_model, model_of_part
 from torchup.assessment.splitting import Split, halve
 from torchup.assessment.thin import ThinData, seen_at_most, thin_shares, without_trusting_thin_data
 from torchup.assessment.verdict import direction, pick, verdict
 from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
-from torchup.models.estimation import estimate
 from torchup.models.model import Model
 from torchup.planning.evaluation import evaluate, read_problem
 from torchup.planning.policies import as_policy, by_label
@@ -129,10 +128,8 @@ def compare(
         )
         return _judge(Breakdown(tuple(both)), level, None, whole, start)
 
-    # A state that only the other half acts in is no dead end.
     parts, split = halve(log.ending_at_dead_ends() if whole.dead_ends == "terminal" else log, seed)
-    options["dead_ends"] = "unknown"
-    learning, assessing = (estimate(part, **options) for part in parts)
+    learning, assessing = (model_of_part(part, whole, options) for part in parts)
     old = old if isinstance(old, str) else as_policy(whole, old, start)
     before = evaluate(assessing, old, gamma=gamma, method=method, start=start)
     learned = solve(learning, gamma=gamma, xi=xi, scheme="safe", start=start, progress=progress)

@@ -30,7 +30,8 @@ class Ranking:
         passes: whether a policy reaches the minimum; all true without one.
         thin_decides: whether its score reaches the minimum only by trusting thin data, or a start
             distribution counted from too few episodes.
-        optimistic: whether it was found to fit the noise of the data that assess it.
+        optimistic: whether it was found to fit the noise of the data that assess it. Such a
+            policy passes no minimum.
     """
 
     names: tuple[Any, ...]
@@ -105,7 +106,7 @@ def rank(
         returns=Estimate(value, std),
         thin=ThinData(never, once),
         order=scored.argsort(dim=0, descending=True, stable=True),
-        passes=(scored >= least) & (guarded >= least),
+        passes=(scored >= least) & (guarded >= least) & ~(optimistic & (minimum is not None)),
         thin_decides=(scored >= least) & (guarded < least),
         optimistic=optimistic,
         score=score,

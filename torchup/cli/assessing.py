@@ -33,6 +33,11 @@ def is_file(policy: str) -> bool:
     return policy not in _WORDS
 
 
+def reuse_notes(*policies: str) -> list[str]:
+    """The caution that any policy file needs, as nothing in it tells which log it came from."""
+    return [IF_LEARNED_HERE] * any(map(is_file, policies))
+
+
 def read_policy(source: LogSource, policy: str) -> Any:
     return source.policy(policy) if is_file(policy) else policy
 
@@ -94,6 +99,24 @@ def estimate_json(estimate: "Estimate", level: float = 0.95) -> dict[str, Any]:
 
 def thin_json(thin: "tu.ThinData") -> dict[str, Any]:
     return {"never": thin.never, "once": thin.once, "share": thin.share}
+
+
+def describe_start(solution: "tu.Solution") -> str:
+    starts = solution.start > 0
+    everywhere = starts.all() and len(starts) > 1
+    return "all states" if everywhere else solution.model.states.first_few(starts)
+
+
+def describe_setting(*solutions: "tu.Solution") -> str:
+    starts = dict.fromkeys(map(describe_start, solutions))
+    return f"Start: {'; '.join(starts)}. γ = {solutions[0].gamma:g}."
+
+
+def describe_split(split: "tu.Split") -> str:
+    return (
+        f"Learned on {split.learning:,} transitions and assessed on the other "
+        f"{split.assessing:,}, split by {split.by}."
+    )
 
 
 def describe_interval(estimate: "Estimate", level: float = 0.95) -> str:

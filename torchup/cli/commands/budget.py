@@ -9,6 +9,11 @@ from torchup.cli import assessing, options, output
 from torchup.cli.reading import LogSource, reads_log
 from torchup.errors import InputError
 
+_KEEP_LOGGED = (
+    "Observations gathered as advised would change what logged means. Keep that policy first: "
+    "torchup evaluate LOG --policy logged --out FILE"
+)
+
 
 @reads_log
 @options.fits_model
@@ -57,12 +62,12 @@ def command(
         if old is None:
             given = assessing.read_policy(source, policy)
             subject = tu.evaluate(flags.model(source), given, **shared)
-            thin = tu.thin_data(subject)
+            lead, thin, split = subject, tu.thin_data(subject), None
         else:
             subject = assessing.run_comparison(
                 source, flags, policy, old, xi=xi, seed=seed, **shared
             )
-            thin = subject.new_thin
+            lead, thin, split = subject.new, subject.new_thin, subject.split
         plan = tu.budget(subject, observations=observations)
     if out is not None:
         from torchup.io import write_table
@@ -72,6 +77,10 @@ def command(
     assessing.write_report(plan, report, source, about, notes)
     quantity, table = "return" if old is None else "gain", plan.table(top=top)
     pairs = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    cautions = assessing.reuse_notes(policy, old or "logged")
+    cautions += [_KEEP_LOGGED] * (observations > 0 and "logged" in (policy, old))
+    if split is not None:
+        cautions.insert(0, f"{assessing.describe_split(split)} The counts are those of the latter.")
     if json:
         output.print_json(
             {
@@ -81,15 +90,17 @@ def command(
                 "std_after": plan.std_after,
                 "std_after_logging": plan.std_after_logging,
                 "logged_variance": plan.logged_variance,
+                "notes": cautions,
                 "pairs": pairs,
             }
         )
         return
     output.say(f"{quantity.capitalize()}: {assessing.describe_interval(plan.estimate)}", bold=True)
+    output.say(assessing.describe_setting(lead))
     output.say(f"On pairs never seen: {thin.never:.1%} of the occupancy; once: {thin.once:.1%}.\n")
     _show(plan, pairs)
-    if assessing.is_file(policy):
-        output.say(assessing.IF_LEARNED_HERE)
+    for caution in cautions:
+        output.say(caution)
 
 
 def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:

@@ -57,10 +57,13 @@ def command(
     if out is not None:
         tu.write_policy(out, result.policy_by_label())
     assessing.write_report(result, report, source, f"new: {new} · old: {old}", notes)
+    cautions = assessing.reuse_notes(new, old)
     if json:
-        output.print_json(_as_json(result))
-    else:
-        _show(result, new, old)
+        output.print_json(_as_json(result) | {"notes": cautions})
+        return
+    _show(result, new, old)
+    for caution in cautions:
+        output.say(caution)
 
 
 def _as_json(result: "tu.Comparison") -> dict[str, Any]:
@@ -97,10 +100,6 @@ def _show(result: "tu.Comparison", new: str, old: str) -> None:
         )
     ]
     output.print_table(header, rows, right=header[2:])
-    if (split := result.split) is not None:
-        output.say(
-            f"\nLearned on {split.learning:,} transitions and assessed on the other "
-            f"{split.assessing:,}, split by {split.by}."
-        )
-    elif assessing.is_file(new):
-        output.say(f"\n{assessing.IF_LEARNED_HERE}")
+    output.say(f"\n{assessing.describe_setting(result.new)}")
+    if result.split is not None:
+        output.say(assessing.describe_split(result.split))

@@ -52,6 +52,10 @@ def command(
     assessing.check_outputs(source, policy, out, report)
     if len(set(policy)) < len(policy):
         raise InputError("A --policy is given twice. Name each once.")
+    if "learn" in policy:
+        raise InputError(
+            "rank takes policy files and logged. To learn one, use compare --new learn."
+        )
     if all_states and start:
         raise InputError("Give either --start or --all-states.")
     policies = {name: assessing.read_policy(source, name) for name in policy}
@@ -76,7 +80,8 @@ def command(
     assessing.write_report(ranking, report, source, f"{len(policy)} policies", notes)
     if json:
         settings = {"score": score, "xi": xi, "minimum": minimum}
-        output.print_json({"best": ranking.best, **settings, "policies": rows})
+        cautions = assessing.reuse_notes(*policy)
+        output.print_json({"best": ranking.best, **settings, "notes": cautions, "policies": rows})
     else:
         _show(ranking, rows)
     if ranking.best is None:
@@ -115,6 +120,12 @@ def _columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     }
 
 
+def _gate(row: dict[str, Any], minimum: float) -> str:
+    if row["passes"] or row["score"] < minimum:
+        return "yes" if row["passes"] else "no"
+    return "cannot tell: " + ("fits the noise" if row["optimistic"] else "thin data")
+
+
 def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
     from torchup.data.estimate import plus_minus, rounded
 
@@ -123,8 +134,7 @@ def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
     for row in rows:
         value, std = float(row["return"]["value"]), float(row["return"]["std"])
         cells = [rounded(row["score"], std), plus_minus(value, std), f"{row['thin']['share']:.1%}"]
-        failed = "cannot tell: thin data" if row["thin_decides"] else "no"
-        gate = [] if ranking.minimum is None else ["yes" if row["passes"] else failed]
+        gate = [] if ranking.minimum is None else [_gate(row, ranking.minimum)]
         table.append([row["policy"], *cells, *gate])
     output.print_table(header + ["passes"] * (ranking.minimum is not None), table, right=header[1:])
     output.say()
@@ -132,5 +142,6 @@ def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
         output.say(f"No policy is shown to reach {ranking.minimum:g}.", bold=True)
     else:
         output.say(f"Best: {ranking.best}", bold=True)
-    if any(map(assessing.is_file, ranking.names)):
-        output.say(assessing.IF_LEARNED_HERE)
+    output.say(assessing.describe_setting(*ranking.solutions))
+    for caution in assessing.reuse_notes(*ranking.names):
+        output.say(caution)
