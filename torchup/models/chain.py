@@ -1,5 +1,6 @@
 """The Markov chain that a policy makes of a model, as a linear system."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,9 @@ from torchup.models.dynamics import Dynamics
 from torchup.models.layout import Layout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.dense import Factored
-from torchup.numerics.implicit import solve_sparse
+from torchup.numerics.implicit import How, solve_sparse
+from torchup.numerics.moves import Parts
+from torchup.numerics.refinement import Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +42,38 @@ class Chain:
             entries = entries + layout.at_pair(part.unmix(weights)[0]) * part.frequencies
         return cls(layout, entries, torch.ones_like(own), left, right)
 
-    def solve(self, b: Tensor, *, adjoint: bool = False) -> Tensor:
-        """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., S)."""
-        return self.solve_columns(b[..., None], adjoint=adjoint).squeeze(-1)
+    def solve(self, b: Tensor, *, adjoint: bool = False, guess: Tensor | None = None) -> Tensor:
+        """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., S). Iteration starts from an (S,) `guess`."""
+        guess = None if guess is None else guess[:, None]
+        return self.solve_columns(b[..., None], adjoint=adjoint, guess=guess).squeeze(-1)
 
-    def solve_columns(self, b: Tensor, *, adjoint: bool = False) -> Tensor:
-        """The same for (..., S, k)."""
+    def solve_columns(
+        self, b: Tensor, *, adjoint: bool = False, loose: bool = False, guess: Tensor | None = None
+    ) -> Tensor:
+        """The same for (..., S, k). `Solver.solve` explains `loose`."""
         if self.weights.ndim == 2 and b.ndim > 2:
             columns = b.movedim(-2, 0)
             solved = self.solve_columns(columns.flatten(1), adjoint=adjoint)
             return solved.reshape(columns.shape).movedim(0, -2)
-        if isinstance(self.layout, SparseLayout):
-            return self._iterate(self.layout, b, adjoint)
-        return self._factored.solve(b, adjoint=adjoint)
+        if not isinstance(self.layout, SparseLayout):
+            return self._factored.solve(b, adjoint=adjoint)
+        pattern = self.layout.pattern
+        if self.weights.ndim == 2:
+            return solve_sparse(self.parts, b, How(self._solver, adjoint, loose, guess))
+        batch = torch.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
+        flat = [
+            tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
+            for tensor, rank in ((self.entries, 1), (self.weights, 2), (self.left, 1), (b, 2))
+        ]
+        solved = [
+            solve_sparse(Parts(w, shares, left, self.right), y, How(Solver(pattern), adjoint, loose))
+            for w, shares, left, y in zip(*flat, strict=True)
+        ]
+        return torch.stack(solved).unflatten(0, batch)
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.entries, self.weights, self.left, self.right)
 
     def inverse(self) -> Tensor:
         """(I − T)⁻¹ as a dense (*batch, S, S)."""
@@ -62,16 +84,7 @@ class Chain:
         moves = self.layout.between_states(self.entries, self.weights)[..., : self.layout.n_states]
         return Factored(moves + self.left[..., None] * self.right[..., None, :])
 
-    def _iterate(self, layout: SparseLayout, b: Tensor, adjoint: bool) -> Tensor:
-        def solve(entries: Tensor, weights: Tensor, left: Tensor, b: Tensor) -> Tensor:
-            return solve_sparse(layout.pattern, entries, weights, left, self.right, b, adjoint)
-
-        if self.weights.ndim == 2:
-            return solve(self.entries, self.weights, self.left, b)
-        batch = torch.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
-        flat = [
-            tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
-            for tensor, rank in ((self.entries, 1), (self.weights, 2), (self.left, 1), (b, 2))
-        ]
-        solved = [solve(*member) for member in zip(*flat, strict=True)]
-        return torch.stack(solved).unflatten(0, batch)
+    @functools.cached_property
+    def _solver(self) -> Solver:
+        assert isinstance(self.layout, SparseLayout)
+        return Solver(self.layout.pattern)

@@ -66,26 +66,31 @@ class Noise:
         """The (..., S, A) covariance of an error that an estimator adds to each backup."""
         return torch.zeros_like(spread)
 
-    def targets(self, continuation: Tensor) -> Tensor:
-        """The entries of g."""
-        return self.reward + self.layout.at_outcome(self.layout.outcomes(continuation))
-
     def mean_target(self, continuation: Tensor) -> Tensor:
         """(..., S, A) the mean of g under f."""
-        return self._mean(self.targets(continuation), continuation)
+        x = self.layout.outcomes(continuation)
+        mean = self._mean_reward + self.layout.apply(self.frequencies, x[..., None]).squeeze(-1)
+        if (rest := self.unstored) is None:
+            return mean
+        return mean + rest.frequency * (rest.count * rest.reward + self._unstored_sum(rest, x))
 
     def spread(self, continuation: Tensor, other: Tensor) -> Tensor:
         """(..., S, A) the covariance under f of two policies' g, from centred values."""
-        layout = self.layout
-
-        def centre(values: Tensor) -> tuple[Tensor, Tensor]:
-            targets = self.targets(values)
-            mean = self._mean(targets, values)
-            return targets - layout.at_pair(mean), mean
-
-        first, first_mean = centre(continuation)
-        second, second_mean = (first, first_mean) if other is continuation else centre(other)
-        spread = layout.per_pair(self.frequencies * first * second)
+        x, first_mean = self.layout.outcomes(continuation), self.mean_target(continuation)
+        given = self.frequencies, self.reward
+        if other is continuation:
+            second_mean = first_mean
+            spread = self.layout.summed(
+                lambda f, r, mean, x: f * (r + x - mean) ** 2, given, [first_mean], [x]
+            )
+        else:
+            second_mean = self.mean_target(other)
+            spread = self.layout.summed(
+                lambda f, r, x_mean, y_mean, x, y: f * (r + x - x_mean) * (r + y - y_mean),
+                given,
+                [first_mean, second_mean],
+                [x, self.layout.outcomes(other)],
+            )
         if (rest := self.unstored) is None:
             return spread
         shifts = rest.reward - first_mean, rest.reward - second_mean
@@ -94,23 +99,20 @@ class Noise:
     def uncentred(self, continuation: Tensor, offset: Tensor) -> Tensor:
         """DUIPI's (..., S, A) Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
         shifted = self.layout.outcomes(continuation) + offset[..., None]
-        f = self.frequencies
-        total = self.layout.per_pair(f * (1 - f) * self.targets(shifted) ** 2)
+        given = self.frequencies, self.reward
+        total = self.layout.summed(lambda f, r, x: f * (1 - f) * (r + x) ** 2, given, [], [shifted])
         if (rest := self.unstored) is not None:
             squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
             total = total + rest.frequency * (1 - rest.frequency) * squares
         return self.scale * total + self.reward_term
 
-    def _mean(self, targets: Tensor, continuation: Tensor) -> Tensor:
-        mean = self.layout.per_pair(self.frequencies * targets)
-        if (rest := self.unstored) is None:
-            return mean
-        total = rest.count * rest.reward + self._unstored_sum(rest, continuation)
-        return mean + rest.frequency * total
+    @cached_property
+    def _mean_reward(self) -> Tensor:
+        return self.layout.summed(torch.mul, [self.frequencies, self.reward])
 
     def _unstored_sum(self, rest: Unstored, values: Tensor) -> Tensor:
         values = self.layout.outcomes(values)
-        stored = self.layout.per_pair(self.layout.at_outcome(values))
+        stored = self.layout.summed(lambda x: x, [], [], [values])
         return torch.where(rest.count > 0, values.sum(-1)[..., None, None] - stored, 0)
 
     def _unstored_products(

@@ -1,34 +1,35 @@
-"""Solve x = b + T x for a sparse T, and differentiate the solution implicitly.
+"""Differentiate the solution of x = b + T x implicitly, for a sparse T; see `moves.Parts`.
 
-T = Σₐ diag(weights[:, a]) Wₐ + left rightᵀ, where row (s, a) of the sparse W is row s of Wₐ.
 Every derivative is another solve, so memory does not grow with the number of iterations.
 """
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchup.numerics.krylov import Operator, solve_iteratively
-from torchup.numerics.sparse import Pattern, members, multiply, product
+from torchup.numerics.moves import Parts
+from torchup.numerics.pattern import Pattern
+from torchup.numerics.refinement import Solver
+from torchup.numerics.sparse import members, product
 from torchup.numerics.transforms import refuse_nested_forward_mode
 
 
-def solve_sparse(
-    pattern: Pattern,
-    values: Tensor,
-    weights: Tensor,
-    left: Tensor,
-    right: Tensor,
-    b: Tensor,
-    adjoint: bool,
-) -> Tensor:
-    """The (S, k) solution for T, or for Tᵀ if `adjoint`.
+@dataclass(frozen=True)
+class How:
+    """The arguments of `Solver.solve` that no derivative passes through."""
 
-    `values` is (E,), `weights` (S, A), `left` and `right` (S,). Columns of W past S are ignored.
-    """
+    solver: Solver
+    adjoint: bool = False
+    loose: bool = False
+    guess: Tensor | None = None
+
+
+def solve_sparse(parts: Parts, b: Tensor, how: How) -> Tensor:
+    """The (S, k) solution."""
     refuse_nested_forward_mode()
-    return _Solve.apply(values, weights, left, right, b, pattern, adjoint)
+    return _Solve.apply(*parts, b, how)
 
 
 def _padded(pattern: Pattern, x: Tensor) -> Tensor:
@@ -37,11 +38,13 @@ def _padded(pattern: Pattern, x: Tensor) -> Tensor:
 
 
 def _sparse_step(
-    pattern: Pattern, times: Operator, weights: Tensor, x: Tensor, adjoint: bool
+    pattern: Pattern, values: Tensor, weights: Tensor, x: Tensor, adjoint: bool
 ) -> Tensor:
     if adjoint:
-        return times((weights[..., None] * x[:, None]).flatten(0, 1))[: len(x)]
-    return (weights[..., None] * times(_padded(pattern, x)).unflatten(0, weights.shape)).sum(1)
+        by_pair = (weights[..., None] * x[:, None]).flatten(0, 1)
+        return product(pattern, values, by_pair, transposed=True)[: len(x)]
+    moved = product(pattern, values, _padded(pattern, x)).unflatten(0, weights.shape)
+    return (weights[..., None] * moved).sum(1)
 
 
 def _rank_one_step(left: Tensor, right: Tensor, x: Tensor, adjoint: bool) -> Tensor:
@@ -51,35 +54,26 @@ def _rank_one_step(left: Tensor, right: Tensor, x: Tensor, adjoint: bool) -> Ten
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(
-        values: Tensor,
-        weights: Tensor,
-        left: Tensor,
-        right: Tensor,
-        b: Tensor,
-        pattern: Pattern,
-        adjoint: bool,
+        values: Tensor, weights: Tensor, left: Tensor, right: Tensor, b: Tensor, how: How
     ) -> Tensor:
-        matrix = pattern.matrix(values.detach(), adjoint)
-
-        def step(x: Tensor) -> Tensor:
-            sparse = _sparse_step(pattern, lambda y: multiply(matrix, y), weights, x, adjoint)
-            return sparse + _rank_one_step(left, right, x, adjoint)
-
-        return solve_iteratively(step, b)
+        parts = Parts(*(each.detach() for each in (values, weights, left, right)))
+        return how.solver.solve(parts, b.detach(), how.adjoint, how.guess, how.loose).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        *operator, _, ctx.pattern, ctx.adjoint = inputs
+        *operator, _, how = inputs
+        ctx.how = How(how.solver, how.adjoint)
         ctx.save_for_backward(*operator, output)
         ctx.save_for_forward(*operator, output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values, weights, left, right, x = ctx.saved_tensors
-        pattern, needed = ctx.pattern, ctx.needs_input_grad
-        by_b = _Solve.apply(values, weights, left, right, grad, pattern, not ctx.adjoint)
+        solver, adjoint, needed = ctx.how.solver, ctx.how.adjoint, ctx.needs_input_grad
+        pattern = solver.pattern
+        by_b = _Solve.apply(values, weights, left, right, grad, How(solver, not adjoint))
         # The gradient with respect to T is row columnᵀ.
-        row, column = (x, by_b) if ctx.adjoint else (by_b, x)
+        row, column = (x, by_b) if adjoint else (by_b, x)
         by_values = by_weights = None
         if needed[0]:
             by_pair = (weights[..., None] * row[:, None]).flatten(0, 1)
@@ -87,38 +81,27 @@ class _Solve(torch.autograd.Function):
         if needed[1]:
             moved = product(pattern, values, _padded(pattern, column)).unflatten(0, weights.shape)
             by_weights = (row[:, None] * moved).sum(-1)
-        return (
-            by_values,
-            by_weights,
-            row @ (right @ column),
-            column @ (left @ row),
-            by_b,
-            None,
-            None,
-        )
+        return by_values, by_weights, row @ (right @ column), column @ (left @ row), by_b, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
         values, weights, left, right, x = ctx.saved_tensors
         d_values, d_weights, d_left, d_right, d_b = tangents[:5]
-        pattern, adjoint = ctx.pattern, ctx.adjoint
-
-        def sparse(entries: Tensor, shares: Tensor) -> Tensor:
-            return _sparse_step(
-                pattern, lambda y: product(pattern, entries, y, adjoint), shares, x, adjoint
-            )
-
-        change = d_b + sparse(d_values, weights) + sparse(values, d_weights)
+        pattern, adjoint = ctx.how.solver.pattern, ctx.how.adjoint
+        change = d_b + _sparse_step(pattern, d_values, weights, x, adjoint)
+        change = change + _sparse_step(pattern, values, d_weights, x, adjoint)
         change = change + _rank_one_step(d_left, right, x, adjoint)
         change = change + _rank_one_step(left, d_right, x, adjoint)
-        return _Solve.apply(values, weights, left, right, change, pattern, adjoint)
+        return _Solve.apply(values, weights, left, right, change, ctx.how)
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
-        *operator, b, pattern, adjoint = inputs
+        *operator, b, how = inputs
         if all(dim is None for dim in dims[:4]):
             columns = b.movedim(dims[4], 1)
-            result = _Solve.apply(*operator, columns.flatten(1), pattern, adjoint)
+            result = _Solve.apply(*operator, columns.flatten(1), replace(how, guess=None))
             return result.unflatten(1, columns.shape[1:]), 1
         each = members(info.batch_size, dims[:5], inputs[:5])
-        return torch.stack([_Solve.apply(*member, pattern, adjoint) for member in each]), 0
+        pattern = how.solver.pattern
+        solved = [_Solve.apply(*member, replace(how, solver=Solver(pattern))) for member in each]
+        return torch.stack(solved), 0

@@ -1,67 +1,87 @@
-"""Solve x = b + T x for a substochastic T, given only products with T."""
+"""Shrink the residual of x = b + T x for a substochastic T, given only products with T."""
 
-from collections.abc import Callable
+import math
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from torchup.errors import ConvergenceError
+from torchup.numerics.buffers import copied, empty
+from torchup.numerics.moves import Moves
 from torchup.numerics.safe import safe_divide
 
-Operator = Callable[[Tensor], Tensor]
-
-_RESTARTS = 20
-_STEPS_PER_RESTART = 1000
-_PLAIN_SWEEPS = 200
-# Reading a residual stalls an accelerator, so it is read only this often.
-_CHECK_EVERY = 4
+STEPS = 1000
+# Reading a residual stalls an accelerator, so it is read only once in so many products.
+_STRIDE = 4
+# Past this factor a sweep, BiCGSTAB is faster.
+_SLOW = 0.8
 
 
-def solve_iteratively(step: Operator, b: Tensor) -> Tensor:
-    """The (n, k) solution, with each column's residual near the rounding error of its size."""
-    tolerance = 30 * torch.finfo(b.dtype).eps
-    generator = torch.Generator(b.device).manual_seed(0)
-    scale = b.abs().amax(0)
-    b = safe_divide(b, scale)
-    x, residual = torch.zeros_like(b), b
-    for _ in range(_RESTARTS):
-        # The textbook shadow vector, the first residual, often breaks down on these matrices.
-        shadow = torch.rand(len(b), 1, generator=generator, dtype=b.dtype, device=b.device) - 0.5
-        attempt = _bicgstab(step, x, residual, shadow, tolerance)
-        better = _size(b + step(attempt) - attempt) < _size(residual)
-        x = torch.where(better, attempt, x)
-        if not better.all():
-            for _ in range(_PLAIN_SWEEPS):
-                x = b + step(x)
-        residual = b + step(x) - x
-        if _small(residual, x, 4 * tolerance):
-            return x * scale
-    raise ConvergenceError(
-        f"The linear solve stopped at a relative residual of {float(_size(residual).max()):.1e}. "
-        'Lower gamma, use float64, or build the model with storage="dense".'
-    )
+def approach(
+    moves: Moves, b: Tensor, adjoint: bool, reduction: float, *, level: bool, steps: int = STEPS
+) -> Tensor:
+    """(S, k) whose residual is `reduction` times that of 0, if `steps` are enough for that.
+
+    `level` allows adding a constant to x. That is fast, but leaves no entry at exactly 0.
+    """
+    scale = vector_norm(b, dim=0)
+    unit = torch.mul(b, safe_divide(torch.ones_like(scale), scale), out=_like(b, moves.dtype))
+    target, x, r = reduction * math.sqrt(b.shape[1]), _like(unit).zero_(), unit
+    if level:
+        x, r = _levelled_sweeps(moves, unit, adjoint, target)
+    if float(vector_norm(r)) > target:
+        _bicgstab(moves, x, r, adjoint, target, steps)
+    return torch.mul(x.add_(r), scale, out=_like(b))
 
 
-def _size(columns: Tensor) -> Tensor:
-    return columns.abs().amax(0)
+def _like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return empty(x, *x.shape, dtype=dtype)
 
 
-def _small(residual: Tensor, x: Tensor, tolerance: float) -> bool:
-    return bool((_size(residual) <= tolerance * (1 + _size(x))).all())
+def _levelled_sweeps(
+    moves: Moves, b: Tensor, adjoint: bool, target: float
+) -> tuple[Tensor, Tensor]:
+    """x and its residual, from plain sweeps for as long as they are fast.
+
+    Where a chain mixes quickly, only the level of x converges slowly. So after each stride, x
+    moves by the constant that makes its residual sum to 0.
+    """
+    leak = 1 - moves.row_sums(adjoint)
+    total_leak = leak.sum()
+    x, r, size = _like(b).zero_(), copied(b), math.inf
+    while True:
+        shift = safe_divide(r.sum(0), total_leak)
+        x.add_(shift)
+        r.addcmul_(leak, shift, value=-1)
+        previous, size = size, float(vector_norm(r))
+        if not target < size < _SLOW**_STRIDE * previous:
+            return x, r
+        x.add_(r)
+        for _ in range(_STRIDE - 1):
+            x, r = moves.times(x, adjoint, r).add_(b), x
+        moves.times(x, adjoint, r).add_(b).sub_(x)
 
 
-def _bicgstab(step: Operator, x: Tensor, r: Tensor, shadow: Tensor, tolerance: float) -> Tensor:
-    direction, rho = r, (shadow * r).sum(0)
-    for iteration in range(1, _STEPS_PER_RESTART + 1):
-        v = direction - step(direction)
-        alpha = safe_divide(rho, (shadow * v).sum(0))
-        s = r - alpha * v
-        t = s - step(s)
-        omega = safe_divide((t * s).sum(0), (t * t).sum(0))
-        x = x + alpha * direction + omega * s
-        r = s - omega * t
-        if iteration % _CHECK_EVERY == 0 and (_small(r, x, tolerance) or r.isnan().any()):
-            break
-        previous, rho = rho, (shadow * r).sum(0)
-        direction = r + safe_divide(rho * alpha, previous * omega) * (direction - omega * v)
-    return x
+def _bicgstab(moves: Moves, x: Tensor, r: Tensor, adjoint: bool, target: float, steps: int) -> None:
+    """Improves x and its residual r in place."""
+    # The textbook shadow vector, the first residual, often breaks down on these matrices.
+    generator = torch.Generator(x.device).manual_seed(0)
+    shadow = torch.rand(len(x), generator=generator, dtype=x.dtype, device=x.device) - 0.5
+    direction, v, t, rho = copied(r), _like(r), _like(r), shadow @ r
+    for step in range(1, steps + 1):
+        torch.sub(direction, moves.times(direction, adjoint, v), out=v)
+        alpha = safe_divide(rho, shadow @ v)
+        r.addcmul_(v, alpha, value=-1)
+        torch.sub(r, moves.times(r, adjoint, t), out=t)
+        omega = safe_divide(_dots(t, r), _dots(t, t))
+        x.addcmul_(direction, alpha).addcmul_(r, omega)
+        r.addcmul_(t, omega, value=-1)
+        if step % _STRIDE == 0 and not float(vector_norm(r)) > target:
+            return
+        previous, rho = rho, shadow @ r
+        direction.addcmul_(v, omega, value=-1)
+        torch.addcmul(r, direction, safe_divide(rho * alpha, previous * omega), out=direction)
+
+
+def _dots(x: Tensor, y: Tensor) -> Tensor:
+    return x[:, 0] @ y if x.shape[1] == 1 else (x.T @ y).diagonal()

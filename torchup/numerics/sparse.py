@@ -4,59 +4,13 @@ Sparse tensors fail under its transforms and take dense memory in the backward p
 lives inside the Function, and gradients come from gathering.
 """
 
-import warnings
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchup.numerics.transforms import peek, refuse_nested_forward_mode
-
-
-class Pattern:
-    """Where a matrix has entries: (E,) int32 rows and columns, sorted by row, then column."""
-
-    def __init__(self, rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> None:
-        self.rows, self.columns, self.shape = peek(rows), peek(columns), shape
-
-    @cached_property
-    def _row_starts(self) -> Tensor:
-        return _starts(self.rows, self.shape[0])
-
-    @cached_property
-    def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
-        order = self.columns.argsort(stable=True).int()
-        return order, _starts(self.columns, self.shape[1]), self.rows[order]
-
-    def matrix(self, values: Tensor, transposed: bool) -> Tensor:
-        """The CSR matrix. The transpose is stored, since `csr.t() @ x` is many times slower."""
-        if not transposed:
-            return _csr(self._row_starts, self.columns, values, self.shape)
-        order, starts, rows = self._by_column
-        return _csr(starts, rows, values[order], self.shape[::-1])
-
-    def outer(self, left: Tensor, right: Tensor) -> Tensor:
-        """(E,) the entries of `left @ right.T`."""
-        return (left.index_select(0, self.rows) * right.index_select(0, self.columns)).sum(-1)
-
-
-def _starts(index: Tensor, size: int) -> Tensor:
-    sizes = torch.bincount(index, minlength=size)
-    return torch.nn.functional.pad(sizes.cumsum(0), (1, 0)).int()
-
-
-def _csr(starts: Tensor, index: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse")
-        return torch.sparse_csr_tensor(
-            starts, index, values.contiguous(), shape, device=values.device, check_invariants=False
-        )
-
-
-def multiply(matrix: Tensor, x: Tensor) -> Tensor:
-    """A CSR matrix times (n, k) columns."""
-    return torch.mv(matrix, x[:, 0].contiguous())[:, None] if x.shape[1] == 1 else matrix @ x
+from torchup.numerics.pattern import Pattern, multiply
+from torchup.numerics.transforms import refuse_nested_forward_mode
 
 
 def product(pattern: Pattern, values: Tensor, x: Tensor, transposed: bool = False) -> Tensor:
@@ -76,7 +30,7 @@ def members(size: int, dims: tuple[int | None, ...], tensors: tuple[Tensor, ...]
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, x: Tensor, pattern: Pattern, transposed: bool) -> Tensor:
-        return multiply(pattern.matrix(values.detach(), transposed), x.detach()).clone()
+        return multiply(pattern.matrix(values.detach(), transposed), x.detach()).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -1,0 +1,31 @@
+"""Scratch memory for kernels that run outside autograd."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 4 << 20
+
+
+def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Uninitialised memory on the device of `like`.
+
+    NumPy asks Linux for huge pages and torch does not. Touching fresh small pages takes longer
+    than most kernels here.
+    """
+    dtype = dtype or like.dtype
+    size = math.prod(shape) * dtype.itemsize
+    if not like.is_cpu or size < _HUGE_PAGE:
+        return like.new_empty(shape, dtype=dtype)
+    return torch.from_numpy(np.empty(size, np.uint8)).to(like.device).view(dtype).view(shape)
+
+
+def copied(values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return empty(values, *values.shape, dtype=dtype).copy_(values)
+
+
+def picked(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]` for a vector."""
+    return torch.index_select(values, 0, index, out=empty(values, len(index)))

@@ -1,0 +1,140 @@
+"""A policy's transition matrix T, laid out for many products outside autograd."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchup.numerics.buffers import copied, empty, picked
+from torchup.numerics.pattern import Pattern, multiply
+
+# A rough T leaves out what has less than this share of its state's weight.
+_NEGLIGIBLE = 1e-4
+
+
+class Parts(NamedTuple):
+    """T = Σₐ diag(weights[:, a]) Wₐ + left rightᵀ, where row (s, a) of W is row s of Wₐ.
+
+    `values` are the (E,) entries of W, whose columns past S are ignored. `weights` is (S, A), and
+    `left` and `right` are (S,).
+    """
+
+    values: Tensor
+    weights: Tensor
+    left: Tensor
+    right: Tensor
+
+
+class Moves:
+    """T, from only the rows of W that have weight: row i belongs to state `owner[i]`."""
+
+    def __init__(
+        self, pattern: Pattern, values: Tensor, weights: Tensor, owner: Tensor | None, n_states: int
+    ) -> None:
+        """`owner` is None where each state has one row."""
+        self.pattern, self.values, self.weights, self.owner = pattern, values, weights, owner
+        self.n_states, self.dtype = n_states, values.dtype
+        self.rank_one: tuple[Tensor, Tensor] | None = None
+        self._matrices: dict[bool, Tensor] = {}
+        self._row_sums: dict[bool, Tensor] = {}
+
+    @classmethod
+    def of(cls, pattern: Pattern, parts: Parts) -> "Moves":
+        (n_states, n_actions), weights = parts.weights.shape, parts.weights.flatten()
+        used = weights.nonzero()[:, 0].int()
+        if 2 * len(used) > len(weights):
+            # The whole pattern needs no copy, and keeps its transpose for the next policy.
+            used = torch.arange(len(weights), dtype=used.dtype, device=used.device)
+            moves = cls(pattern, parts.values, weights, used // n_actions, n_states)
+        else:
+            moves = cls._of_rows(pattern, parts.values, weights, used, used // n_actions, n_states)
+        if parts.left.any():
+            moves.rank_one = parts.left, parts.right
+        return moves
+
+    @classmethod
+    def _of_rows(
+        cls, pattern: Pattern, values: Tensor, weights: Tensor, rows: Tensor, owner: Tensor, n: int
+    ) -> "Moves":
+        taken, index = pattern.take(rows)
+        one_each = len(rows) == n and bool(owner.diff().all())
+        return cls(
+            taken, picked(values, index), picked(weights, rows), None if one_each else owner, n
+        )
+
+    @cached_property
+    def rough(self) -> "Moves":
+        """Nearly T, in float32. What a state borrows in traces goes to its other rows instead."""
+        values, weights = copied(self.values, torch.float32), self.weights.float()
+        moves = Moves(self.pattern, values, weights, self.owner, self.n_states)
+        if self.owner is not None:
+            total = picked(self._per_state(weights.abs()), self.owner)
+            kept = weights.abs() > _NEGLIGIBLE * total
+            if 2 * len(rows := kept.nonzero()[:, 0].int()) <= len(weights):
+                weights = weights * total / picked(self._per_state(weights.abs() * kept), self.owner)
+                owner = picked(self.owner, rows)
+                moves = self._of_rows(self.pattern, values, weights, rows, owner, self.n_states)
+        if self.rank_one is not None:
+            moves.rank_one = self.rank_one[0].float(), self.rank_one[1].float()
+        return moves
+
+    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor:
+        """T x or Tᵀ x, for (S, k) columns."""
+        if adjoint not in self._matrices:
+            self._matrices[adjoint] = self.pattern.matrix(self.values, adjoint)
+        matrix, ending = self._matrices[adjoint], self.pattern.shape[1] - self.n_states
+        out = empty(x, *x.shape) if out is None else out
+        if adjoint:
+            spread = multiply(self._to_rows, x)
+            if ending:
+                out.copy_(multiply(matrix, spread)[: self.n_states])
+            else:
+                multiply(matrix, spread, out)
+        else:
+            padded = torch.nn.functional.pad(x, (0, 0, 0, ending)) if ending else x
+            if self.owner is None:
+                multiply(matrix, padded, out).mul_(self.weights[:, None])
+            else:
+                multiply(self._to_states, multiply(matrix, padded), out)
+        if self.rank_one is not None:
+            left, right = self.rank_one[::-1] if adjoint else self.rank_one
+            out.addcmul_(left[:, None], right @ x)
+        return out
+
+    def row_sums(self, adjoint: bool) -> Tensor:
+        """(S, 1) of T or Tᵀ."""
+        if adjoint not in self._row_sums:
+            self._row_sums[adjoint] = self.times(self.values.new_ones(self.n_states, 1), adjoint)
+        return self._row_sums[adjoint]
+
+    def to_dense(self) -> Tensor:
+        """(S, S)"""
+        rows, width = self.pattern.rows, self.pattern.shape[1]
+        state = rows if self.owner is None else picked(self.owner, rows)
+        dense = self.values.new_zeros(self.n_states * width)
+        dense.index_add_(0, state * width + self.pattern.columns, self.values * self.weights[rows])
+        dense = dense.view(self.n_states, width)[:, : self.n_states]
+        return dense if self.rank_one is None else dense + torch.outer(*self.rank_one)
+
+    def _per_state(self, of_rows: Tensor) -> Tensor:
+        return of_rows.new_zeros(self.n_states).index_add_(0, self._owners, of_rows)
+
+    def _numbers(self, count: int) -> Tensor:
+        return torch.arange(count, dtype=torch.int32, device=self.values.device)
+
+    @property
+    def _owners(self) -> Tensor:
+        return self._numbers(self.n_states) if self.owner is None else self.owner
+
+    @cached_property
+    def _to_states(self) -> Tensor:
+        """The weights as an (S, rows) matrix."""
+        shape = self.n_states, len(self.weights)
+        return Pattern.of(self._owners, self._numbers(shape[1]), shape).matrix(self.weights)
+
+    @cached_property
+    def _to_rows(self) -> Tensor:
+        """Its transpose."""
+        starts = self._numbers(len(self.weights) + 1)
+        return Pattern(starts, self._owners, self.n_states).matrix(self.weights)

@@ -1,0 +1,128 @@
+"""Solve x = b + T x for a sparse T, to rounding error.
+
+A rough float32 T, which is quicker to apply, proposes corrections, and the residual under the
+true T decides. Small systems, and those that defeat iteration, are factored.
+"""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from torchup.errors import ConvergenceError
+from torchup.numerics.buffers import empty
+from torchup.numerics.dense import Factored
+from torchup.numerics.krylov import approach
+from torchup.numerics.moves import Moves, Parts
+from torchup.numerics.pattern import Pattern
+from torchup.numerics.safe import safe_divide
+
+DIRECT_STATES = 400
+_LAST_RESORT_STATES = 5000
+_ROUNDS = 20
+_PLAIN_SWEEPS = 200
+# What one round asks for, in float32 and in a loose solve.
+_ROUND_REDUCTION, _LOOSE_REDUCTION = 1e-5, 1e-3
+
+
+def rounding_error(dtype: torch.dtype) -> float:
+    """The residual, relative to the largest entry, at which a solve is done."""
+    return 120 * torch.finfo(dtype).eps
+
+
+class Solver:
+    """Keeps what it works out about one T, for all of its solves."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self._exact: Moves | None = None
+        self._factored: Factored | None = None
+
+    def solve(
+        self, parts: Parts, b: Tensor, adjoint: bool, guess: Tensor | None, loose: bool
+    ) -> Tensor:
+        """(S, k) for T, or for Tᵀ if `adjoint`. `parts` must be the same in every call.
+
+        A `loose` solve is for random columns of one distribution, and good to about three digits.
+        """
+        if self._exact is None:
+            self._exact = Moves.of(self.pattern, parts)
+        if self._factored is None and len(b) > DIRECT_STATES:
+            refinement = _Refinement(self._exact, b, adjoint, guess, loose)
+            if refinement.done() or refinement.run(self._exact.rough, patient=False):
+                return refinement.result()
+            if len(b) > _LAST_RESORT_STATES:
+                if refinement.run(self._exact, patient=True):
+                    return refinement.result()
+                raise ConvergenceError(
+                    f"The linear solve stopped at a relative residual of {refinement.error():.1e}. "
+                    "Lower gamma, or use float64."
+                )
+        if self._factored is None:
+            self._factored = Factored(self._exact.to_dense())
+        return self._factored.solve(b, adjoint=adjoint)
+
+
+class _Refinement:
+    def __init__(
+        self, exact: Moves, b: Tensor, adjoint: bool, guess: Tensor | None, loose: bool
+    ) -> None:
+        self.exact, self.b, self.adjoint, self.loose = exact, b, adjoint, loose
+        self.x = empty(b, *b.shape).zero_() if guess is None else guess
+        self.residual = b if guess is None else self._residual(guess)
+
+    def run(self, moves: Moves, *, patient: bool) -> bool:
+        """Whether it got done. Unless `patient`, it gives up after a round of little gain."""
+        level, floor = bool(self.b.all()), _ROUND_REDUCTION * (moves.dtype == torch.float32)
+        for round_ in range(_ROUNDS):
+            reduction = _LOOSE_REDUCTION
+            if round_ or not self.loose:
+                reduction = max(floor, rounding_error(self.b.dtype) / self.error() / 4)
+            attempt = approach(moves, self.residual, self.adjoint, reduction, level=level)
+            residual = self._residual(attempt.add_(self.x))
+            gain = float(safe_divide(self._norm(residual), self._norm(self.residual)))
+            if gain < 1:
+                self.x, self.residual = attempt, residual
+            elif patient:
+                self._sweep()
+            if self.done():
+                return True
+            if not (patient or gain < 0.5):
+                break
+        return False
+
+    def done(self) -> bool:
+        if self.loose:
+            # State by state, or a few large entries would hide the errors of all the others.
+            b, x, r = (vector_norm(each, dim=1) for each in (self.b, self.x, self.residual))
+            if (r <= 20 * _LOOSE_REDUCTION * b + _ROUND_REDUCTION * x).all():
+                return True
+        return self.error() <= rounding_error(self.b.dtype)
+
+    def error(self) -> float:
+        """The largest residual of any column, relative to the column's entries."""
+        return float(safe_divide(_size(self.residual), self._scale + _size(self.x)).max())
+
+    def result(self) -> Tensor:
+        """The residual is known, so one more sweep is free."""
+        return torch.add(self.x, self.residual, out=empty(self.x, *self.x.shape))
+
+    @cached_property
+    def _scale(self) -> Tensor:
+        return _size(self.b)
+
+    def _norm(self, residual: Tensor) -> Tensor:
+        return safe_divide(vector_norm(residual, dim=0), self._scale).sum()
+
+    def _residual(self, x: Tensor) -> Tensor:
+        return self.exact.times(x, self.adjoint).add_(self.b).sub_(x)
+
+    def _sweep(self) -> None:
+        for _ in range(_PLAIN_SWEEPS):
+            self.x = self.x + self.residual
+            self.residual = self._residual(self.x)
+
+
+def _size(columns: Tensor) -> Tensor:
+    return columns.abs().amax(0)
