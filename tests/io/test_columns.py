@@ -1,5 +1,7 @@
 """Columns, rewards, labels and bins."""
 
+import re
+
 import numpy as np
 import pytest
 from support.logs import assert_same_statistics, read_both_ways, rows_of
@@ -12,6 +14,8 @@ import torchup as tu
     [
         ("s,a,r,sp", "x,go,2,y"),
         ("s,a,r,s'", "x,go,2,y"),
+        ("state_t,action_t,reward_t,state_t+1", "x,go,2,y"),
+        ("old_state,action,reward,new_state", "x,go,2,y"),
         ("State,Action,NextState,Reward", "x,go,y,2"),
         ("Next State,REWARDS,note,obs,actions", "y,2,,x,go"),
         ("state,obs,action,cost,next_state,probability", "x,other,go,-2,y,0.3"),
@@ -71,6 +75,39 @@ def test_bad_reward(file, reward, message):
         tu.read_log(file(FLEET), reward=reward)
 
 
+def test_a_formula_finds_a_text_however_the_file_writes_it(file):
+    path = file("s,a,sp\n1,'=go,1\n1,e\u0301\xa0b ,1\n1,stay,1\n")
+    log = read_both_ways(path, reward="(a == '=go') + 2 * (a == 'é b') + 4 * (a != 'stay')")
+    assert log.reward.tolist() == [5, 6, 0]
+    with pytest.warns(tu.TorchupWarning, match="'a' is never 'Stay'"):
+        tu.read_log(path, reward="a == 'Stay'")
+
+
+@pytest.mark.parametrize(
+    ("header", "role", "column"),
+    [
+        ("s,a,r,sp,n", "count", "n"),
+        ("s,a,r,sp,game_over", "terminated", "game_over"),
+        ("s,a,r,done,state_after", "next_state", "state_after"),
+        ("s,a,r,done,patient_id", "episode", "patient_id"),
+    ],
+)
+def test_a_column_that_may_have_been_overlooked_gets_a_warning(file, header, role, column):
+    path = file(f"{header}\n1,0,2,1,1\n")
+    flag = role.replace("_", "-")
+    with pytest.warns(tu.TorchupWarning, match=f"'{column}' is not used.*--{flag} none"):
+        tu.read_log(path)
+    for settled in (column, "none"):
+        assert len(tu.read_log(path, **{role: settled})) == 1
+
+
+def test_a_count_among_the_steps_of_episodes_gets_a_warning(file):
+    path = file("episode,t,s,a,r,sp,count\n0,0,1,0,2,1,3\n")
+    with pytest.warns(tu.TorchupWarning, match="--count none"):
+        tu.read_log(path)
+    assert tu.read_log(path, count="count").count.tolist() == [3]
+
+
 def test_rewards_keep_their_digits(file):
     values = 1e9 + np.random.default_rng(0).normal(size=500)
     rows = "".join(f"0,0,{value!r},0\n1,0,-0.1,0\n" for value in values.tolist())
@@ -85,7 +122,7 @@ def test_rewards_keep_their_digits(file):
         (["300000", "1", "20"], [1, 20, 300000]),
         (["007", "7", "10"], ["007", "7", "10"]),
         (["NA", "yes", "null", "#x", "1e3", "東京"], ["#x", "1e3", "NA", "null", "yes", "東京"]),
-        (["a b", " a b", "a b\t"], ["a b"]),
+        (["a b", " a b", "a b\t", "a\xa0b"], ["a b"]),
         (["1" * 30, "-2"], [-2, int("1" * 30)]),
     ],
 )
@@ -100,9 +137,27 @@ def test_a_float_column_beside_whole_numbers_is_the_same_states(file):
     assert log.episode.tolist() == [0, 0]
 
 
-def test_labels_that_look_alike_get_a_warning(file):
-    with pytest.warns(tu.TorchupWarning, match="'Low', 'low'"):
-        assert tu.read_log(file("s,a,r,sp\nLow,0,0,low\n")).n_states == 2
+@pytest.mark.parametrize("three", ["3.0", "3.000000000000000000e+00"])
+def test_whole_numbers_that_one_file_writes_as_floats(file, three):
+    whole, floats = file("s,a,r,sp\n3,0,1,3\n"), file(f"s,a,r,sp\n{three},0,2,{three}\n")
+    assert rows_of(read_both_ways([whole, floats])) == [(3, 0, 1, 3), (3, 0, 2, 3)]
+    for log, state in ((whole, three), (floats, 3)):
+        policy = tu.read_policy(file(f"state,action\n{state},0\n"))
+        solution = tu.evaluate(tu.estimate(tu.read_log(log)), policy, gamma=0)
+        assert solution.policy.tolist() == [[1]]
+
+
+def test_numbers_that_one_file_tells_apart_stay_apart(file):
+    paths = [file("s,a,r,sp\n2,0,1,2\n"), file("s,a,r,sp\n1.0,0,2,1.00\n")]
+    states = tu.read_log(paths).states
+    assert list(states) == ["1.0", "1.00", "2"]
+    assert 1 not in states
+
+
+@pytest.mark.parametrize(("one", "other"), [("Low", "low"), ("(1, 2)", "(1,2)")])
+def test_labels_that_look_alike_get_a_warning(file, one, other):
+    with pytest.warns(tu.TorchupWarning, match=re.escape(f"{one!r}, {other!r}")):
+        assert tu.read_log(file(f's,a,r,sp\n"{one}",0,0,"{other}"\n')).n_states == 2
 
 
 def test_spaces_that_may_matter_get_a_warning(file):

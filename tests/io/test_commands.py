@@ -81,6 +81,22 @@ def test_a_policy_that_does_not_fit_the_log(cli, file, policy, message):
     assert message in run.stderr.partition("Error:")[2]
 
 
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [(["evaluate", "--policy"], "return"), (["compare", "--old", "logged", "--new"], "gain")],
+)
+def test_states_of_another_log_can_be_skipped(cli, file, command, key):
+    fitting = "state,action\n0,keep\n1,keep\n2,=fix\n"
+    shared = [command[0], file(LOG), *FLAGS, "--gamma", 0.9, "--json", *command[1:]]
+    wider = file(fitting + "8,keep\n9,keep\n")
+    assert "--skip-unknown-states" in cli(*shared, wider).stderr
+    run = cli(*shared, wider, "--skip-unknown-states")
+    assert "Skipped 2 of the 5 states" in run.stderr
+    assert result(run)[key] == result(cli(*shared, file(fitting)))[key]
+    foreign = cli(*shared, file("state,action\nx,keep\n"), "--skip-unknown-states")
+    assert (foreign.exit_code, "None of the states" in foreign.stderr) == (2, True)
+
+
 def test_no_command_overwrites_an_input(cli, file, tmp_path):
     log, model = file(LOG), tmp_path / "m"
     cli("save", log, *FLAGS, "--out", model)

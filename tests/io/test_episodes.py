@@ -53,8 +53,16 @@ def test_done_beside_a_time_limit(file):
         log = tu.read_log(either := file(header + "1,0,0,2,1,1\n1,0,0,2,1,0\n"))
     assert log.terminated.tolist() == [False, True]
     assert tu.read_log(either, terminated="done").terminated.all()
-    apart = tu.read_log(file(header + "1,0,0,2,1,1\n1,0,0,2,0,1\n"))
-    assert apart.terminated.tolist() == [True, False]
+    for unset in ("0", ""):
+        apart = tu.read_log(file(header + f"1,0,0,2,1,1\n1,0,0,2,{unset},1\n"))
+        assert apart.terminated.tolist() == [True, False]
+
+
+def test_na_after_a_terminal_step_is_a_state_only_if_some_row_starts_there(file):
+    log = read_both_ways(file("s,a,r,sp,done\n1,0,0,2,0\n2,0,1,NA,1\n"))
+    assert list(log.states) == [1, 2]
+    log = read_both_ways(file("s,a,r,sp,done\nNA,0,0,EU,0\nEU,0,1,NA,1\n"))
+    assert [log.states[i] for i in log.next_state] == ["EU", "NA"]
 
 
 @pytest.mark.parametrize(
@@ -64,14 +72,42 @@ def test_done_beside_a_time_limit(file):
         (["2024-01-31", "2024-02-01 08:00", "2024/02/02"], {}),
         (["2024-01-01T12:00:00+05:00", "2024-01-01T08:00:00Z", "2024-01-01T07:00:00-02:00"], {}),
         (["31.01.2024", "1 Feb 2024", "02.02.2024 10:00"], {}),
+        (["2024-01-31 9:00 AM", "2024-01-31 12:30 PM", "2024-01-31 1:00:00 PM"], {}),
+        (["31 Jan 2024 12:30 AM", "31 Jan 2024 9:00 AM", "31 Jan 2024 1:00 PM"], {}),
+        (["2023-12", "2024-01", "2024-02"], {}),
+        (["9:00 AM", "12:30", "1:00:00pm"], {}),
         (["9:59", "10:00:01", "10:01"], {}),
         (["02/01/2024", "01/02/2024", "13/02/2024"], {"time_format": "%d/%m/%Y"}),
     ],
 )
 def test_time_orders_the_rows(file, times, options):
-    path = file(f"time,s,a,r,done\n{times[2]},c,0,3,1\n{times[0]},a,0,1,0\n{times[1]},b,0,2,0\n")
+    path = file(f"when,s,a,r,done\n{times[2]},c,0,3,1\n{times[0]},a,0,1,0\n{times[1]},b,0,2,0\n")
     expected = [("a", 0, 1, "b"), ("b", 0, 2, "c"), ("c", 0, 3, None)]
-    assert rows_of(tu.read_log(path, **options)) == expected
+    assert rows_of(tu.read_log(path, time="when", **options)) == expected
+
+
+def test_a_clock_time_goes_with_the_date_beside_it(file):
+    path = file("date,time,s,a,r,done\n2024-01-02,8:00,b,0,2,1\n2024-01-01,23:00,a,0,1,0\n")
+    for time in (None, "date,time", ["date", "time"]):
+        assert rows_of(read_both_ways(path, time=time)) == [("a", 0, 1, "b"), ("b", 0, 2, None)]
+
+
+def test_a_time_that_may_be_a_duration_gets_a_warning_if_it_moves_rows(file):
+    path = file("episode,time,s,a,r\n0,0.7,a,0,1\n0,0.2,b,0,2\n")
+    ends = {"episode_end": "terminated"}
+    with pytest.warns(tu.TorchupWarning, match="put in order of 'time'.*--time none"):
+        assert rows_of(read_both_ways(path, **ends))[0] == ("b", 0, 2, "a")
+    assert rows_of(tu.read_log(path, time="time", **ends))[0] == ("b", 0, 2, "a")
+    assert rows_of(tu.read_log(path, time="none", **ends))[0] == ("a", 0, 1, "b")
+
+
+def test_a_gap_in_a_step_counter_gets_a_warning(file):
+    def log(*steps):
+        return file("step,s,a,r\n" + "".join(f"{step},a,0,1\n" for step in steps))
+
+    with pytest.warns(tu.TorchupWarning, match="'step' skips ahead 1 time"):
+        tu.read_statistics(log(0, 1, 2, 5, 6), episode_end="terminated")
+    assert len(tu.read_log(log(0, 5, 10, 15), episode_end="terminated")) == 4
 
 
 def test_unclear_times(file):

@@ -43,6 +43,7 @@ def test_a_policy_as_people_save_it(file):
         '\ufeffMy policy;;\r\n"State";"Action";"Prob";q\r\n\r\n 1 ;a;0,25;\r\n1;b;0,750;\r\n;;;\r\n'
     )
     assert tu.read_policy(file(text)) == {1: {"a": 0.25, "b": 0.75}}
+    assert tu.read_policy(file("s;a;p\n1;a;12,5 %\n1;b;87.5%\n")) == {1: {"a": 0.125, "b": 0.875}}
     table = {"where": ["x"], "do": ["y"]}
     assert tu.read_policy(table, state="where", action="do") == {"x": {"y": 1}}
 

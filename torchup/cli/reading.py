@@ -1,14 +1,16 @@
 """The LOG argument and the reading flags that every command shares."""
 
 import functools
-from dataclasses import asdict, dataclass
+import inspect
+import warnings
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchup.cli.options import flag_group
-from torchup.errors import InputError
+from torchup.cli.options import Command, flag_group
+from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.files import expand
 from torchup.io.options import Bins, ReadOptions
 
@@ -26,6 +28,7 @@ class LogSource:
 
     paths: list[Path]
     options: ReadOptions
+    skip_unknown_states: bool = False
 
     def transitions(self) -> "Transitions":
         """The single rows, with labels as states. A saved model has none."""
@@ -35,6 +38,10 @@ class LogSource:
 
     def statistics(self) -> "Statistics":
         """The statistics of all the logs and saved models together."""
+        return self._statistics
+
+    @functools.cached_property
+    def _statistics(self) -> "Statistics":
         from torchup.io.logs import read_statistics
 
         return read_statistics(self.paths, **asdict(self.options))
@@ -43,7 +50,24 @@ class LogSource:
         """A policy file, which may use the log's column names and encoding."""
         from torchup.io.policies import read_policy_beside
 
-        return read_policy_beside(path, self.options)
+        policy = read_policy_beside(path, self.options)
+        if not self.skip_unknown_states:
+            return policy
+        states = self.statistics().states
+        known = {state: choice for state, choice in policy.items() if state in states}
+        if not known:
+            raise InputError(
+                f"None of the states in {path} is in the log: it has {first_few(policy)}, and the "
+                f"log has {first_few(states)}."
+            )
+        if skipped := [state for state in policy if state not in known]:
+            warnings.warn(
+                f"Skipped {len(skipped):,} of the {len(policy):,} states in {path}, which the log "
+                f"does not have: {first_few(skipped)}.",
+                TorchupWarning,
+                stacklevel=2,
+            )
+        return known
 
     @property
     def estimator(self) -> "Estimator | None":
@@ -110,7 +134,7 @@ def open_source(
     episode: Annotated[Text, _flag("--episode", "COLUMNS", "What tells episodes apart.")] = None,
     time: Annotated[
         Text,
-        _flag("--time", "COLUMN", "What orders an episode's rows; none keeps the file's order."),
+        _flag("--time", "COLUMNS", "What orders an episode's rows; none keeps the file's order."),
     ] = None,
     count: Annotated[
         Text, _flag("--count", "COLUMN", "How many times each row was observed.")
@@ -141,8 +165,28 @@ def open_source(
     return LogSource(expand(log), ReadOptions(**flags, vector=False))
 
 
-# Gives a command LOG... and the reading flags in place of its parameter `source: LogSource`.
-reads_log = flag_group("source", open_source)
+def _with_policies(
+    opened: LogSource,
+    skip_unknown_states: Annotated[
+        bool,
+        typer.Option(
+            "--skip-unknown-states",
+            help="Ignore a policy file's states that the log does not have.",
+            rich_help_panel="Reading the log",
+        ),
+    ] = False,
+) -> LogSource:
+    return replace(opened, skip_unknown_states=skip_unknown_states)
+
+
+def reads_log(command: Command) -> Command:
+    """Give a command LOG... and the reading flags in place of its parameter `source`.
+
+    One with a parameter `policy` or `old` also gets the flag for reading policy files.
+    """
+    if inspect.signature(command).parameters.keys().isdisjoint({"policy", "old"}):
+        return flag_group("source", open_source)(command)
+    return flag_group("opened", open_source)(flag_group("source", _with_policies)(command))
 
 
 def _parse_bins(texts: list[str] | None) -> Bins | dict[str, Bins] | None:

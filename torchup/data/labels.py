@@ -14,6 +14,7 @@ from torchup.numerics.transforms import peek
 
 MAX_PAIRS = 200_000_000
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})\.(0+|[0-9]+e\+0[0-9])")
 
 
 def label_text(label: object) -> str:
@@ -35,6 +36,15 @@ def plain_label(label: Any) -> Hashable:
 def _identity(label: Hashable) -> Hashable:
     """Labels that read the same are the same: 7 from an array is "7" from a file."""
     return tuple(map(label_text, label)) if isinstance(label, tuple) else str(label)
+
+
+def _as_whole(label: Hashable) -> Hashable:
+    """The whole number that pandas writes as "3.0" and NumPy as "3.000e+00"; else the label."""
+    if isinstance(label, tuple):
+        return tuple(map(_as_whole, label))
+    if isinstance(label, str) and _FLOAT.fullmatch(label) and float(label).is_integer():
+        return int(float(label))
+    return label
 
 
 def _sort_keys(labels: Sequence[Any]) -> list[Any]:
@@ -94,12 +104,22 @@ class Labels(Sequence[Any]):
         by_text = {label_text(key): i for key, i in positions.items() if isinstance(key, tuple)}
         return by_text | positions if by_text else positions
 
+    @cached_property
+    def _positions_as_whole(self) -> dict[Hashable, int | None]:
+        """None where several labels are the same number."""
+        positions: dict[Hashable, int | None] = {}
+        for i, label in enumerate(self):
+            key = _identity(_as_whole(label))
+            positions[key] = None if key in positions else i
+        return positions
+
     def find(self, label: object) -> int | None:
-        """The index of a label, or None."""
+        """The index of a label, or None. 3 and "3.0" find each other, unless both are there."""
         label = plain_label(label)
         if isinstance(self._labels, range) and type(label) is int:
             return self._labels.index(label) if label in self._labels else None
-        return self._positions.get(_identity(label))
+        found = self._positions.get(_identity(label))
+        return self._positions_as_whole.get(_identity(_as_whole(label))) if found is None else found
 
     def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
         """The index of a label."""
@@ -136,4 +156,11 @@ class Labels(Sequence[Any]):
         """All labels of several lists. Equal lists keep their order."""
         if all(part == parts[0] for part in parts[1:]):
             return parts[0]
-        return Labels.ordered(label for part in parts for label in part)
+        labels = [label for part in parts for label in part]
+        if any(all(type(label) is int for label in part) for part in parts):
+            whole = [[_as_whole(label) for label in part] for part in parts]
+            # One file may write as floats what another writes as whole numbers.
+            distinct = all(len(set(part)) == len(part) for part in whole)
+            if distinct and all(type(label) is int for part in whole for label in part):
+                labels = [label for part in whole for label in part]
+        return Labels.ordered(labels)

@@ -10,10 +10,13 @@ from torchup.errors import InputError
 from torchup.io.database import Table
 
 _SPACES = "getvariable('spaces')"
-_TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar'"
-_FALSE = "'false', 'f', 'no', 'n', 'falsch', 'faux', 'falso', 'onwaar'"
+_TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar', 'ja'"
+_FALSE = "'false', 'f', 'no', 'n', 'falsch', 'faux', 'falso', 'onwaar', 'nein'"
 _PLAIN_DATES = ["%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
-_PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in ("", " %H:%M", " %H:%M:%S")]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in _CLOCKS]
+_NEAR_ISO_TIMES = ["%Y-%m", *(f"%Y-%m-%d{clock}" for clock in _CLOCKS)]
+_CLOCK = r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?"
 
 
 def is_whole(kind: str) -> bool:
@@ -32,6 +35,11 @@ def trimmed(sql: str) -> str:
     text = f"{sql}::VARCHAR"
     padded = " OR ".join(f"contains({_SPACES}, {end}({text}, 1))" for end in ("left", "right"))
     return f"(CASE WHEN {padded} THEN trim({text}, {_SPACES}) ELSE {text} END)"
+
+
+def plain(sql: str) -> str:
+    """A label with accents and spaces in one form, as `vocabulary.clean` gives it."""
+    return f"replace(nfc_normalize({trimmed(sql)}), chr(160), ' ')"
 
 
 def blank(table: Table, column: int) -> str:
@@ -124,10 +132,10 @@ def may_be_thousands(table: Table, column: int) -> str | None:
 
 
 def probability(table: Table, column: int) -> str:
-    """A number from 0 to 1. It has no thousands, so either decimal mark is clear."""
+    """A number from 0 to 1, or a percentage. Without thousands, either decimal mark is clear."""
     cell = f"c{column}"
     if not _is_numeric(table.types[column]):
-        cell = f"replace({trimmed(cell)}, ',', '.')"
+        cell = rf"regexp_replace(replace({trimmed(cell)}, ',', '.'), '[\s\pZ]*%$', 'e-2')"
     value = f"try_cast({cell} AS DOUBLE)"
     return f"CASE WHEN {value} >= 0 AND isfinite({value}) THEN {value} END"
 
@@ -150,12 +158,24 @@ def count(table: Table, column: int) -> str:
     return f"CASE WHEN {value} BETWEEN 0 AND 1e18 AND {value} % 1 = 0 THEN {value}::BIGINT END"
 
 
-def time(table: Table, column: int, time_format: str | None) -> str:
-    """A number, or the seconds of a date or clock time. 01/02/2024 is never guessed at."""
-    cell, kind = f"c{column}", table.types[column]
-    if kind.startswith(("DATE", "TIME", "INTERVAL")):
-        return f"epoch({cell})"
-    text = trimmed(cell)
+def holds_clock_times(table: Table, column: int) -> bool:
+    """Whether a column starts with a time of day, without a date."""
+    cell = f"regexp_full_match({trimmed(f'c{column}')}, '{_CLOCK}')"
+    first = table.first(f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}")
+    return bool(first and first[0])
+
+
+def time(table: Table, columns: list[int], time_format: str | None) -> str:
+    """A number, or the seconds of a date or clock time. 01/02/2024 is never guessed at.
+
+    Several columns, such as a date and a clock time, are read as one text with spaces between.
+    """
+    column, alone = columns[0], len(columns) == 1
+    if alone and table.types[column].startswith(("DATE", "TIME", "INTERVAL")):
+        return f"epoch(c{column})"
+    # pandas keeps a date as its midnight.
+    days = [f"c{c}{'::DATE' * table.types[c].startswith('TIMESTAMP')}" for c in columns]
+    text = "(" + " || ' ' || ".join(map(trimmed, days)) + ")"
     if time_format is not None:
         bound = table.database.bind(time_format)
         try:
@@ -163,13 +183,16 @@ def time(table: Table, column: int, time_format: str | None) -> str:
         except duckdb.Error as error:
             raise InputError(f"--time-format {time_format!r} is not a strptime format.") from error
         return f"epoch(try_strptime({text}, {bound}))"
-    if _is_numeric(kind):
-        return number(table, column)
+    as_number = number(table, column) if alone else "NULL"
+    if alone and _is_numeric(table.types[column]):
+        return as_number
     # A cast to TIMESTAMP is much the faster, but ignores an offset from UTC.
-    return rf"""CASE WHEN regexp_matches({cell}::VARCHAR, '^\s*\d{{4}}[-/]\d') THEN
-            CASE WHEN regexp_matches({text}, ':\d\d(\.\d+)?( ?[-+]| [A-Z])')
+    return rf"""CASE WHEN regexp_matches(c{column}::VARCHAR, '^\s*\d{{4}}[-/]\d') THEN coalesce(
+            CASE WHEN regexp_matches({text}, ':\d\d(\.\d+)?( ?[-+]| [A-Za-z])')
             THEN epoch(try_cast({text} AS TIMESTAMPTZ))
-            ELSE epoch(try_cast({text} AS TIMESTAMP)) END
-        ELSE coalesce({number(table, column)}, epoch(try_strptime({text}, {_PLAIN_TIMES})),
+            ELSE epoch(try_cast({text} AS TIMESTAMP)) END,
+            epoch(try_strptime({text}, {_NEAR_ISO_TIMES})))
+        ELSE coalesce({as_number}, epoch(try_strptime({text}, {_PLAIN_TIMES})),
             CASE WHEN regexp_full_match({text}, '\d+:[\d:.]+')
-            THEN epoch(try_cast({text} AS INTERVAL)) END) END"""
+            THEN epoch(try_cast({text} AS INTERVAL)) END,
+            epoch(try_strptime(replace({text}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])::TIME)) END"""

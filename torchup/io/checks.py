@@ -6,7 +6,7 @@ from typing import Any
 
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.database import Table
+from torchup.io.database import SPACES, Table
 
 BAD_ROW = "torchup: bad row"
 NUMBER = "a finite number below 1e100"
@@ -85,6 +85,8 @@ class Checked:
         if content is None or not content.strip():
             nothing = "empty" if self.table.is_text else "missing or NaN"
             return InputError(f"{where}: {name!r} is {nothing}, but must be {field.expected}.")
+        if content.strip(SPACES) == name:
+            return InputError(f"{where} repeats the header. Pass the parts as separate files.")
         if field.name.startswith(("number", "repeats")) and _MARKED.fullmatch(content):
             if self.table.decimal in (".", ","):
                 remedy = f"That is not {field.expected} with --decimal '{self.table.decimal}'."

@@ -13,12 +13,12 @@ SPELLINGS = {
     role: tuple(spellings.split())
     for role, spellings in {
         "state": "state states s st obs observation observations currentstate stateid fromstate "
-        "statefrom idstatefrom from",
-        "action": "action actions a at act actionid idaction decision",
+        "statefrom idstatefrom from statet oldstate prevstate previousstate",
+        "action": "action actions a at act actionid idaction decision actiont",
         "next_state": "nextstate nextstates sp sprime s2 st1 stp1 ns nexts snext statenext "
         "stateprime newstate statenew nextstateid nextobs obsnext obs2 newobs nextobservation "
-        "nextobservations tostate stateto idstateto to next successor",
-        "reward": "reward rewards r rt rew",
+        "nextobservations tostate stateto idstateto to next successor state2 statet1",
+        "reward": "reward rewards r rt rew rewardt",
         "cost": "cost costs",
         "terminated": "terminated terminal terminals termination terminations isterminal "
         "isterminated terminateds",
@@ -34,7 +34,7 @@ SPELLINGS = {
 }
 # Of several such columns any one will do, so the first spelling found is taken.
 _INTERCHANGEABLE = ("episode", "time", "probability")
-_MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode")
+_MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode", "time")
 _NUMBERED = re.compile(r"(.+?)[_ .:\[](\d{1,6})\]?")
 
 
@@ -117,17 +117,16 @@ class Columns:
     def require(self, role: str, remedy: str | None = None) -> list[int]:
         if found := self.find(role):
             return found
-        raise InputError(
-            f"{self._table.name} has no {role} column. {self.listing()} "
-            + (remedy or f"Name it with {flag_of(role)}.")
-        )
+        remedy = remedy or f"Name it with {flag_of(role)}."
+        raise InputError(f"{self._table.name} has no {role} column. {self.listing(remedy)}")
 
     def guess(self, role: str) -> list[int]:
         """The free columns with a usual spelling of this part."""
         matches = []
         for spelling in SPELLINGS[role]:
             found = [[i] for i in self._by_name.get(spelling, [])]
-            if not found and role in _MAY_SPAN_COLUMNS and 0 in self._families.get(spelling, {}):
+            numbered = role != "time" and 0 in self._families.get(spelling, {})
+            if not found and role in _MAY_SPAN_COLUMNS and numbered:
                 found = [self._family(spelling)]
             matches += [indices for indices in found if self._taken.isdisjoint(indices)]
             if matches and (spelling == SPELLINGS[role][0] or role in _INTERCHANGEABLE):
@@ -149,11 +148,11 @@ class Columns:
             found += [i for name in names for i in self._by_name.get(name, [])][:1]
         return found if len(found) == len(state) and self._taken.isdisjoint(found) else []
 
-    def listing(self) -> str:
+    def listing(self, remedy: str = "") -> str:
         shown = [name[:80] for name in self._table.columns]
-        hint = " If that is several, name the separator with --delimiter."
-        lone = self._table.is_text and len(shown) == 1
-        return f"The columns found are {first_few(shown, 30)}.{hint * lone}"
+        if self._table.is_text and len(shown) == 1:
+            remedy = "If that is several, name the separator with --delimiter."
+        return f"The columns found are {first_few(shown, 30)}. {remedy}".rstrip()
 
     def _family(self, stem: str) -> list[int]:
         return [index for _, index in sorted(self._families.get(stem, {}).items())]

@@ -6,11 +6,13 @@ The steps have the labels, reward, flags and repeats of the rows, and:
     kept     it is a transition: it has a next state, or is terminal
     lost     it is a cut-off episode's last action, whose outcome the log does not show
     tied     it has the time of the row before it
+    moved    it stands in the file above the row before it
+    jumps    its time is more than 1 past that of the row before it
     broken   it does not start where the row before it ended
     fault    it lacks an action, reward or next state that it needs
 """
 
-from torchup.io.cells import trimmed
+from torchup.io.cells import plain, trimmed
 from torchup.io.layout import Layout
 from torchup.io.rows import names_of
 
@@ -57,7 +59,7 @@ def steps_sql(
 
     if not has_order(layout, episode_end):
         placed = f"""SELECT *, false AS first, terminated OR truncated AS last, false AS tied,
-            false AS broken, false AS before_end FROM ({rows})"""
+            false AS moved, false AS jumps, false AS broken, false AS before_end FROM ({rows})"""
     else:
         following = [] if given else [f"lead({s}) OVER w AS after{i}" for i, s in enumerate(states)]
         placed = f"""SELECT {", ".join(["*", *following])}, lead(first, 1, true) OVER w AS last,
@@ -74,12 +76,14 @@ def steps_sql(
 
 
 def _starts(layout: Layout, rows: str, window: str, *, streaming: bool) -> str:
-    """The rows with `first`, `tied` and `broken`."""
+    """The rows with `first`, `tied`, `moved`, `jumps` and `broken`."""
     timed, given = "time" in layout.roles, names_of(layout, "next_state")
     ids = names_of(layout, "episode")
     compared = ids if streaming else []
     chain = [] if ids else list(zip(names_of(layout, "state"), given, strict=False))
     lagged = [*compared, *(name for _, name in chain), *["moment"] * timed]
+    lagged += [] if streaming else ["file", "position"]
+    moved = "false" if streaming else "file = last_file AND position < last_position"
     before = ["lag(terminated OR truncated, 1, true) OVER w AS ended"]
     before += [f"lag({name}) OVER w AS last_{name}" for name in lagged]
 
@@ -106,6 +110,8 @@ def _starts(layout: Layout, rows: str, window: str, *, streaming: bool) -> str:
     breaks = " OR ".join(_differ(s, f"last_{n}") for s, n in chain) or "false"
     return f"""SELECT *, ended OR new_id OR {restarts} AS first,
             {"NOT first AND moment = last_moment" if timed else "false"} AS tied,
+            {"NOT first AND moment > last_moment + 1" if timed else "false"} AS jumps,
+            coalesce({moved}, false) AS moved,
             CASE WHEN first THEN false ELSE {breaks} END AS broken
         FROM (SELECT *, {new_id} AS new_id
             FROM (SELECT *, {", ".join(before)} FROM ({rows}) WINDOW w AS {window}))
@@ -115,5 +121,5 @@ def _starts(layout: Layout, rows: str, window: str, *, streaming: bool) -> str:
 def _differ(one: str, other: str) -> str:
     """Whether two labels differ once cleaned, and are not one number written in two ways."""
     return f"""CASE WHEN {one} = {other} THEN false ELSE coalesce(
-        nfc_normalize({trimmed(one)}) <> nfc_normalize({trimmed(other)})
+        {plain(one)} <> {plain(other)}
         AND coalesce(try_cast({one} AS DOUBLE) <> try_cast({other} AS DOUBLE), true), false) END"""

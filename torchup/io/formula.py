@@ -10,6 +10,7 @@ from torchup.errors import InputError
 from torchup.io import cells
 from torchup.io.database import Table
 from torchup.io.limits import MAX_FORMULA_LENGTH, check_limit
+from torchup.io.vocabulary import clean, protect
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _COMPARISONS = {
@@ -37,16 +38,23 @@ def names_in(formula: str | None) -> list[str]:
 
 
 class Formula:
-    """A formula over one table. It reads some columns as `numbers` and some as `labels`."""
+    """A formula over one table. It reads some columns as `numbers` and some as `labels`.
+
+    `tests` has, for each column and text that it compares, the SQL for their being equal.
+    """
 
     def __init__(self, tree: ast.expr, table: Table, find: Callable[[str], int]) -> None:
         self._tree, self._table, self._find = tree, table, find
-        self.labels: set[int] = set()
+        self.tests: dict[tuple[int, str], str] = {}
         self.numbers: set[int] = set()
         self.sql()
 
     def sql(self) -> str:
         return self._number(self._tree)
+
+    @property
+    def labels(self) -> set[int]:
+        return {column for column, _ in self.tests}
 
     @property
     def columns(self) -> set[int]:
@@ -68,10 +76,13 @@ class Formula:
             case ast.Compare(
                 ast.Name(name), [ast.Eq() | ast.NotEq() as test], [ast.Constant(str() as text)]
             ):
-                self.labels.add(column := self._find(name))
-                label = cells.trimmed(cells.label(self._table, column))
-                bound = self._table.database.bind(text)
-                return f"({label} {_COMPARISONS[type(test)]} {bound})::DOUBLE"
+                column = self._find(name)
+                label = cells.plain(cells.label(self._table, column))
+                # The file may hold the text as torchup writes it for a spreadsheet.
+                forms = (clean(form, protected=False) for form in (text, protect(text)))
+                equal = f"{label} IN ({', '.join(map(self._table.database.bind, forms))})"
+                self.tests[column, text] = equal
+                return f"({'NOT ' * isinstance(test, ast.NotEq)}{equal})::DOUBLE"
             case ast.Compare(left, [test], [right]) if type(test) in _COMPARISONS:
                 sides = self._number(left), self._number(right)
                 return f"({sides[0]} {_COMPARISONS[type(test)]} {sides[1]})::DOUBLE"

@@ -37,8 +37,9 @@ class Layout:
         return [self.table.columns[column] for column in self.roles.get(role, [])]
 
     @property
-    def used(self) -> list[int]:
-        return sorted(self.reward.columns.union(*self.roles.values()))
+    def unused(self) -> list[str]:
+        used = self.reward.columns.union(*self.roles.values())
+        return [name for i, name in enumerate(self.table.columns) if name and i not in used]
 
 
 def wanted_in_log(options: ReadOptions) -> Callable[[str], bool]:
@@ -56,6 +57,8 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         check_limit(len(found), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
     roles["next_state"] = _find_next_state(columns, roles["state"], options)
     roles |= {role: columns.find(role) for role in _ROLES if role not in roles}
+    if options.time is None and roles["time"]:
+        roles["time"] = _date_beside(table, columns, roles["time"][0]) + roles["time"]
     from_done = not roles["terminated"] and options.terminated is None
     if from_done:
         roles["terminated"] = columns.find("done")
@@ -72,7 +75,6 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
             "column. Name it with --next-state, or pass --count none if each row is one step."
         )
     reward, text, is_cost = _find_reward(table, columns, options)
-    _warn_of_thousands(table, sorted(reward.numbers) + roles.get("count", []))
     includes = from_done and _done_includes_truncated(table, roles)
     return Layout(table, roles, reward, text, is_cost, includes)
 
@@ -91,6 +93,12 @@ def _find_next_state(columns: Columns, state: list[int], options: ReadOptions) -
             "with --next-state, or pass --next-state none to take it from the next row."
         )
     return found
+
+
+def _date_beside(table: Table, columns: Columns, time: int) -> list[int]:
+    """The date that goes with a column of clock times, which alone would mix up the days."""
+    date = [column for column in columns.lookup("date") if column != time]
+    return date if date and cells.holds_clock_times(table, time) else []
 
 
 def _find_reward(
@@ -142,26 +150,13 @@ def _refuse_model(table: Table, roles: dict[str, list[int]], probability: list[i
         )
 
 
-def _warn_of_thousands(table: Table, columns: list[int]) -> None:
-    """Semicolons usually come with decimal commas, and then 1.234 is a whole number."""
-    if table.decimal is not None or table.delimiter != ";":
-        return
-    for column in columns:
-        if example := cells.may_be_thousands(table, column):
-            warnings.warn(
-                f"In {table.name}, {table.columns[column]!r} has numbers like {example}. If the "
-                "point sets off thousands, pass --decimal ','; if decimals, --decimal '.'.",
-                TorchupWarning,
-                stacklevel=2,
-            )
-
-
 def _done_includes_truncated(table: Table, roles: dict[str, list[int]]) -> bool:
     """`done` is terminated or truncated in Gym, but terminated alone in many logs."""
     if not {"terminated", "truncated"} <= roles.keys():
         return False
     done, cut = (cells.flag(table, roles[role][0]) for role in ("terminated", "truncated"))
-    (includes,) = table.first(f"SELECT bool_and({done}) FROM {table.view} WHERE {cut}")
+    query = f"SELECT bool_and(coalesce({done}, false)) FROM {table.view} WHERE {cut}"
+    (includes,) = table.first(query)
     if includes:
         name = table.columns[roles["terminated"][0]]
         warnings.warn(

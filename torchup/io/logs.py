@@ -29,7 +29,8 @@ def read_log(source: Any, **options: Any) -> Transitions:
             Without a next-state column, the next row of the episode gives it.
         reward, cost: a column, or a formula of columns such as `"0.1 * x + 5 * (a == 'fix')"`.
             A cost is a negative reward.
-        terminated, truncated, time, count: a column. `"none"` ignores one that was found.
+        terminated, truncated, count: a column. `"none"` ignores one that was found.
+        time: a column, or a date's and a clock time's, or `"none"`.
         bins: a number of equal bins or a list of cut points, for all the state's columns or in a
             dict by column.
         vector: read the state as a float vector. By default a 2-D float array is one.

@@ -22,7 +22,7 @@ class ReadOptions:
     terminated: str | None = None
     truncated: str | None = None
     episode: Names = None
-    time: str | None = None
+    time: Names = None
     count: str | None = None
     bins: Bins | Mapping[str, Bins] | None = None
     vector: bool | None = None

@@ -16,6 +16,7 @@ from torchup.io import cells
 from torchup.io.bins import cut_points
 from torchup.io.columns import is_numbered
 from torchup.io.database import Database
+from torchup.io.doubts import warn_of_doubts
 from torchup.io.layout import Layout, find_layout, wanted_in_log
 from torchup.io.limits import MAX_ROWS_IN_MEMORY, MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
@@ -24,7 +25,7 @@ from torchup.io.scan import Scan, Scanned
 from torchup.io.sources import open_table
 from torchup.io.vocabulary import encode, of_one_type, warn_of_odd_labels
 
-_MARKS = ("terminated", "truncated", "first", "kept", "lost", "tied", "broken")
+_MARKS = ("terminated", "truncated", "first", "kept", "lost", "tied", "moved", "jumps", "broken")
 
 
 class LogReader:
@@ -36,6 +37,8 @@ class LogReader:
         tables = [open_table(database, source, options, wanted) for source in sources]
         self.layouts = [find_layout(table, options) for table in tables]
         _check_alike(self.layouts)
+        for layout in self.layouts:
+            warn_of_doubts(layout, options)
 
     def statistics(self) -> Statistics:
         """Aggregate in duckdb, so that memory follows the distinct transitions, not the rows."""
@@ -71,7 +74,7 @@ class LogReader:
         run_on = len(shapes) == 1 and {"episode", "time"} <= self.layouts[0].roles.keys()
         empty = []
         for group in [parts] if run_on else [[part] for part in parts]:
-            scan = Scan(group, self._options.episode_end)
+            scan = Scan(group, self._options)
             scanned = scan.run(reduce, any_order=reduce is _grouped)
             (total,) = self._database.first(
                 f"SELECT sum(size::HUGEINT * repeats) FROM {scanned.name}"
@@ -176,8 +179,8 @@ class LogReader:
 def _grouped(layout: Layout, steps: str, _order: str | None) -> str:
     """One row for each distinct step, with the moments of its rewards."""
     keys = ", ".join(_label_columns(layout) + ["repeats"] * ("count" in layout.roles))
-    # One small key groups faster than seven.
-    packed = " | ".join(f"({m}::TINYINT * {1 << bit})" for bit, m in enumerate(_MARKS))
+    # One small key groups faster than nine.
+    packed = " | ".join(f"({m}::SMALLINT * {1 << bit})" for bit, m in enumerate(_MARKS))
     unpacked = ", ".join(f"marks & {1 << bit} > 0 AS {mark}" for bit, mark in enumerate(_MARKS))
     # Equal rewards must keep their value and a spread of zero, whatever the rounding.
     equal = "sqrt(var_pop(reward)) <= 1e-15 * abs(favg(reward))"

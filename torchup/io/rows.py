@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from torchup.io import cells
 from torchup.io.bins import interval_sql
 from torchup.io.checks import NUMBER, Checked, Field
+from torchup.io.database import SPACES
 from torchup.io.layout import Layout
 from torchup.io.options import ReadOptions
 
@@ -36,6 +37,7 @@ class Rows:
         self.layout, self.table = layout, layout.table
         self._options, self._cuts, self._vector = options, cuts, vector
         self._numbers = set(layout.reward.numbers)
+        self._ticked: set[int] = set()
         for role in ("state", "next_state"):
             columns = layout.roles.get(role, [])
             self._numbers.update(c for i, c in enumerate(columns) if vector or i in cuts)
@@ -66,7 +68,8 @@ class Rows:
     def usual_kinds(self) -> dict[int, str]:
         """The columns of numbers and flags whose first rows duckdb's own parser takes."""
         roles, table = self.layout.roles, self.table
-        numbers = [*self._numbers, *roles.get("time", [])] if table.decimal is None else []
+        times = roles["time"] if len(roles.get("time", [])) == 1 else []
+        numbers = [*self._numbers, *times] if table.decimal is None else []
         kinds = dict.fromkeys(numbers if self._options.time_format is None else [], "DOUBLE")
         kinds |= {c: "BOOLEAN" for role in ("terminated", "truncated") for c in roles.get(role, [])}
         labels = self.layout.reward.labels.union(*(roles.get(role, []) for role in PREFIXES))
@@ -80,9 +83,10 @@ class Rows:
         return {c: kind for (c, kind), fits in zip(kinds.items(), fit, strict=True) if fits}
 
     def settle_bad_cell(self) -> bool:
-        """Raise for the first bad cell, unless it shows that the file has decimal commas.
+        """Raise for the first bad cell, unless it shows another way to read the file.
 
-        Returns whether there was one, so that the rows are worth reading again.
+        That is with decimal commas, or with a flag that is only written where it is set.
+        Returns whether there was such a cell, so that the rows are worth reading again.
         """
         checked = self._checked()
         if not (fault := checked.first_fault()):
@@ -90,6 +94,13 @@ class Rows:
         others = [c for role in ("count", "time") for c in self.layout.roles.get(role, [])]
         if "," in (fault[2] or "") and cells.settle_decimal(self.table, [*self._numbers, *others]):
             return True
+        _, field, content = fault
+        is_flag = field.name in ("terminated_cell", "truncated_cell")
+        if is_flag and field.column is not None and not (content or "").strip(SPACES):
+            written = f"SELECT bool_and({field.sql}) FROM {self.table.view}"
+            if self.table.first(written)[0]:
+                self._ticked.add(field.column)
+                return True
         raise checked.refusal(*fault)
 
     def _checked(self, view: str = "") -> Checked:
@@ -106,15 +117,17 @@ class Rows:
         for role in ("terminated", "truncated"):
             for c in layout.roles.get(role, []):
                 expected = f"true or false, yes or no, or 1 or 0 (to ignore it, pass --{role} none)"
-                optional = f"{no_action} AND {cells.blank(table, c)}"
+                optional = cells.blank(table, c) + f" AND {no_action}" * (c not in self._ticked)
                 fields.append(Field(f"{role}_cell", cells.flag(table, c), c, expected, optional))
-        for c in layout.roles.get("time", []):
+        if times := layout.roles.get("time"):
             expected = (
                 "a number or a date like 2024-01-31. Name its form, as in --time-format %d/%m/%Y, "
                 "or pass --time none to keep the order of the rows"
             )
-            sql = cells.time(table, c, self._options.time_format)
-            fields.append(Field("moment", sql, c, expected, is_number=True))
+            sql = cells.time(table, times, self._options.time_format)
+            column = times[0] if len(times) == 1 else None
+            title = " with ".join(map(repr, layout.names("time")))
+            fields.append(Field("moment", sql, column, expected, is_number=True, title=title))
         for c in layout.roles.get("count", []):
             expected = "a whole number, 0 or more (to ignore it, pass --count none)"
             fields.append(Field("repeats", cells.count(table, c), c, expected))

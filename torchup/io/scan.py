@@ -1,5 +1,6 @@
 """Run the query that turns rows into steps, and explain it if that fails."""
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,17 @@ import duckdb
 
 from torchup.errors import InputError, TorchupWarning
 from torchup.io.checks import BAD_ROW
+from torchup.io.columns import simplify
 from torchup.io.database import was_interrupted
 from torchup.io.episodes import OUT_OF_ORDER, can_be_sorted, has_order, sorting, steps_sql
 from torchup.io.layout import Layout
+from torchup.io.options import ReadOptions
 from torchup.io.rows import Rows, names_of
 
 _INCOMPLETE = "torchup: incomplete step"
 QUICK_ROWS = 20_000
+_NOTHING = ["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
+_STEP_COUNTER = re.compile(r".*step.*|t|period")
 Sort = tuple[list[str], list[str]]
 
 
@@ -29,8 +34,9 @@ class Scanned:
 class Scan:
     """One file, or several whose episodes run on from one to another."""
 
-    def __init__(self, parts: Sequence[Rows], episode_end: str | None) -> None:
-        self.parts, self.layout, self._episode_end = parts, parts[0].layout, episode_end
+    def __init__(self, parts: Sequence[Rows], options: ReadOptions) -> None:
+        self.parts, self.layout = parts, parts[0].layout
+        self._episode_end, self._time_was_named = options.episode_end, options.time is not None
         self.database = self.layout.table.database
         self.name = self.layout.table.name + " and the other files" * (len(parts) > 1)
         self._joined: str | None = None
@@ -54,7 +60,9 @@ class Scan:
 
         if self._joined or not self._try_quickly(query, any_order):
             self._execute(query, self.parts[0])
-        return Scanned(name, self._review(name))
+        has_episodes = self._review(name)
+        self._forget_absent_successors(name)
+        return Scanned(name, has_episodes)
 
     def _steps(self, *, numbered: bool) -> str:
         if self._pieces:
@@ -152,23 +160,11 @@ class Scan:
 
     def _review(self, name: str) -> bool:
         """Warn of what the order left open, keep the transitions, and say if there are episodes."""
-        totals = ("kept", "lost", "tied", "broken", "first", "terminated OR truncated")
-        sums = ", ".join(f"coalesce(sum(size) FILTER ({total}), 0)" for total in totals)
-        kept, lost, tied, broken, starts, ends = self.database.first(f"SELECT {sums} FROM {name}")
+        totals = ("kept", "lost", "broken", "first", "terminated OR truncated")
+        kept, lost, broken, starts, ends = self._count(name, *totals)
+        roles = self.layout.roles
+        notes = self._doubts_of_time(name) if "time" in roles else []
         self.database.run(f"DELETE FROM {name} WHERE NOT kept")
-        roles, notes = self.layout.roles, []
-        if tied and "next_state" not in roles:
-            time = self.layout.names("time")[0]
-            if self._sort is not None and "episode" not in roles:
-                raise InputError(
-                    f"In {self.name}, {time!r} is out of order and has repeats, so the next state "
-                    "of a row is unclear. Name the episodes' column with --episode, or pass "
-                    "--time none to keep the order of the rows."
-                )
-            notes.append(
-                f"{tied:,} row(s) repeat a {time!r} of their episode, and keep the file's order. "
-                "If they belong to different episodes, name those columns with --episode."
-            )
         has_episodes = "episode" in roles or (
             has_order(self.layout, self._episode_end) and not broken and bool(ends or starts > 1)
         )
@@ -187,6 +183,48 @@ class Scan:
         for note in notes:
             warnings.warn(f"In {self.name}, {note}", TorchupWarning, stacklevel=2)
         return has_episodes
+
+    def _doubts_of_time(self, name: str) -> list[str]:
+        tied, moved, jumps, later = self._count(name, "tied", "moved", "jumps", "NOT first")
+        roles, time, notes = self.layout.roles, ",".join(self.layout.names("time")), []
+        derived, was_sorted = "next_state" not in roles, self._sort is not None
+        if tied and derived and was_sorted and "episode" not in roles:
+            raise InputError(
+                f"In {self.name}, {time!r} is out of order and has repeats, so the next state "
+                "of a row is unclear. Name the episodes' column with --episode, or pass "
+                "--time none to keep the order of the rows."
+            )
+        if tied and (derived or (was_sorted and "episode" in roles)):
+            notes.append(
+                f"{tied:,} row(s) repeat a {time!r} of their episode, and keep the file's order. "
+                "If they belong to different episodes, name those columns with --episode."
+            )
+        if moved and simplify(time) == "time" and not self._time_was_named:
+            notes.append(
+                f"the rows were put in order of {time!r}. If that is a duration or a time of day, "
+                "pass --time none to keep the order of the file; else name it to confirm."
+            )
+        if derived and 0 < jumps < later / 2 and _STEP_COUNTER.fullmatch(simplify(time)):
+            notes.append(
+                f"{time!r} skips ahead {jumps:,} time(s) within an episode. If rows are missing "
+                "there, the transitions across the gaps are wrong: mark the row before each gap "
+                "as truncated."
+            )
+        return notes
+
+    def _count(self, name: str, *marks: str) -> tuple[int, ...]:
+        sums = ", ".join(f"coalesce(sum(size) FILTER ({mark}), 0)" for mark in marks)
+        return self.database.first(f"SELECT {sums} FROM {name}")
+
+    def _forget_absent_successors(self, name: str) -> None:
+        """R writes NA after a terminal step. That is a label only if some row starts there."""
+        states, nexts = (names_of(self.layout, role) for role in ("state", "next_state"))
+        for state, following in zip(states, nexts, strict=False):
+            self.database.run(
+                f"""UPDATE {name} SET {following} = NULL
+                WHERE terminated AND list_contains({_NOTHING}, {following}::VARCHAR)
+                    AND {following} NOT IN (SELECT {state} FROM {name})"""
+            )
 
 
 def _numbered(rows: str, file: int) -> str:

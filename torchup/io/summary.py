@@ -38,7 +38,7 @@ def summarize(statistics: Statistics) -> dict[str, Any]:
 
 def describe(layout: Layout) -> dict[str, Any]:
     """A file's format, and the part that each of its columns plays, as JSON values."""
-    table, used = layout.table, set(layout.used)
+    table = layout.table
     columns = {role: layout.names(role) for role in ("state", "action")}
     columns["cost" if layout.is_cost else "reward"] = [layout.reward_text]
     columns |= {role: layout.names(role) for role in layout.roles}
@@ -46,5 +46,5 @@ def describe(layout: Layout) -> dict[str, Any]:
         "file": table.name,
         "format": table.form + ", decimal commas" * (table.decimal or "").startswith(","),
         "columns": columns,
-        "unused": [name for i, name in enumerate(table.columns) if name and i not in used],
+        "unused": layout.unused,
     }

@@ -52,6 +52,7 @@ class TextTable(Table):
         self._kinds: Mapping[int, str] = {}
         lines = self._first_lines()
         self._header_line, self.delimiter, header = _find_header(lines, options.delimiter, wanted)
+        self._lines_above_rows = self._header_line + 1 + "".join(header).count("\n")
         form = f"{'gzipped ' * self._gzipped}text separated by "
         form += _DELIMITERS.get(self.delimiter, repr(self.delimiter))
         if self._header_line:
@@ -159,7 +160,7 @@ class TextTable(Table):
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and the cells of each row that is not empty."""
-        width, above = len(self.columns), self._header_line + 1
+        width, above = len(self.columns), self._lines_above_rows
         with self._open() as file:
             reader = csv.reader(
                 islice(file, above, None),
@@ -197,9 +198,11 @@ def _find_header(
     """The first line that names the most known columns: its index, delimiter and cells."""
     candidates = []
     for index, line in enumerate(lines):
+        # NumPy writes its header as a comment, and a spreadsheet may wrap a name over lines.
+        rest = [line.removeprefix("# "), *lines[index + 1 :]]
         for mark in [delimiter] if delimiter else _DELIMITERS:
             try:
-                cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+                cells = next(csv.reader(rest, delimiter=mark, skipinitialspace=True))
             except csv.Error:
                 continue
             known = sum(map(wanted, set(cells)))

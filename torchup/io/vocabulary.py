@@ -26,8 +26,8 @@ def protect(text: str) -> str:
 
 
 def clean(text: str, *, protected: bool) -> str:
-    """A cell without stray spaces, and with accents in one form."""
-    text = unicodedata.normalize("NFC", text.strip(SPACES))
+    """A cell without stray spaces, and with accents and spaces in one form, as `cells.plain`."""
+    text = unicodedata.normalize("NFC", text.strip(SPACES)).replace("\xa0", " ")
     return text[1:] if protected and text.startswith("'") and _FORMULA.match(text) else text
 
 
@@ -138,7 +138,7 @@ def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows
             )
         elif alike := _alike(texts):
             warnings.warn(
-                f"Some {kind}s differ only in letter case, width or a final point, and count as "
+                f"Some {kind}s differ only in letter case, spacing or a final point, and count as "
                 f"different {kind}s: {first_few(alike, 6)}.",
                 TorchupWarning,
                 stacklevel=2,
@@ -156,6 +156,6 @@ def _looks_continuous(texts: list[str], n_distinct: int, n_rows: int) -> bool:
 def _alike(texts: list[str]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for text in texts:
-        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0")
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0").replace(", ", ",")
         groups.setdefault(re.sub(r"(?<=\w\w)\.$", "", key), []).append(text)
     return [text for group in groups.values() if len(group) > 1 for text in sorted(group)]
