@@ -94,6 +94,14 @@ def test_ranking_prefers_the_sure_policy():
     assert neural.rank(list(fits.values()), xi=0).best == 0
 
 
+def test_a_warning_names_the_policy():
+    log = drifting_log(100)
+    fit = neural.evaluate(mlp(1, 2), log[log.action == 0], uniform, gamma=GAMMA)
+    with pytest.warns(tu.TorchupWarning, match="^Policy 'blind': The log does not") as caught:
+        neural.rank({"blind": fit})
+    assert caught[0].filename == __file__
+
+
 def test_wrong_arguments_get_a_clear_error():
     log, network = drifting_log(50), mlp(1, 2)
     for fits in ([], [uniform], None):

@@ -1,4 +1,5 @@
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -94,6 +95,7 @@ def test_the_seed_decides_the_minibatches():
     [
         pytest.param(after_linear(torch.squeeze), id="squeezes"),
         pytest.param(after_linear(lambda q: q if q.sum() < 1e9 else -q), id="branches"),
+        pytest.param(nn.Sequential(Apply(lambda x: x.mul_(2)), mlp(1, 2)), id="scales in place"),
         pytest.param(nn.Sequential(Apply(lambda x: x.float()), mlp(1, 2)), id="casts to float32"),
     ],
 )
@@ -179,6 +181,35 @@ def test_a_fit_far_from_a_root_is_reported():
         fit.expected_return([[1.0]])
 
 
+@pytest.mark.parametrize(
+    "network",
+    [mlp(1, 2), nn.Sequential(mlp(1, 8, 2), nn.Softmax(1))],
+    ids=["too simple", "ends in a softmax"],
+)
+def test_a_network_that_cannot_represent_q_is_told_its_error(network):
+    log = drifting_log(1000)
+    good = evaluate(mlp(1, 8, 2), log).expected_return([[1.0]])
+    with pytest.warns(tu.TorchupWarning, match="fits too poorly") as caught:
+        poor = evaluate(network, log).expected_return([[1.0]])
+    shift = float(re.search(r"by about (\S+)\. ", str(caught[-1].message))[1])
+    assert abs(poor.value + shift - good.value) < good.std < abs(shift) / 2
+    assert caught[-1].filename == __file__
+
+
+def test_the_last_layer_is_the_one_that_runs_last():
+    class HeadFirst(nn.Module):
+        def __init__(self, plain):
+            super().__init__()
+            self.head, self.body = plain[-1], plain[:-1]
+
+        def forward(self, states):
+            return self.head(self.body(states))
+
+    plain, log, training = mlp(1, 24, 24, 2), drifting_log(500), neural.Training(adam_steps=0)
+    first, second = (evaluate(net, log, training=training) for net in (plain, HeadFirst(plain)))
+    assert_close(first.q(STATES), second.q(STATES))
+
+
 def test_more_parameters_than_transitions_get_a_warning():
     with pytest.warns(tu.TorchupWarning, match="34 parameters.*20 transitions"):
         evaluate(mlp(1, 8, 2), LOG[:20])
@@ -210,6 +241,7 @@ def test_a_wrong_network_gets_a_clear_error(network, message):
     [
         ({"policy": "logged"}, "function from a batch"),
         ({"policy": lambda s: torch.zeros(len(s))}, "one_hot"),
+        ({"policy": lambda s: [1, 0] if s > 0 else [0, 1]}, "fails on a batch"),
         ({"policy": lambda s: torch.ones(len(s), 2)}, "sum to 2"),
         ({"policy": lambda s: uniform(s) * torch.nan}, "NaN"),
         ({"policy": lambda s: torch.rand(len(s), 2).softmax(1)}, "each time"),

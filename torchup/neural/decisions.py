@@ -119,9 +119,9 @@ def compare(
             repeats = 1 if log.count is None else log.count[log.first]
             start_states = log.state[log.first].repeat_interleave(repeats, 0)
     before = evaluate(network, assessing, old, **options("old"))
-    old_return, old_parts = before._return(start_states)
+    old_return, old_parts = before._return(start_states, "The old policy")
     after = evaluate(network, assessing, new, **options("new"))
-    new_return, new_parts = after._return(start_states)
+    new_return, new_parts = after._return(start_states, "The new policy")
     if progress is not None:
         progress(len(stages), len(stages))
 
@@ -162,7 +162,9 @@ def rank(
         )
     if len(gammas := {fit.gamma for fit in named.values()}) > 1:
         raise InputError(f"Returns at different discounts cannot be ranked: {sorted(gammas)}.")
-    each = [fit.expected_return(start_states) for fit in named.values()]
+    each = []
+    for name, fit in named.items():
+        each.append(fit._return(start_states, f"Policy {name!r}")[0])
     returns = Estimate(torch.stack([j.value for j in each]), torch.stack([j.std for j in each]))
     scores = returns.value - xi * returns.std
     order = scores.argsort(descending=True, stable=True)

@@ -2,7 +2,9 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torchup.assessment.scores import as_number
 from torchup.data.estimate import Estimate
 from torchup.errors import TorchupWarning
 from torchup.neural.covariance import Sandwich, Sensitivity
+from torchup.neural.misfit import error_model
 from torchup.neural.network import as_states
 from torchup.neural.policies import CheckedPolicy, Policy, greedy_probabilities
 from torchup.numerics.safe import safe_sqrt
@@ -83,7 +86,8 @@ class Fit:
         return self._return(start_states)[0]
 
     @torch.no_grad()
-    def _return(self, start_states: Any) -> tuple[Estimate, Sensitivity]:
+    def _return(self, start_states: Any, name: str = "") -> tuple[Estimate, Sensitivity]:
+        """`name` says in a warning which of several policies is meant."""
         states, shares = self._starts
         if start_states is not None:
             states = self._read("start_states", start_states)
@@ -91,8 +95,14 @@ class Fit:
         weights = shares[:, None] * self._probabilities(states)
         value = (weights * self._q(states)).double().sum()
         sensitivity = self._sandwich.sensitivity(states, weights)
-        _warn_of_doubts(sensitivity, self._sandwich.iterate.equation.returns.scale)
+        missed = self._error_model.sensitivity(states, weights)
+        for doubt in _doubts(sensitivity, missed, self._sandwich.iterate.equation.returns.scale):
+            warnings.warn(f"{name}: {doubt}" if name else doubt, TorchupWarning, stacklevel=4)
         return Estimate(value.to(self._dtype), sensitivity.std.to(self._dtype)), sensitivity
+
+    @cached_property
+    def _error_model(self) -> Sandwich:
+        return error_model(self._sandwich.iterate)
 
     def _read(self, name: str, states: Any) -> Tensor:
         return as_states(name, states, self._starts[0])
@@ -108,20 +118,21 @@ class Fit:
         return self._policy(states).to(states.dtype)
 
 
-def _warn_of_doubts(sensitivity: Sensitivity, scale: float) -> None:
+def _doubts(own: Sensitivity, missed: Sensitivity, scale: float) -> Iterator[str]:
     negligible = 1e-3 * scale
-    if sensitivity.undetermined > max(float(sensitivity.influence.norm()), negligible):
-        warnings.warn(
+    if own.undetermined > max(float(own.influence.norm()), negligible):
+        yield (
             "The log does not determine this return: the start states or the policy lead to states "
-            "or actions unlike any in the log. Most of σ is a guess at what they are worth.",
-            TorchupWarning,
-            stacklevel=5,
+            "or actions unlike any in the log. Most of σ is a guess at what they are worth."
         )
-    if sensitivity.unsolved.abs() > max(2 * float(sensitivity.std), negligible):
-        warnings.warn(
-            f"The network fits too poorly for this σ of {float(sensitivity.std):.3g}: the errors "
-            f"left on the log would move the return by {float(sensitivity.unsolved):+.3g}. "
-            "Standardise the states, or use a wider network or more adam_steps.",
-            TorchupWarning,
-            stacklevel=5,
+    shifts = [
+        float(part.unsolved)
+        for part in (own, missed)
+        if part.unsolved.abs() > max(2 * float(own.std), 2 * float(part.std), negligible)
+    ]
+    if shifts:
+        yield (
+            f"The network fits too poorly for this σ of {float(own.std):.3g}: the errors left on "
+            f"the log would move the return by about {max(shifts, key=abs):+.3g}. Standardise the "
+            "states, end the network in a linear layer, or use a wider one or more adam_steps."
         )

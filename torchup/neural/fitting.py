@@ -122,7 +122,7 @@ def _fit(
     generator = torch.Generator(device=states.device).manual_seed(check_seed(seed))
     module = working_copy(network, states, log.n_actions, Returns.of(log, gamma).scale)
 
-    everything, last_layer = trainable_names(module), last_layer_names(module)
+    everything, last_layer = trainable_names(module), last_layer_names(module, states)
     size = QFunction(module, everything).size
     whole = size <= _NEWTON_LIMIT or last_layer == everything
     if whole or size <= DENSE_LIMIT:

@@ -1,6 +1,7 @@
 """The checked, private copy of a user's network."""
 
 import copy
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -24,18 +25,26 @@ class Scaled(nn.Module):
         self.register_buffer("factor", factor)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.factor * self.inner(states)
+        # A copy, since a forward that scales its input in place would spoil the log.
+        return self.factor * self.inner(states.clone())
 
 
 def trainable_names(module: nn.Module) -> list[str]:
     return [name for name, parameter in module.named_parameters() if parameter.requires_grad]
 
 
-def last_layer_names(module: nn.Module) -> list[str]:
-    """The trainable parameters of the submodule that was registered last."""
-    names = trainable_names(module)
-    owner = names[-1].rpartition(".")[0]
-    return [name for name in names if name.rpartition(".")[0] == owner]
+def last_layer_names(module: nn.Module, states: Tensor) -> list[str]:
+    """The trainable parameters of the submodule that runs last."""
+    layers: dict[nn.Module, list[str]] = {}
+    for name in trainable_names(module):
+        layers.setdefault(module.get_submodule(name.rpartition(".")[0]), []).append(name)
+    # If the forward reads the parameters itself, no layer runs, and the one registered last stands.
+    order = list(layers)
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda ran, _: order.append(ran)))
+        module(states[:2])
+    return layers[order[-1]]
 
 
 def first_parameter(network: object) -> Tensor:
@@ -106,8 +115,8 @@ def function_type(module: Scaled, states: Tensor) -> type[QFunction]:
 
 def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor:
     try:
-        values = module(sample)
-    except (RuntimeError, TypeError) as error:
+        values = module(sample.clone())
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
         raise InputError(
             f"The network fails on a batch of the log's states, of shape {tuple(sample.shape)} "
             f"and type {sample.dtype}: {error}"
@@ -122,7 +131,7 @@ def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor
         )
     if not values.isfinite().all():
         raise InputError("The network gives NaN or infinity before any training.")
-    if not alike(values, module(sample)):
+    if not alike(values, module(sample.clone())):
         raise InputError(
             "The network gives other values each time, even after eval(). Use nn.Dropout, or "
             "pass training=self.training to functional dropout."

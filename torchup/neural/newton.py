@@ -21,13 +21,15 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-9, 1e6
 _NOISE_PROBES = 4
 _SMALL, _SMALL_UNDAMPED = 0.15, 0.3
 _FEW_STEPS, _MANY_STEPS = 4, 20
+_KEPT_ENTRIES = 2**23
 
 
 class _System:
     """A, and the right-hand sides of the true residuals and of copies with random signs."""
 
     def __init__(self, iterate: Iterate, signs: Tensor) -> None:
-        self._iterate, self._a = iterate, None
+        self.iterate, self._a = iterate, None
+        self._kept: list[tuple[Tensor, Tensor]] = []
         residuals, size = signs * iterate.residual, iterate.function.size
         if size > DENSE_LIMIT:
             self.sides = iterate.pull(residuals)
@@ -37,12 +39,19 @@ class _System:
             here, difference = iterate.features(rows)
             self._a.addmm_(here.T, difference)
             self.sides.addmm_(residuals[:, rows], here)
+            if len(iterate.q) * size <= _KEPT_ENTRIES:
+                self._kept.append((here, here - difference))
+
+    def push(self, steps: Tensor, *, following: bool = False) -> Tensor:
+        """As `Iterate.push`, but from the rows of Φ and γΦ' where they are few enough to keep."""
+        if not self._kept:
+            return self.iterate.push(steps, following=following)
+        return torch.cat([steps @ sides[following].T for sides in self._kept], 1)
 
     def steps(self, damping: float) -> Tensor:
         if self._a is None:
-            return Subspace(self._iterate.times_a, damping, self.sides[0]).solve(self.sides, 1e-3)[
-                0
-            ]
+            subspace = Subspace(self.iterate.times_a, damping, self.sides[0])
+            return subspace.solve(self.sides, 1e-3)[0]
         damped = self._a.clone()
         damped.diagonal().add_(damping)
         return torch.linalg.solve_ex(damped, self.sides.T).result.T
@@ -85,13 +94,13 @@ def settle(
     sizes: list[float] = []
     for count in range(1, limit + 1):
         system = _System(iterate, signs)
-        step = _try(iterate, system.steps(damping), rounding)
+        step = _try(system, damping, rounding)
         while not (step.linear or step.gain > 0.25):
             damping *= 4
             if damping > _MOST_DAMPING:
                 return iterate, False
-            step = _try(iterate, system.steps(damping), rounding)
-        start, iterate = iterate, step.end
+            step = _try(system, damping, rounding)
+        iterate = step.end
         exact = step.linear and whole
         least = _LEAST_DAMPING if exact else max(_LEAST_DAMPING, iterate.noise_to_signal)
         shrinking = exact and step.moved.norm() < 0.7 * before.norm()
@@ -107,7 +116,7 @@ def settle(
         # At the kinks of a ReLU that step never gets small, and only patience ends the fit.
         if _small(sizes, _MANY_STEPS) or (
             _small(sizes, _FEW_STEPS)
-            and _over_noise(start.push(system.steps(least))) < _SMALL_UNDAMPED
+            and _over_noise(system.push(system.steps(least))) < _SMALL_UNDAMPED
         ):
             return iterate, False
         if step.linear:
@@ -135,14 +144,15 @@ def _over_noise(moves: Tensor) -> float:
     return float((squares[0] / squares[1:].mean()).sqrt())
 
 
-def _try(start: Iterate, steps: Tensor, rounding: float) -> _Step:
-    """Take the first of (K, P) steps. The others are those of the noise."""
+def _try(system: _System, damping: float, rounding: float) -> _Step:
+    """Take the first of the system's (K, P) steps. The others are those of the noise."""
+    start, steps = system.iterate, system.steps(damping)
     equation = start.equation
     theta = start.theta + (steps[0] * start.units).to(start.theta.dtype)
     end = Iterate(equation, start.function, theta)
-    pushed = start.push(steps)
+    pushed = system.push(steps)
     predicted, moved = pushed[0], end.q - start.q
-    gap = start.residual + start.push(steps[:1], following=True)[0]
+    gap = start.residual + system.push(steps[:1], following=True)[0]
     gain = float(moved @ (2 * gap - moved) / (predicted @ (2 * gap - predicted)))
     surprise = torch.hypot(moved - predicted, end.residual - (gap - predicted))
     size = equation.typical(moved)

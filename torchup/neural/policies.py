@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.errors import InputError
+from torchup.errors import InputError, TorchupError
 from torchup.models.arguments import as_tensor, normalised
 from torchup.neural.function import chunks
 from torchup.neural.network import alike
@@ -52,7 +52,16 @@ class CheckedPolicy:
 
     def _ask(self, states: Tensor) -> Tensor:
         given = states.to(self._like.device, self._like.dtype, copy=True)
-        answer = as_tensor("The policy's answer", self._policy(given))
+        try:
+            answer = self._policy(given)
+        except TorchupError:
+            raise
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The policy fails on a batch of states, a tensor of shape {tuple(given.shape)} "
+                f"and type {given.dtype}: {error}"
+            ) from error
+        answer = as_tensor("The policy's answer", answer)
         if answer.shape != (len(states), self._n_actions):
             raise InputError(
                 f"The policy must give probabilities of shape {(len(states), self._n_actions)} "
