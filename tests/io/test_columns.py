@@ -147,6 +147,21 @@ def test_whole_numbers_that_one_file_writes_as_floats(file, three):
         assert solution.policy.tolist() == [[1]]
 
 
+def test_whole_numbers_with_a_point_are_in_numerical_order(file):
+    assert list(tu.read_log(file("s,a,r,sp\n10.0,0,1,2.0\n")).states) == ["2.0", "10.0"]
+
+
+@pytest.mark.parametrize("gap", ["NaN", "NA", "#DIV/0!"])
+def test_a_missing_value_among_numbers_stays_a_label_and_gets_a_warning(file, gap):
+    with pytest.warns(tu.TorchupWarning, match=f"'{gap}' among its numbers"):
+        assert gap in tu.read_log(file(f"s,a,r,sp\n1,0,1,{gap}\n{gap},0,1,2\n")).states
+
+
+def test_prices_can_be_binned(file):
+    log = tu.read_log(file("s,a,r,sp\n$0,0,$1,$10\n"), bins=2)
+    assert rows_of(log) == [("[-inf, 5)", 0, 1, "[5, inf)")]
+
+
 def test_numbers_that_one_file_tells_apart_stay_apart(file):
     paths = [file("s,a,r,sp\n2,0,1,2\n"), file("s,a,r,sp\n1.0,0,2,1.00\n")]
     states = tu.read_log(paths).states

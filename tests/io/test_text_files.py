@@ -41,6 +41,11 @@ SAME = {
     "quoted decimal commas": quote_all(CLEAN).replace(".", ","),
     "thousands": CLEAN.replace("-1234.25", '"−1,234.25"'),
     "thousands points": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "dollars": CLEAN.replace("1.5", "$1.50").replace("-1234.25", '"-$1,234.25"'),
+    "euros": SEMICOLONS.replace("1.5", "1,50\xa0€").replace("-1234.25", "-1.234,25 €"),
+    "accounting brackets": CLEAN.replace("-1234.25", '" $ (1,234.25)"'),
+    "minus at the end": SEMICOLONS.replace("1.5", "1,5").replace("-1234.25", "1234,25-"),
+    "full-width digits": CLEAN.replace("1.5", "１．５").replace("-1234", "－１２３４"),
     "flags as words": CLEAN.replace("0\n", "FALSE\n").replace("1\n", "yes\n"),
     "flags as floats": CLEAN.replace("0\n", "0.0\n").replace("1\n", " 1.0\n"),
     "flags only where set": CLEAN.replace("0\n", "\n"),
@@ -76,6 +81,9 @@ REFUSED = {
     "unquoted decimal comma": (CLEAN + "a,b,1,5,c,0\n", "line 4 has 6 cells"),
     "open quote": (HEADER + 'a,b,1,c,"0\na,b,1,c,0\n', "line 2: a quote"),
     "ambiguous": (HEADER + 'a,b,"1,234",c,0\n', "'1,234'.*ambiguous.*--decimal"),
+    "ambiguous amount": (HEADER + 'a,b,"($1,234)",c,0\n', "ambiguous.*--decimal"),
+    "two currencies": (HEADER + "a,b,$1,c,0\na,b,€1,c,0\n", "row 2.*'€1'"),
+    "two signs": (HEADER + "a,b,(-1),c,0\n", "row 1.*finite number"),
     "both marks": (SEMICOLONS + "a;b;2,5;c;0\n", "'2,5'.*mixes both.*--decimal"),
     "cp1252": (CLEAN.encode("cp1252"), "not UTF-8.*--encoding"),
     "cp1252 late": ((HEADER + "a,b,1,c,0\n" * 3000 + "é,b,1,c,0\n").encode("cp1252"), "--encoding"),
@@ -113,8 +121,9 @@ def test_no_row_is_taken_for_a_title_or_a_header_in_silence(file):
     assert tu.read_policy(file("state,action,note\ns,a,done\n")) == {"s": {"a": 1}}
 
 
-def test_points_between_semicolons_may_be_thousands(file):
-    path = file("s;a;r;sp\n1;1;1.500;1\n1;1;20;1\n")
+@pytest.mark.parametrize("unit", ["", " €"])
+def test_points_between_semicolons_may_be_thousands(file, unit):
+    path = file(f"s;a;r;sp\n1;1;1.500{unit};1\n1;1;20{unit};1\n")
     with pytest.warns(tu.TorchupWarning, match="1.500.*--decimal"):
         assert tu.read_log(path).reward.tolist() == [1.5, 20]
     assert tu.read_log(path, decimal=",").reward.tolist() == [1500, 20]

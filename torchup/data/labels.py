@@ -51,8 +51,9 @@ def _sort_keys(labels: Sequence[Any]) -> list[Any]:
     if all(isinstance(label, tuple) for label in labels) and len(set(map(len, labels))) == 1:
         return list(zip(*map(_sort_keys, zip(*labels, strict=True)), strict=True))
     texts = [label_text(label) for label in labels]
-    if all(map(_WHOLE_NUMBER.fullmatch, texts)):
-        return [(int(text), text) for text in texts]
+    whole = [str(_as_whole(text)) if "." in text else text for text in texts]
+    if all(map(_WHOLE_NUMBER.fullmatch, whole)):
+        return list(zip(map(int, whole), texts, strict=True))
     return texts
 
 

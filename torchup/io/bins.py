@@ -77,6 +77,7 @@ def _even_cuts(layouts: Sequence[Layout], position: int, n_bins: int) -> list[fl
     for layout in layouts:
         table = layout.table
         columns = [layout.roles[r][position] for r in ("state", "next_state") if r in layout.roles]
+        cells.settle_currency(table, columns)
         cells.settle_decimal(table, columns)
         values = [cells.number(table, column) for column in columns]
         ends = (

@@ -16,6 +16,8 @@ _PLAIN_DATES = ["%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in _CLOCKS]
 _NEAR_ISO_TIMES = ["%Y-%m", *(f"%Y-%m-%d{clock}" for clock in _CLOCKS)]
+_TYPOGRAPHIC, _PLAIN = "０１２３４５６７８９．＋－−\xa0\u2009\u202f''", "0123456789.+--   ’"
+_CURRENCY = r"\p{Sc}"
 _CLOCK = r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?"
 
 
@@ -73,9 +75,15 @@ def _pattern(decimal: str, grouped: bool) -> str:
     return rf"[+-]?(({whole})({mark}\d*)?|{thousands}{mark}\d+)([eE][+-]?\d+)?"
 
 
-def _typed(column: int) -> str:
-    """A number's text, with typographic signs and spaces made plain."""
-    return f"translate({trimmed(f'c{column}')}, '−\xa0\u2009\u202f''', '-   ’')"
+def _typed(table: Table, column: int, *, any_currency: bool = False) -> str:
+    """A number's text, without its currency, and with digits, signs and spaces made plain."""
+    cell = f"c{column}"
+    sign = _CURRENCY if any_currency else table.currency and rf"\x{{{ord(table.currency):x}}}"
+    if sign:
+        cell = rf"regexp_replace({cell}::VARCHAR, '\pZ*{sign}\pZ*', '')"
+    text = f"translate({trimmed(cell)}, '{_TYPOGRAPHIC}', '{_PLAIN}')"
+    # Accounts write -5 as (5) or 5-.
+    return rf"regexp_replace({text}, '^(?:\((.+)\)|(.+)-)$', '-\1\2')"
 
 
 def number(table: Table, column: int) -> str:
@@ -85,8 +93,10 @@ def number(table: Table, column: int) -> str:
         return f"CASE WHEN NOT {blank(table, column)} THEN {cell}::DOUBLE END"
     decimal = (table.decimal or ".")[0]
     pattern = _pattern(decimal, grouped=table.decimal in (".", ","))
-    plain = f"translate({_typed(column)}, '{decimal}{',' if decimal == '.' else '.'} ’', '.')"
-    written = f"""CASE WHEN regexp_full_match({_typed(column)}, '{pattern}')
+    plain = (
+        f"translate({_typed(table, column)}, '{decimal}{',' if decimal == '.' else '.'} ’', '.')"
+    )
+    written = f"""CASE WHEN regexp_full_match({_typed(table, column)}, '{pattern}')
         THEN try_cast({plain} AS DOUBLE) END"""
     usual = f"{cell}::VARCHAR"
     if decimal == ",":
@@ -99,6 +109,16 @@ def in_range(value: str) -> str:
     return f"abs({value}) <= {MAX_MAGNITUDE}::DOUBLE"
 
 
+def settle_currency(table: Table, columns: list[int]) -> bool:
+    """Take the first currency sign as the table's. Amounts in any other stay unread."""
+    texts = ", ".join(f"c{column}" for column in columns if not _is_numeric(table.types[column]))
+    if table.currency is not None or not texts:
+        return False
+    sign = f"regexp_extract(concat({texts}), '{_CURRENCY}')"
+    (table.currency,) = table.first(f"SELECT {sign} FROM {table.view} WHERE {sign} <> ''") or [None]
+    return table.currency is not None
+
+
 def settle_decimal(table: Table, columns: list[int]) -> bool:
     """Switch to decimal commas if some number needs them and none contradicts them."""
     columns = [column for column in columns if not _is_numeric(table.types[column])]
@@ -107,8 +127,8 @@ def settle_decimal(table: Table, columns: list[int]) -> bool:
 
     def only(decimal: str, other: str) -> str:
         return " OR ".join(
-            f"""(regexp_full_match({_typed(c)}, '{_pattern(decimal, True)}')
-                AND NOT regexp_full_match({_typed(c)}, '{_pattern(other, True)}'))"""
+            f"""(regexp_full_match({_typed(table, c)}, '{_pattern(decimal, True)}')
+                AND NOT regexp_full_match({_typed(table, c)}, '{_pattern(other, True)}'))"""
             for c in columns
         )
 
@@ -125,7 +145,8 @@ def may_be_thousands(table: Table, column: int) -> str | None:
     thousands = r"[+-]?[1-9]\d{0,2}\.\d{3}"
     (example,) = table.first(
         f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '{thousands}'))
-            THEN min(cell) END FROM (SELECT {_typed(column)} AS cell FROM {table.view} LIMIT 2000)
+            THEN min(cell) END FROM (SELECT {_typed(table, column, any_currency=True)} AS cell
+            FROM {table.view} LIMIT 2000)
         WHERE contains(cell, '.')"""
     )
     return example
@@ -135,7 +156,8 @@ def probability(table: Table, column: int) -> str:
     """A number from 0 to 1, or a percentage. Without thousands, either decimal mark is clear."""
     cell = f"c{column}"
     if not _is_numeric(table.types[column]):
-        cell = rf"regexp_replace(replace({trimmed(cell)}, ',', '.'), '[\s\pZ]*%$', 'e-2')"
+        text = f"translate({trimmed(cell)}, ',{_TYPOGRAPHIC}', '.{_PLAIN}')"
+        cell = rf"regexp_replace({text}, ' *%$', 'e-2')"
     value = f"try_cast({cell} AS DOUBLE)"
     return f"CASE WHEN {value} >= 0 AND isfinite({value}) THEN {value} END"
 

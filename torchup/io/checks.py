@@ -10,7 +10,7 @@ from torchup.io.database import SPACES, Table
 
 BAD_ROW = "torchup: bad row"
 NUMBER = "a finite number below 1e100"
-_MARKED = re.compile(r"\s*[-+−]?[\d.,\s]*\d[.,][\d.,\s]*")
+_MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ class Checked:
             return InputError(f"{where}: {name!r} is {nothing}, but must be {field.expected}.")
         if content.strip(SPACES) == name:
             return InputError(f"{where} repeats the header. Pass the parts as separate files.")
-        if field.name.startswith(("number", "repeats")) and _MARKED.fullmatch(content):
+        amount = content.replace(self.table.currency or "", "")
+        if field.name.startswith(("number", "repeats")) and _MARKED.fullmatch(amount):
             if self.table.decimal in (".", ","):
                 remedy = f"That is not {field.expected} with --decimal '{self.table.decimal}'."
             else:

@@ -150,7 +150,7 @@ class Columns:
 
     def listing(self, remedy: str = "") -> str:
         shown = [name[:80] for name in self._table.columns]
-        if self._table.is_text and len(shown) == 1:
+        if self._table.is_text and len(shown) == 1 and not shown[0].isidentifier():
             remedy = "If that is several, name the separator with --delimiter."
         return f"The columns found are {first_few(shown, 30)}. {remedy}".rstrip()
 

@@ -98,6 +98,7 @@ class Table:
         columns, types: each column's name as written, and its duckdb type.
         rows: how many it has, as far as is known without reading them.
         decimal: the decimal mark of numbers that are written as text, once it is known.
+        currency: the sign that such numbers may carry, once one is found.
     """
 
     is_text = False
@@ -112,6 +113,7 @@ class Table:
         self.types: list[str] = []
         self.view = database.new_name()
         self.decimal: str | None = None
+        self.currency: str | None = None
 
     def define(self, select: str) -> None:
         """Make a query the table's content."""

@@ -85,18 +85,20 @@ class Rows:
     def settle_bad_cell(self) -> bool:
         """Raise for the first bad cell, unless it shows another way to read the file.
 
-        That is with decimal commas, or with a flag that is only written where it is set.
+        That is with a currency, decimal commas, or a flag that is only written where it is set.
         Returns whether there was such a cell, so that the rows are worth reading again.
         """
         checked = self._checked()
         if not (fault := checked.first_fault()):
             return False
-        others = [c for role in ("count", "time") for c in self.layout.roles.get(role, [])]
-        if "," in (fault[2] or "") and cells.settle_decimal(self.table, [*self._numbers, *others]):
+        field, content = fault[1], fault[2] or ""
+        if field.column in self._numbers and cells.settle_currency(self.table, [field.column]):
             return True
-        _, field, content = fault
+        others = [c for role in ("count", "time") for c in self.layout.roles.get(role, [])]
+        if "," in content and cells.settle_decimal(self.table, [*self._numbers, *others]):
+            return True
         is_flag = field.name in ("terminated_cell", "truncated_cell")
-        if is_flag and field.column is not None and not (content or "").strip(SPACES):
+        if is_flag and field.column is not None and not content.strip(SPACES):
             written = f"SELECT bool_and({field.sql}) FROM {self.table.view}"
             if self.table.first(written)[0]:
                 self._ticked.add(field.column)

@@ -15,10 +15,10 @@ from torchup.io.episodes import OUT_OF_ORDER, can_be_sorted, has_order, sorting,
 from torchup.io.layout import Layout
 from torchup.io.options import ReadOptions
 from torchup.io.rows import Rows, names_of
+from torchup.io.vocabulary import MISSING
 
 _INCOMPLETE = "torchup: incomplete step"
 QUICK_ROWS = 20_000
-_NOTHING = ["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 _STEP_COUNTER = re.compile(r".*step.*|t|period")
 Sort = tuple[list[str], list[str]]
 
@@ -222,7 +222,7 @@ class Scan:
         for state, following in zip(states, nexts, strict=False):
             self.database.run(
                 f"""UPDATE {name} SET {following} = NULL
-                WHERE terminated AND list_contains({_NOTHING}, {following}::VARCHAR)
+                WHERE terminated AND list_contains({MISSING}, {following}::VARCHAR)
                     AND {following} NOT IN (SELECT {state} FROM {name})"""
             )
 

@@ -17,6 +17,9 @@ _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 # What a spreadsheet would run as a formula, after any apostrophes that protect it.
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
+# How R, pandas, SQL and spreadsheets write a missing value.
+MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
@@ -124,11 +127,20 @@ def _without_float_column(texts: list[str], codes: np.ndarray) -> list[str]:
 
 
 def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows: int) -> None:
-    """Warn of columns that look continuous, and of labels that look like one another."""
+    """Warn of columns that look continuous, and of labels that look missing or alike."""
     parts = map(set, zip(*labels, strict=True)) if len(columns) > 1 else [labels]
     for column, part in zip(columns, parts, strict=False):
         texts = [label for label in part if isinstance(label, str)]
-        if _looks_continuous(texts, len(part), n_rows):
+        gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
+        numbers = [text for text in texts if text not in gaps] if gaps else texts
+        if gaps and numbers and all(map(_NUMBER.fullmatch, numbers)):
+            warnings.warn(
+                f"The {kind} column {column!r} has {first_few(gaps)} among its numbers, which "
+                f"counts as one more {kind}. If values are missing there, mend those rows.",
+                TorchupWarning,
+                stacklevel=2,
+            )
+        if _looks_continuous(numbers, len(part), n_rows):
             remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else "Round it first"
             warnings.warn(
                 f"The {kind} column {column!r} looks continuous: it has {len(part):,} different "
