@@ -104,7 +104,7 @@ def test_a_learned_policy_names_its_split(log, report):
     ("minimum", "sentence"),
     [
         (None, "“<b>$z$” ranks first of 2"),
-        (1000, "“<b>$z$” is the best that reaches the minimum of 1000"),
+        (1000, "“<b>$z$” is the best that passes the minimum of 1000"),
         (1e5, "No policy reaches"),
     ],
 )
@@ -113,6 +113,29 @@ def test_a_ranking(log, report, minimum, sentence):
     assert sentence in page.text
     assert page.prose.index("<b>$z$") < page.prose.index("left")
     assert "<b>$z$" in page.drawn
+
+
+@pytest.mark.filterwarnings("ignore:These policies fit the noise")
+def test_a_ranking_says_why_the_highest_score_does_not_pass(report):
+    # Rewards are pure noise, so whatever solve finds in them fits the noise.
+    generator = torch.Generator().manual_seed(0)
+    state, action, following = (torch.randint(n, (8000,), generator=generator) for n in (40, 8, 40))
+    reward = torch.randn(8000, generator=generator)
+    model = tu.estimate(tu.Transitions(state, action, reward, following))
+    policies = {"fitted": tu.solve(model, gamma=0.5).policy, "usual": "logged"}
+
+    def text(minimum):
+        return report(tu.rank(model, policies, gamma=0.5, minimum=minimum)).text
+
+    reason = r"“fitted” has the highest score, [\d.]+, but it fits the noise"
+    for minimum, verdict in [(0.1, "No policy is shown to reach"), (-1, "“usual” is the best")]:
+        page = text(minimum)
+        assert verdict in page
+        assert re.search(reason, page)
+        assert "cannot tell: fits the noise" in page
+    page = text(5)
+    assert "No policy reaches" in page
+    assert not re.search(reason, page)
 
 
 def test_a_budget_lists_its_advice(log, report):

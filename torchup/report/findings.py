@@ -12,6 +12,10 @@ from torchup.planning.solution import Solution
 
 _NOTABLE_THIN_SHARE = 0.05
 _HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."
+_DOUBTS = {
+    "fits the noise": "it fits the noise of this log, so that score is too high",
+    "thin data": "it reaches the minimum only by trusting thin data",
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,13 @@ def is_optimistic(solution: Solution) -> bool:
 
 def thin_share(policy: Policy) -> float:
     return thin_shares(policy.solution.model, policy.time).share.item()
+
+
+def held_back_by(ranking: Ranking, index: int) -> str | None:
+    """Why a policy does not pass though its score reaches the minimum."""
+    if ranking.passes[index] or ranking.minimum is None or ranking.scores[index] < ranking.minimum:
+        return None
+    return "fits the noise" if ranking.optimistic[index] else "thin data"
 
 
 def number(estimate: Estimate) -> str:
@@ -167,14 +178,21 @@ def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
         f"Its expected return is {number(estimate)}. A ranking does not show that it beats the "
         "next policy; torchup compare does."
     )
-    if ranking.minimum is not None and passing:
-        sentence = f"{name} is the best that reaches the minimum of {ranking.minimum:g}."
-        detail, tone = f"{detail} Policies that pass: {passing:,} of {total:,}.", "good"
-    elif ranking.minimum is not None:
-        sentence, tone = f"No policy reaches the required minimum of {ranking.minimum:g}.", "bad"
-        why = ", but only by trusting thin data" * bool(ranking.thin_decides[ranking.order[0]])
-        best = rounded(ranking.scores.max().item(), estimate.std.item())
-        detail = f"{name} has the highest score, {best}{why}."
+    if ranking.minimum is not None:
+        top, minimum = int(ranking.order[0]), f"minimum of {ranking.minimum:g}"
+        doubt = held_back_by(ranking, top)
+        best = rounded(ranking.scores[top].item(), ranking.returns.std[top].item())
+        highest = f"The policy “{shorten(ranking.names[top], 60)}” has the highest score, {best}"
+        highest += f", but {_DOUBTS[doubt]}." if doubt else "."
+        if passing:
+            sentence, tone = f"{name} is the best that passes the {minimum}.", "good"
+            detail += f" Policies that pass: {passing:,} of {total:,}."
+            detail += f" {highest}" * bool(doubt)
+        elif doubt:
+            sentence, tone = f"No policy is shown to reach the required {minimum}.", "unsure"
+            detail = highest
+        else:
+            sentence, tone, detail = f"No policy reaches the required {minimum}.", "bad", highest
     cards = (_card(focus, f"Return of {shorten(focus.lead.name)}", estimate), *_data_cards(focus))
     return Finding("Policy ranking", sentence, detail, tone, cards)
 

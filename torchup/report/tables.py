@@ -11,7 +11,7 @@ from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
 from torchup.planning.solution import Solution
 from torchup.report.assumptions import score_text
-from torchup.report.findings import counted
+from torchup.report.findings import counted, held_back_by
 
 MOST_ROWS = 10
 MOST_RANKED = 50
@@ -34,11 +34,11 @@ def ranks(ranking: Ranking) -> Table:
     rows: list[tuple[str, ...]] = []
     for place, i in enumerate(ranking.order[:MOST_RANKED].tolist(), 1):
         estimate = Estimate(ranking.returns.value[i], ranking.returns.std[i])
-        gate = "passes" if ranking.passes[i] else "fails"
-        remarks = [
-            *[gate + " on thin data" * bool(ranking.thin_decides[i])] * gated,
-            *["optimistic"] * bool(ranking.optimistic[i]),
-        ]
+        if doubt := held_back_by(ranking, i):
+            remarks = [f"cannot tell: {doubt}"]
+        else:
+            remarks = ["passes" if ranking.passes[i] else "fails"] * gated
+            remarks += ["optimistic"] * bool(ranking.optimistic[i])
         score = rounded(ranking.scores[i].item(), estimate.std.item())
         name, thin = shorten(ranking.names[i], _LABEL_WIDTH), percent(ranking.thin.share[i])
         rows.append((str(place), name, score, str(estimate), thin, ", ".join(remarks)))
