@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,8 @@ from torchup.models.layout import Layout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.dense import Factored
 from torchup.numerics.implicit import How, solve_sparse
-from torchup.numerics.moves import Parts
+from torchup.numerics.krylov import approach
+from torchup.numerics.moves import Moves, Parts
 from torchup.numerics.refinement import Solver
 
 
@@ -44,7 +46,7 @@ class Chain:
 
     def solve(self, b: Tensor, *, adjoint: bool = False, guess: Tensor | None = None) -> Tensor:
         """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., S). Iteration starts from an (S,) `guess`."""
-        guess = None if guess is None else guess[:, None]
+        guess = None if guess is None else guess[..., None]
         return self.solve_columns(b[..., None], adjoint=adjoint, guess=guess).squeeze(-1)
 
     def solve_columns(
@@ -60,16 +62,23 @@ class Chain:
         pattern = self.layout.pattern
         if self.weights.ndim == 2:
             return solve_sparse(self.parts, b, How(self._solver, adjoint, loose, guess))
-        batch = torch.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
+        batch = np.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
         flat = [
             tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
             for tensor, rank in ((self.entries, 1), (self.weights, 2), (self.left, 1), (b, 2))
         ]
         solved = [
-            solve_sparse(Parts(w, shares, left, self.right), y, How(Solver(pattern), adjoint, loose))
+            solve_sparse(
+                Parts(w, shares, left, self.right), y, How(Solver(pattern), adjoint, loose)
+            )
             for w, shares, left, y in zip(*flat, strict=True)
         ]
         return torch.stack(solved).unflatten(0, batch)
+
+    def approach(self, b: Tensor, reduction: float, steps: int) -> Tensor:
+        """A rough (S,) solution on a sparse model, without derivatives; see `krylov.approach`."""
+        moves = Moves.of(self._solver.pattern, self.parts).rough
+        return approach(moves, b[:, None], False, reduction, level=True, steps=steps)[:, 0]
 
     @property
     def parts(self) -> Parts:

@@ -1,6 +1,7 @@
 """Transition probabilities, as a mixture that never has to be written out."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,19 +30,26 @@ class Dynamics:
     pool_share: Tensor | None = None
     pool_weights: Tensor | None = None
 
+    def to(self, dtype: torch.dtype) -> "Dynamics":
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        converted: dict[str, Any] = {name: each.to(dtype) for name, each in tensors.items()}
+        return replace(self, **converted)
+
     def mix(self, own: Tensor, base: Tensor) -> Tensor:
         """Means under P, from the (..., S, A, k) means under W and (..., k) under the base."""
         mixed = self.own_share[..., None] * own
-        mixed = mixed + self.base_share[..., None] * base[..., None, None, :]
+        mixed = torch.addcmul(mixed, self.base_share[..., None], base[..., None, None, :])
         if self.pool_share is None or self.pool_weights is None:
             return mixed
-        return mixed + self.pool_share[..., None] * (self.pool_weights[..., None, :] @ own)
+        pool = self.pool_weights[..., None, :] @ own
+        return torch.addcmul(mixed, self.pool_share[..., None], pool)
 
     def unmix(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Split Σₐ weights·P into (..., S, A) weights of W and (..., S) weights of the base."""
         own = weights * self.own_share
         if self.pool_share is not None and self.pool_weights is not None:
-            own = own + (weights * self.pool_share).sum(-1, keepdim=True) * self.pool_weights
+            pooled = (weights * self.pool_share).sum(-1, keepdim=True)
+            own = torch.addcmul(own, pooled, self.pool_weights)
         return own, (weights * self.base_share).sum(-1)
 
     def expect_columns(self, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torchup.numerics.buffers import copied, empty
 from torchup.numerics.moves import Moves
 from torchup.numerics.safe import safe_divide
 
-STEPS = 1000
+_STEPS = 1000
 # Reading a residual stalls an accelerator, so it is read only once in so many products.
 _STRIDE = 4
 # Past this factor a sweep, BiCGSTAB is faster.
@@ -18,9 +18,9 @@ _SLOW = 0.8
 
 
 def approach(
-    moves: Moves, b: Tensor, adjoint: bool, reduction: float, *, level: bool, steps: int = STEPS
+    moves: Moves, b: Tensor, adjoint: bool, reduction: float, *, level: bool, steps: int = 0
 ) -> Tensor:
-    """(S, k) whose residual is `reduction` times that of 0, if `steps` are enough for that.
+    """(S, k) whose residual is `reduction` times that of 0, unless it runs out of `steps`.
 
     `level` allows adding a constant to x. That is fast, but leaves no entry at exactly 0.
     """
@@ -30,7 +30,7 @@ def approach(
     if level:
         x, r = _levelled_sweeps(moves, unit, adjoint, target)
     if float(vector_norm(r)) > target:
-        _bicgstab(moves, x, r, adjoint, target, steps)
+        _bicgstab(moves, x, r, adjoint, target, steps or _STEPS)
     return torch.mul(x.add_(r), scale, out=_like(b))
 
 

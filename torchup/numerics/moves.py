@@ -34,9 +34,8 @@ class Moves:
     ) -> None:
         """`owner` is None where each state has one row."""
         self.pattern, self.values, self.weights, self.owner = pattern, values, weights, owner
-        self.n_states, self.dtype = n_states, values.dtype
+        self.n_states = n_states
         self.rank_one: tuple[Tensor, Tensor] | None = None
-        self._matrices: dict[bool, Tensor] = {}
         self._row_sums: dict[bool, Tensor] = {}
 
     @classmethod
@@ -63,40 +62,54 @@ class Moves:
             taken, picked(values, index), picked(weights, rows), None if one_each else owner, n
         )
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
     @cached_property
     def rough(self) -> "Moves":
-        """Nearly T, in float32. What a state borrows in traces goes to its other rows instead."""
-        values, weights = copied(self.values, torch.float32), self.weights.float()
-        moves = Moves(self.pattern, values, weights, self.owner, self.n_states)
-        if self.owner is not None:
-            total = picked(self._per_state(weights.abs()), self.owner)
-            kept = weights.abs() > _NEGLIGIBLE * total
-            if 2 * len(rows := kept.nonzero()[:, 0].int()) <= len(weights):
-                weights = weights * total / picked(self._per_state(weights.abs() * kept), self.owner)
-                owner = picked(self.owner, rows)
-                moves = self._of_rows(self.pattern, values, weights, rows, owner, self.n_states)
+        """Nearly T, in float32."""
+        moves = self._without_traces()
+        if moves.dtype != torch.float32:
+            moves.values = copied(moves.values, torch.float32)
         if self.rank_one is not None:
             moves.rank_one = self.rank_one[0].float(), self.rank_one[1].float()
         return moves
 
-    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor:
-        """T x or Tᵀ x, for (S, k) columns."""
-        if adjoint not in self._matrices:
-            self._matrices[adjoint] = self.pattern.matrix(self.values, adjoint)
-        matrix, ending = self._matrices[adjoint], self.pattern.shape[1] - self.n_states
+    def _without_traces(self) -> "Moves":
+        """What a state borrows in traces goes to its other rows, if that halves the work."""
+        pattern, weights, owner = self.pattern, self.weights.float(), self.owner
+        if owner is not None:
+            size = weights.abs()
+            total = self._per_state(size)
+            kept = size > picked(_NEGLIGIBLE * total, owner)
+            if 2 * len(rows := kept.nonzero()[:, 0].int()) <= len(weights):
+                weights = weights * picked(total / self._per_state(size * kept), owner)
+                owner = picked(owner, rows)
+                return self._of_rows(pattern, self.values, weights, rows, owner, self.n_states)
+        return Moves(pattern, self.values, weights, owner, self.n_states)
+
+    def times(
+        self, x: Tensor, adjoint: bool, out: Tensor | None = None, *, seldom: bool = False
+    ) -> Tensor:
+        """T x or Tᵀ x, for (S, k) columns. A product needed `seldom` is not worth a transpose."""
+        ending = self.pattern.shape[1] - self.n_states
         out = empty(x, *x.shape) if out is None else out
         if adjoint:
-            spread = multiply(self._to_rows, x)
-            if ending:
-                out.copy_(multiply(matrix, spread)[: self.n_states])
+            alone = self.owner is None
+            spread = x * self.weights[:, None] if alone else multiply(self._to_rows, x)
+            if seldom:
+                out.copy_(self.pattern.scatter(self.values, spread)[: self.n_states])
+            elif ending:
+                out.copy_(multiply(self._transposed, spread)[: self.n_states])
             else:
-                multiply(matrix, spread, out)
+                multiply(self._transposed, spread, out)
         else:
             padded = torch.nn.functional.pad(x, (0, 0, 0, ending)) if ending else x
             if self.owner is None:
-                multiply(matrix, padded, out).mul_(self.weights[:, None])
+                multiply(self._matrix, padded, out).mul_(self.weights[:, None])
             else:
-                multiply(self._to_states, multiply(matrix, padded), out)
+                multiply(self._to_states, multiply(self._matrix, padded), out)
         if self.rank_one is not None:
             left, right = self.rank_one[::-1] if adjoint else self.rank_one
             out.addcmul_(left[:, None], right @ x)
@@ -126,6 +139,14 @@ class Moves:
     @property
     def _owners(self) -> Tensor:
         return self._numbers(self.n_states) if self.owner is None else self.owner
+
+    @cached_property
+    def _matrix(self) -> Tensor:
+        return self.pattern.matrix(self.values)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return self.pattern.matrix(self.values, transposed=True)
 
     @cached_property
     def _to_states(self) -> Tensor:

@@ -21,7 +21,7 @@ from torchup.numerics.safe import safe_divide
 DIRECT_STATES = 400
 _LAST_RESORT_STATES = 5000
 _ROUNDS = 20
-_PLAIN_SWEEPS = 200
+_PLAIN_SWEEPS = 2000
 # What one round asks for, in float32 and in a loose solve.
 _ROUND_REDUCTION, _LOOSE_REDUCTION = 1e-5, 1e-3
 
@@ -50,14 +50,16 @@ class Solver:
             self._exact = Moves.of(self.pattern, parts)
         if self._factored is None and len(b) > DIRECT_STATES:
             refinement = _Refinement(self._exact, b, adjoint, guess, loose)
-            if refinement.done() or refinement.run(self._exact.rough, patient=False):
+            solved = not b.any() if guess is None else refinement.done()
+            if solved or refinement.run(self._exact.rough, patient=False):
                 return refinement.result()
             if len(b) > _LAST_RESORT_STATES:
                 if refinement.run(self._exact, patient=True):
                     return refinement.result()
+                wider = ", or use float64" * (b.dtype != torch.float64)
                 raise ConvergenceError(
                     f"The linear solve stopped at a relative residual of {refinement.error():.1e}. "
-                    "Lower gamma, or use float64."
+                    f"The chain mixes too slowly for iteration. Lower gamma{wider}."
                 )
         if self._factored is None:
             self._factored = Factored(self._exact.to_dense())
@@ -84,7 +86,7 @@ class _Refinement:
             gain = float(safe_divide(self._norm(residual), self._norm(self.residual)))
             if gain < 1:
                 self.x, self.residual = attempt, residual
-            elif patient:
+            if patient and not gain < 0.1 and not self.done():
                 self._sweep()
             if self.done():
                 return True
@@ -116,7 +118,7 @@ class _Refinement:
         return safe_divide(vector_norm(residual, dim=0), self._scale).sum()
 
     def _residual(self, x: Tensor) -> Tensor:
-        return self.exact.times(x, self.adjoint).add_(self.b).sub_(x)
+        return self.exact.times(x, self.adjoint, seldom=True).add_(self.b).sub_(x)
 
     def _sweep(self) -> None:
         for _ in range(_PLAIN_SWEEPS):

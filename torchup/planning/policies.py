@@ -36,9 +36,14 @@ def best_actions(score: Tensor, available: Tensor) -> Tensor:
     return allowed >= allowed.amax(-1, keepdim=True) - tie_tolerance(score * available)
 
 
+def first_of(model: Model, actions: Tensor) -> Tensor:
+    """The policy that takes the first of the actions in an (..., S, A) mask."""
+    return deterministic(model, actions.byte().argmax(-1))
+
+
 def greedy(model: Model, score: Tensor) -> Tensor:
     """The policy that takes the best available action; of tied ones, the first."""
-    return deterministic(model, best_actions(score, model.available).byte().argmax(-1))
+    return first_of(model, best_actions(score, model.available))
 
 
 def uniform(model: Model) -> Tensor:
@@ -91,7 +96,7 @@ def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
         given,
         lambda row: f"The policy's probabilities in state {model.states[row % model.n_states]!r}",
     )
-    return given.expand(torch.broadcast_shapes(given.shape, model.centred_reward.shape))
+    return given.expand(np.broadcast_shapes(given.shape, model.centred_reward.shape))
 
 
 def _never_acted_in(model: Model) -> Tensor:

@@ -23,8 +23,8 @@ class Problem:
     max_iterations: int | None
     progress: Progress | None
 
-    def point(self, policy: Tensor) -> FixedPoint:
-        return FixedPoint(self.model, policy, self.gamma)
+    def point(self, policy: Tensor, guess: Tensor | None = None) -> FixedPoint:
+        return FixedPoint(self.model, policy, self.gamma, guess=guess)
 
     def as_subtask(self) -> "Problem":
         """For a search within a search, to which the user's limit and progress do not apply."""

@@ -22,12 +22,14 @@ class FixedPoint:
         policy: (*batch, S, A).
         gamma: 0-dimensional.
         logged: whether the policy is the log's action frequencies, and so itself an estimate.
+        guess: centred (S,) values for a sparse solve to start from.
     """
 
     model: Model
     policy: Tensor
     gamma: Tensor
     logged: bool = False
+    guess: Tensor | None = None
 
     @cached_property
     def chain(self) -> Chain:
@@ -40,7 +42,8 @@ class FixedPoint:
 
     @cached_property
     def centred_v(self) -> Tensor:
-        return self.chain.solve(state_values(self.model.centred_reward, self.policy))
+        reward = state_values(self.model.centred_reward, self.policy)
+        return self.chain.solve(reward, guess=self.guess)
 
     @cached_property
     def continuation(self) -> Tensor:

@@ -61,7 +61,7 @@ def variances(point: FixedPoint) -> tuple[Tensor, Tensor]:
         columns = slice(first, first + width)
         reach = point.model.dynamics.expect_columns(point.gamma * inverse[..., columns])
         through_states = through_states + (reach**2 @ source[..., None, columns, None])[..., 0]
-        returns.append(reach[..., columns, :, :].diagonal(dim1=-3, dim2=-1))
+        returns.append(reach[..., columns, :, :].diagonal(dim1=-3, dim2=-1).clone())
     # A pair's error reaches its own Q twice: at once, and whenever the policy returns to it.
     own = u * (1 + 2 * point.policy * torch.cat(returns, -1).mT)
     return own + through_states, (inverse**2 @ source[..., None])[..., 0]

@@ -9,9 +9,17 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError
+from torchup.models.chain import Chain
 from torchup.numerics.safe import safe_divide, safe_sqrt
+from torchup.numerics.transforms import anywhere, largest
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.full import exact_for_all_states
+
+# Probes solved together share one pass over the matrix.
+_BLOCK = 16
+# Up to here, float32 leaves a probe its three digits.
+_SINGLE_PRECISION_GAMMA = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,23 +41,40 @@ class ProbedStd:
 
 
 def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
-    """Estimate σQ and σV with one solve a probe."""
+    """Estimate σQ and σV. Where probes are the only way, each is solved to about three digits."""
     if probes < 2:
         raise InputError(f"probes must be 2 or more, so that they show their error; got {probes}.")
     generator = torch.Generator("cpu").manual_seed(seed)
-
-    def signed(std: Tensor) -> Tensor:
-        bits = torch.randint(2, std.shape, generator=generator, dtype=torch.int8, device="cpu")
-        return std * (2 * bits.to(std.device) - 1)
-
+    loose = not exact_for_all_states(point)
+    dynamics, policy, chain = point.model.dynamics, point.policy, point.chain
+    if loose and not anywhere(point.gamma > _SINGLE_PRECISION_GAMMA):
+        dynamics, policy = dynamics.to(torch.float32), policy.float()
+        chain = Chain.of([dynamics], point.gamma * policy)
     pair_std, state_std = safe_sqrt(point.pair_variance), safe_sqrt(point.state_variance)
     q, v = _Moments(pair_std), _Moments(state_std)
-    for _ in range(probes):
-        error = signed(pair_std)
-        moved = point.chain.solve(state_values(error, point.policy) + signed(state_std))
-        v.add(moved)
-        q.add(error + point.model.dynamics.expect(point.gamma * moved))
-    return ProbedStd(q.std(), v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+    # In this unit, rewards of any size fit float32.
+    unit = max(largest(pair_std), largest(state_std)) or 1.0
+    pair_std, state_std = (pair_std / unit).to(policy), (state_std / unit).to(policy)
+    for first in range(0, probes, _BLOCK):
+        pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
+        block = range(min(_BLOCK, probes - first))
+        sources = torch.stack([state_values(pairs[i], policy) + states[i] for i in block], -1)
+        solved = chain.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
+        for i, moved in enumerate(solved):
+            v.add(moved)
+            q.add(pairs[i] + dynamics.expect(point.gamma * moved))
+    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+
+
+class _Errors:
+    """A block of ±std, a bit for each sign. They are drawn on the CPU, alike for every device."""
+
+    def __init__(self, std: Tensor, generator: torch.Generator) -> None:
+        bits = torch.empty(std.shape, dtype=torch.int32, device="cpu").random_(generator=generator)
+        self.std, self.bits = std, bits.to(std.device)
+
+    def __getitem__(self, probe: int) -> Tensor:
+        return torch.addcmul(self.std, self.std, (self.bits >> probe & 1).to(self.std), value=-2)
 
 
 class _Moments:
@@ -57,12 +82,13 @@ class _Moments:
 
     def __init__(self, like: Tensor) -> None:
         self.count = 0
-        self.second = self.fourth = torch.zeros_like(like)
+        self.second, self.fourth = torch.zeros_like(like), torch.zeros_like(like)
 
     def add(self, probe: Tensor) -> None:
-        square = probe**2
+        square = probe.to(self.second) ** 2
         self.count += 1
-        self.second, self.fourth = self.second + square, self.fourth + square**2
+        self.second += square
+        self.fourth.addcmul_(square, square)
 
     def std(self) -> Tensor:
         return safe_sqrt(self.second / self.count)
