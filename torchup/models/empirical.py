@@ -13,6 +13,8 @@ from torchup.numerics.safe import safe_divide
 
 # Below about this many observations, a sample's own spread understates its error.
 _SMALL_SAMPLE = 20
+# The rule of three: what N observations never showed may still have a chance of 3/N.
+_UNSEEN = 3
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ class _EmpiricalNoise(Noise):
     outcome_weight: Tensor
 
     def added(self, continuation: Tensor, other: Tensor, spread: Tensor) -> Tensor:
-        """The covariance of one outcome drawn from the state's pool, fading with n."""
+        """The covariance of one outcome of the state, fading with n.
+
+        A state that was seldom visited may yet lead to any outcome of the log.
+        """
         n = self.visits
         state_visits = n.sum(-1, keepdim=True)
         first = self.mean_target(continuation)
@@ -94,12 +99,10 @@ class _EmpiricalNoise(Noise):
             x, y = (mean - safe_divide(total(n * mean), total(n)) for mean in (first, second))
             return total(n * (spread + x * y) + self.reward_ss)
 
-        in_state, over_log = squares((-1,)), safe_divide(squares((-2, -1)), _total(n))
-        typical = (_total(in_state) + over_log) / (_total(state_visits.clamp(min=1) - 1) + 1)
-        outcome = torch.where(
-            state_visits > 0, safe_divide(in_state + typical, state_visits), over_log
-        )
-        return self.outcome_weight * outcome
+        in_state = safe_divide(squares((-1,)), state_visits)
+        over_log = safe_divide(squares((-2, -1)), _total(n))
+        unseen = _UNSEEN / state_visits.clamp(min=_UNSEEN)
+        return self.outcome_weight * (in_state + unseen * over_log)
 
 
 def _outcome_shares(counts: Tensor, possible: Tensor) -> Tensor:
