@@ -101,6 +101,23 @@ def test_rank_on_own_logs(cli):
     assert values == pytest.approx([2, 0], abs=1e-6)
 
 
+def test_rank_sets_the_logged_policies_of_two_logs_side_by_side(cli):
+    policies = "--policy", "logged", "--policy", "logged"
+    result = cli("rank", "only_bad.csv", "log.csv", *policies, *GAMMA, "--own-logs", "--json")
+    result = json.loads(result.stdout)
+    assert (result["best"], result["notes"]) == ("logged on log.csv", [])
+    values = [row["return"]["value"] for row in result["policies"]]
+    assert values == pytest.approx([890 / 801, 0], abs=0.02)
+
+
+def test_unknown_states_are_those_of_a_policys_own_log(cli):
+    Path("far.csv").write_text("state,action,reward,next_state,terminated\nfar,bad,1,far,1\n")
+    Path("both.csv").write_text("state,action\n<script>,bad\nfar,bad\n")
+    policies = "--policy", "both.csv", "--policy", "logged", "--own-logs", "--skip-unknown-states"
+    result = cli("rank", "log.csv", "far.csv", *policies, *GAMMA)
+    assert result.exit_code == 0 and "Skipped 1 of the 2" in result.stderr
+
+
 def test_rank_over_all_states(cli):
     Path("two.csv").write_text(
         "state,action,reward,next_state,terminated\n" + "a,x,1,b,0\nb,x,1,b,1\n" * 99
@@ -121,6 +138,9 @@ def test_budget(cli):
     assert Path("plan.csv").read_text().startswith("state,action,visits,share,extra\n<script>,")
     text = cli(*arguments, "--old", "bad.csv").stdout
     assert "Gain: 2.000" in text and "[bold]good" in text and "600" in text
+    text = cli(*arguments, "--old", "bad.csv", "--top", 1).stdout
+    assert "50.0% of the variance and 600 of the observations" in text
+    assert "nothing to plan" in cli(*arguments, "--old", "good.csv").stdout
 
 
 @pytest.mark.parametrize(
@@ -151,7 +171,7 @@ def test_outputs(cli, arguments):
         (("compare", "--new", "nowhere.csv", "--old", "logged"), "nowhere.csv"),
         (("compare", "--new", "good.csv", "--old", "learn"), "Only the new"),
         (("rank", "--policy", "logged", "--policy", "logged"), "twice"),
-        (("rank", "--policy", "logged", "--policy", "bad.csv", "--own-logs"), "1 logs for 2"),
+        (("rank", "--policy", "logged", "--policy", "bad.csv", "--own-logs"), "logs is 1"),
         (("rank", "--policy", "learn"), "compare --new learn"),
         (("budget", "--policy", "learn"), "--old logged"),
     ],

@@ -63,7 +63,8 @@ def test_paired_sigma_equals_propagation_through_both_returns():
 def test_a_policy_is_no_better_than_itself(policy):
     result = tu.compare(random_log(0), policy, policy, gamma=0.9)
     assert (float(result.gain.value), result.verdict) == (0, "cannot tell")
-    assert float(result.gain.std) < 1e-7
+    assert float(result.gain.std) == 0
+    assert tu.budget(result, observations=10).table()["state"] == []
 
 
 def test_rounding_is_no_gain():

@@ -42,6 +42,14 @@ def test_the_minimum_is_a_gate_that_thin_data_cannot_open():
     assert tu.rank(LOG, POLICIES, gamma=1, minimum=2).best is None
 
 
+@pytest.mark.parametrize("reward", [1.0, 0.1])
+@pytest.mark.parametrize(("times", "passes"), [(1, False), (50, True)])
+def test_a_thin_log_in_which_nothing_varies_cannot_open_the_gate(reward, times, passes):
+    log = log_of(*[(state, "go", reward, (state + 1) % 3) for state in range(3)] * times)
+    ranking = tu.rank(log, ["logged"], gamma=0.9, minimum=reward)
+    assert (bool(ranking.passes), bool(ranking.thin_decides)) == (passes, not passes)
+
+
 def test_a_chance_mix_of_start_states_cannot_open_the_gate():
     log = log_of(*[("rich", "a", 1.0, "rich", True)] * 54, *[("poor", "a", 0.0, "poor", True)] * 46)
     assert tu.rank(log, ["logged"], gamma=1, minimum=0.5).best is None
@@ -91,10 +99,11 @@ def test_only_the_quantile_score_has_a_size_limit():
     [
         (LOG, [], {}, "one or more"),
         (LOG, "logged", {}, "one or more"),
-        ([LOG], ["logged"] * 2, {}, "1 logs for 2"),
+        ([LOG], ["logged"] * 2, {}, "logs is 1, and that of policies 2"),
         ({"a": LOG}, {"b": "logged"}, {}, "no log for the policy 'b'"),
         (LOG, ["logged"], {"score": "bond"}, "Did you mean 'bound'"),
         (LOG, ["logged"], {"minimum": np.nan}, "minimum"),
+        (LOG, ["logged"], {"xi": -1}, "must not be negative"),
         (LOG, ["logged"], {"xi": [1, 2]}, "one number"),
     ],
 )

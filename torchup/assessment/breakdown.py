@@ -63,6 +63,9 @@ class Breakdown:
             states = occupancies[0] ** 2 * points[0].state_variance
         else:
             pairs, states = full.gain_variances(points[0], points[1], *occupancies)
+            # Where the two policies' errors cancel, what is left is rounding.
+            alone = self.occupancy(0) ** 2 * points[0].pair_variance
+            pairs = pairs * (pairs > 16 * torch.finfo(pairs.dtype).eps * alone)
         return pairs, states.sum(-1)
 
     @cached_property

@@ -83,6 +83,10 @@ def rank(
     """
     check_choice("score", score, scores.SCORES)
     xi = scores.as_number("xi", xi)
+    if xi < 0:
+        raise InputError(
+            f"xi must not be negative, or uncertainty would raise a score; got {xi:g}."
+        )
     minimum = None if minimum is None else scores.as_number("minimum", minimum)
     named = _by_name(policies)
     if isinstance(log, Sequence | Mapping) and not isinstance(log, str):
@@ -121,12 +125,16 @@ def _by_name(policies: Any) -> dict[Any, Any]:
     return dict(policies) if isinstance(policies, Mapping) else dict(enumerate(policies))
 
 
-def _own_logs(logs: Sequence[Data] | Mapping[Any, Data], policies: dict[Any, Any]) -> list[Data]:
-    if len(logs) != len(policies):
+def check_one_log_each(logs: int, policies: int) -> None:
+    if logs != policies:
         raise InputError(
-            f"There are {len(logs)} logs for {len(policies)} policies. Pass one log for all, or "
-            "one for each."
+            f"The number of logs is {logs}, and that of policies {policies}. Pass one log for all, "
+            "or one for each."
         )
+
+
+def _own_logs(logs: Sequence[Data] | Mapping[Any, Data], policies: dict[Any, Any]) -> list[Data]:
+    check_one_log_each(len(logs), len(policies))
     if not isinstance(logs, Mapping):
         return list(logs)
     if missing := [name for name in policies if name not in logs]:

@@ -55,7 +55,8 @@ def without_trusting_thin_data(breakdown: Breakdown, sign: Tensor | int) -> Esti
 
     It loses all that those pairs earn beyond the alternative in their states. Where they hold
     more than a tenth of a policy's occupancy, it also loses one σ of each: they share a prior, so
-    their errors need not average out. The σ that remains is that of the other pairs.
+    their errors need not average out. If nothing in the log varies, that σ has no scale, and the
+    loss no limit. The σ that remains is that of the other pairs.
     """
     model, (pairs, logged) = breakdown.model, breakdown.terms
     thin = seen_at_most(model, 1)
@@ -67,8 +68,16 @@ def without_trusting_thin_data(breakdown: Breakdown, sign: Tensor | int) -> Esti
     shares = [thin_shares(model, breakdown.occupancy(i)).share for i in range(len(policies))]
     widespread = torch.maximum(shares[0], shares[-1]) > _WIDESPREAD
     stake = (sign * credit).relu() + widespread * (safe_sqrt(pairs) * thin).sum((-2, -1))
+    unlimited = widespread & _nothing_varies(breakdown.solutions[0]) & (sign != 0)
+    stake = torch.where(unlimited, torch.inf, stake)
     rest = (pairs * ~thin).sum((-2, -1)) + logged
     return Estimate(breakdown.estimate.value - sign * stake, safe_sqrt(rest))
+
+
+def _nothing_varies(solution: Solution) -> Tensor:
+    point = solution.point
+    rounding = torch.finfo(point.v.dtype).eps * point.v.abs().amax(-1)
+    return point.pair_variance.amax((-2, -1)) <= (16 * rounding) ** 2
 
 
 def _well_known_choice(model: Model, policy: Tensor, thin: Tensor) -> Tensor:

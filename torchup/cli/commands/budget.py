@@ -107,9 +107,10 @@ def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
     from torchup.data.estimate import rounded
     from torchup.data.labels import label_text
 
-    header = ["state", "action", "seen", "of the variance", "observe"][
-        : 5 if plan.observations else 4
-    ]
+    if not pairs and not plan.logged_variance > 0:
+        output.say("No pair adds any variance, so there is nothing to plan.")
+        return
+    header = ["state", "action", "seen", "of the variance"] + ["observe"] * (plan.observations > 0)
     rows = [
         [
             *(label_text(pair["state"]), label_text(pair["action"])),
@@ -121,7 +122,12 @@ def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
     output.say()
     if (others := int((plan.variance > 0).sum()) - len(pairs)) > 0:
         share = float(plan.share.sum()) - sum(pair["share"] for pair in pairs)
-        output.say(f"{others:,} more pairs hold {share:.1%} of the variance; --out lists them.")
+        extra = int(plan.extra.sum()) - sum(pair["extra"] for pair in pairs)
+        advice = f" and {extra:,} of the observations" if plan.observations else ""
+        output.say(
+            f"Pairs not shown: {others:,}, with {share:.1%} of the variance{advice}. "
+            "--out lists them."
+        )
     if plan.logged_variance > 0:
         share = float(plan.logged_variance / plan.estimate.std**2)
         output.say(f"Not knowing the logged policy exactly makes up {share:.1%}.")
@@ -130,6 +136,6 @@ def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
         return
     after, logging = (rounded(float(s), float(s)) for s in (plan.std_after, plan.std_after_logging))
     output.say(
-        f"With {plan.observations:,} more observations, expect σ = {after} if they are spread "
+        f"With {plan.observations:,} more, expect σ = {after} if the observations are spread "
         f"like this, and {logging} if they are spread like the log."
     )

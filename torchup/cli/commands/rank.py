@@ -50,17 +50,15 @@ def command(
 ) -> None:
     """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
     assessing.check_outputs(source, policy, out, report)
-    if len(set(policy)) < len(policy):
-        raise InputError("A --policy is given twice. Name each once.")
     if "learn" in policy:
         raise InputError(
             "rank takes policy files and logged. To learn one, use compare --new learn."
         )
     if all_states and start:
         raise InputError("Give either --start or --all-states.")
-    policies = {name: assessing.read_policy(source, name) for name in policy}
     sources = [replace(source, paths=[path]) for path in source.paths] if own_logs else [source]
     with assessing.noting_warnings() as notes:
+        policies = _policies(policy, sources if own_logs else sources * len(policy))
         models = [_model(each, flags, all_states) for each in sources]
         ranking = tu.rank(
             models if own_logs else models[0],
@@ -78,14 +76,30 @@ def command(
 
         write_table(out, _columns(rows))
     assessing.write_report(ranking, report, source, f"{len(policy)} policies", notes)
+    cautions = assessing.reuse_notes(*policy)
     if json:
         settings = {"score": score, "xi": xi, "minimum": minimum}
-        cautions = assessing.reuse_notes(*policy)
         output.print_json({"best": ranking.best, **settings, "notes": cautions, "policies": rows})
     else:
         _show(ranking, rows)
+        for caution in cautions:
+            output.say(caution)
     if ranking.best is None:
         raise typer.Exit(1)
+
+
+def _policies(given: list[str], sources: list[LogSource]) -> dict[str, Any]:
+    """The policies by name. One that is assessed on several logs is named after each."""
+    from torchup.assessment.ranking import check_one_log_each
+
+    check_one_log_each(len(sources), len(given))
+    policies = {}
+    for policy, source in zip(given, sources, strict=True):
+        name = policy if given.count(policy) == 1 else f"{policy} on {source.paths[0]}"
+        if name in policies:
+            raise InputError(f"--policy {policy} is given twice for one log. Name each once.")
+        policies[name] = assessing.read_policy(source, policy)
+    return policies
 
 
 def _model(source: LogSource, flags: options.ModelFlags, all_states: bool) -> "tu.Model":
@@ -143,5 +157,3 @@ def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
     else:
         output.say(f"Best: {ranking.best}", bold=True)
     output.say(assessing.describe_setting(*ranking.solutions))
-    for caution in assessing.reuse_notes(*ranking.names):
-        output.say(caution)
