@@ -81,9 +81,12 @@ def small_settings(seed: int, garnets: int) -> Iterator[tuple[str, Any, int, Any
     for steps in (1000, 10_000):
         policies = {"logging policy": river.logging_policy, "logged": "logged", "optimal": None}
         yield f"wet-chicken-2d, {steps:,}", river, steps, None, policies
-    for name in ("archery", "trap", "wet-chicken"):
+    for name in ("archery", "trap", "wet-chicken", "grid:size=5", "deep-sea:size=4"):
         for steps in (500, 5000):
             yield f"{name}, {steps:,}", domains.make(name), steps, None, {"optimal": None}
+    # These logs often miss the place where the optimal policy earns its reward.
+    yield "wet-chicken, 200", domains.make("wet-chicken"), 200, None, {"optimal": None}
+    yield "RiverSwim, 2,000 at random", domains.make("river-swim"), 2000, None, {"optimal": None}
 
 
 def run_small(rows: dict[str, Row], args: argparse.Namespace) -> None:
@@ -91,7 +94,7 @@ def run_small(rows: dict[str, Row], args: argparse.Namespace) -> None:
     for number, (name, domain, steps, logging, policies) in enumerate(
         small_settings(args.seed, garnets)
     ):
-        if args.quick and steps > 1000:
+        if args.quick and not 500 <= steps <= 1000:
             continue
         logs = args.logs // garnets if domain.name == "garnet" else args.logs
         data = domains.sample_counts(
@@ -100,10 +103,15 @@ def run_small(rows: dict[str, Row], args: argparse.Namespace) -> None:
         fit = partial(tu.estimate_from_counts, start=domain.start)
         model, exact = fit(*data), domain.model()
         few = [column[: max(logs // 5, 2)] for column in data]
-        resamples = [fit(*resampled(*few, rng)) for _ in range(2 * args.resamples)]
+        optimal = tu.solve(exact, gamma=domain.gamma).policy
+        policies = {label: optimal if each is None else each for label, each in policies.items()}
+        drawn = defaultdict(list)
+        for _ in range(2 * args.resamples):
+            resample = fit(*resampled(*few, rng))
+            for label, policy in policies.items():
+                drawn[label].append(value_of(resample, policy, domain))
         with_prior = fit(*data, PRIOR)
         for label, policy in policies.items():
-            policy = tu.solve(exact, gamma=domain.gamma).policy if policy is None else policy
             truth = value_of(exact, domain.logging_policy if label == "logged" else policy, domain)
             row = rows[f"{name}: {label}"]
             assess = partial(tu.evaluate, policy=policy, gamma=domain.gamma)
@@ -111,7 +119,7 @@ def run_small(rows: dict[str, Row], args: argparse.Namespace) -> None:
             row.add("default", default, truth)
             row.add("DUIPI", assess(model, method="duipi").expected_return(), truth)
             row.add("papers' prior", assess(with_prior).expected_return(), truth)
-            std = torch.stack([value_of(each, policy, domain) for each in resamples]).std(0)
+            std = torch.stack(drawn[label]).std(0)
             row.add("bootstrap", tu.Estimate(default.value[: len(std)], std), truth)
 
 

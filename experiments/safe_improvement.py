@@ -21,6 +21,8 @@ from torchup import domains
 
 KAPPA, TRUSTED_ABOVE = 2.0, 7
 ITERATIONS = 30
+# A batch iterates until its slowest member is done.
+BATCH = 100
 
 
 def plain_estimate(data: tuple[Tensor, ...]) -> tuple[Tensor, Tensor, Tensor]:
@@ -61,8 +63,9 @@ def lower_spibb(data: tuple[Tensor, ...], domain: domains.Domain) -> Tensor:
 
 def solver(**options: object) -> Callable[[tuple[Tensor, ...], domains.Domain], Tensor]:
     def learn(data: tuple[Tensor, ...], domain: domains.Domain) -> Tensor:
-        model = tu.estimate_from_counts(*data, start=domain.start)
-        return tu.solve(model, gamma=domain.gamma, **options).policy
+        parts = zip(*(column.split(BATCH) for column in data), strict=True)
+        models = (tu.estimate_from_counts(*part, start=domain.start) for part in parts)
+        return torch.cat([tu.solve(each, gamma=domain.gamma, **options).policy for each in models])
 
     return learn
 
