@@ -1,7 +1,9 @@
 import io
 import json
+import shlex
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,9 +141,13 @@ class TestCommand:
         monkeypatch.setattr(
             online, "explore", lambda **k: explore(**k | {"progress": press_ctrl_c})
         )
-        result = cli("explore", "trap", "--json")
+        result = cli(
+            "explore", "trap", "--json", "--steps", 200, "--logdir", "my logs", "--out", "log.csv"
+        )
         assert (result.exit_code, json.loads(result.stdout)["interrupted"]) == (130, True)
-        assert "torchup explore --resume runs" in result.stderr
+        assert cli(*shlex.split(result.stderr.partition("torchup ")[2])).exit_code == 0
+        assert len(tu.read_log("log.csv")) == 200
+        assert len(list(Path("my logs").iterdir())) == 2
 
     @pytest.mark.parametrize(
         ("arguments", "message"),

@@ -70,6 +70,13 @@ def test_auto_explores_deeply():
     assert (run.rewards.amax(1) > 0).all()
 
 
+def test_a_reward_outside_the_bounds_gets_a_warning(recwarn):
+    tu.explore("trap", steps=200, trials=5)
+    assert not recwarn
+    with pytest.warns(tu.TorchupWarning, match="paid -10, outside the reward bounds 0 to 1"):
+        tu.explore("trap", steps=200, trials=5, reward_bounds=(0, 1))
+
+
 def test_truncation_restarts_but_is_not_learned_as_an_end():
     run = tu.explore(replace(domains.trap(), horizon=7), steps=70)
     log = run.transitions()
@@ -152,6 +159,8 @@ def test_cuda_equals_the_cpu(agent):
         ({"agent": "mbie-eb", "beta": -1}, tu.InputError, "beta"),
         ({"agent": "r-max", "known_after": 0}, tu.InputError, "known_after"),
         ({"agent": "psrl", "gamma": 1}, tu.InputError, "gamma below 1"),
+        ({"agent": "r-max", "known_after": 2**63}, tu.InputError, "known_after must be below"),
+        ({"replan_every": 2**63}, tu.InputError, "replan_every must be below"),
         ({"steps": 0}, tu.InputError, "steps"),
         ({"trials": 1.5}, tu.InputError, "trials"),
         ({"n_states": 3}, tu.InputError, "comes from the domain"),

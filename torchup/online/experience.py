@@ -23,6 +23,9 @@ class SlotLayout(DenseLayout):
     def at_outcome(self, values: Tensor) -> Tensor:
         return values.gather(-1, self.outcome.flatten(1)).view_as(self.outcome)
 
+    def apply(self, entries: Tensor, x: Tensor) -> Tensor:
+        return torch.stack([self.expect(entries, column) for column in x.unbind(-1)], -1)
+
     def expect(self, weights: Tensor, values: Tensor) -> Tensor:
         """Σ weights · value of the outcome, for (N, S) values of states: (N, S, A)."""
         return self.per_pair(weights * self.at_outcome(self.outcomes(values)))

@@ -32,6 +32,8 @@ OBSERVATIONS_FILE = "observations.csv"
 _GAMMA_IN_PLACE_OF_ONE = 0.99
 _LOGGED_POINTS = 100
 _PILOT_STEPS = 1000
+# An environment may pay in float32 what its bounds state in float64.
+_ROUNDING = 1e-6
 # Steps are taken in stretches of about this long, between which Ctrl-C and progress are served.
 _STRETCH_SECONDS = 0.2
 
@@ -172,9 +174,27 @@ def _complete(
             run = Run(session, agent.steps, folder)
             if board and folder:
                 _keep(run, board, folder, resumable=between_steps)
+    _warn_of_wrong_bounds(agent)
     if interrupt.is_set():
         raise Interrupted(run)
     return run
+
+
+def _warn_of_wrong_bounds(agent: Agent) -> None:
+    """The bounds set the scale of an agent's optimism, so narrow ones end its search early."""
+    means, (low, high) = (
+        agent.experience.reward_mean[agent.experience.count > 0],
+        agent.reward_bounds,
+    )
+    slack = _ROUNDING * max(-low, high)
+    if len(outside := means[(means < low - slack) | (means > high + slack)]):
+        warnings.warn(
+            f"A transition paid {float(outside[outside.abs().argmax()]):g}, outside the reward "
+            f"bounds {low:g} to {high:g}, so the agent may have explored too little or too "
+            "rashly. Pass wider --reward-bounds LOW HIGH (reward_bounds= in Python).",
+            TorchupWarning,
+            stacklevel=4,
+        )
 
 
 def _keep(run: Run, board: "Board", folder: Path, *, resumable: bool) -> None:

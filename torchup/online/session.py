@@ -69,8 +69,8 @@ class Session:
             self._step_by_step(stop)
         if not self.agent.q.isfinite().all():
             raise ConvergenceError(
-                f"Q left the range of {self.agent.dtype} within {stop:,} steps. Use a smaller "
-                "|xi|, or scale the rewards down."
+                f"Q left the range of {self.agent.dtype} by step {stop:,}. Use a smaller "
+                "|xi| or beta, or scale the rewards down."
             )
 
     def _step_by_step(self, stop: int) -> None:

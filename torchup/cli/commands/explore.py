@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torchup.online import Run
 
 _INTERRUPTED = 130
+_LOGDIR = Path("runs")
 
 
 def _run_flag(flag: str, explanation: str, **more: Any) -> Any:
@@ -83,7 +84,7 @@ def command(
     ] = None,
     logdir: Annotated[
         Path, typer.Option("--logdir", help="Each run makes a new folder in here.")
-    ] = Path("runs"),
+    ] = _LOGDIR,
     log_every: Annotated[
         int | None,
         _run_flag("--log-every", "The steps between logged points; by default 1% of the run."),
@@ -154,8 +155,11 @@ def command(
     else:
         _show(run, logdir)
     if interrupted:
-        again = f"torchup explore --resume {shlex.quote(str(run.logdir))}"
-        output.warn(f"Stopped after {run.steps:,} steps. To go on: {again}")
+        again = ["torchup", "explore", "--resume", str(run.logdir)]
+        for flag in ("logdir", "device", "log_every", "out"):
+            if (value := (chosen | {"out": out})[flag]) not in (None, _LOGDIR, "cpu"):
+                again += [f"--{flag.replace('_', '-')}", str(value)]
+        output.warn(f"Stopped after step {run.steps:,}. To go on: {shlex.join(again)}")
         raise typer.Exit(_INTERRUPTED)
 
 
@@ -182,7 +186,8 @@ def _show(run: "Run", logdir: Path) -> None:
     from torchup.online.exploration import OBSERVATIONS_FILE
 
     trials = run.agent.trials
-    size = f"{trials:,} trials of {run.steps:,} steps" if trials > 1 else f"{run.steps:,} steps"
+    length = "1 step" if run.steps == 1 else f"{run.steps:,} steps"
+    size = f"{trials:,} trials of {length}" if trials > 1 else length
     output.say(f"{run.agent_name} on {run.domain}: {size}")
     for name, estimate in (("Total reward", run.total_reward), ("Regret", run.regret)):
         if estimate is not None:
