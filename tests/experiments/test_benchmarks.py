@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from experiments.benchmarks import __main__ as command
+from experiments.benchmarks.measuring import check_agreement
+
+
+def test_the_engine_and_its_peers_agree():
+    pytest.importorskip("quantecon")
+    pytest.importorskip("mdpsolver")
+    results = command.main(["sparse", "batches", "--quick"])
+    given = [row for row in results["sparse"] if "estimated" not in row["model"]]
+    assert len(given) == 2
+    assert all(row["quantecon"] > 0 and row["mdpsolver"] > 0 for row in given)
+
+
+def test_the_cases_without_peers_print_their_tables(capsys):
+    command.main(["gradient", "kernels", "--quick"])
+    printed = capsys.readouterr().out
+    assert "| grid, estimated |" in printed
+    assert "GB/s" in printed
+
+
+def test_the_device_case_runs_on_the_cpu_and_skips_an_absent_device(capsys):
+    assert len(command.main(["--device", "cpu", "--quick"])["accelerator"]) == 6
+    assert not command.main(["--device", f"cuda:{torch.cuda.device_count()}"])["accelerator"]
+    assert "Skipped: Device 'cuda:" in capsys.readouterr().out
+
+
+def test_every_benchmark_file_is_a_case():
+    files = Path(command.__file__).parent.glob("[!_]*.py")
+    runnable = {file.stem for file in files if "\ndef main(" in file.read_text("utf-8")}
+    assert runnable == {*command.CASES, "accelerator"}
+
+
+@pytest.mark.parametrize("found", [1 + 1e-8, float("nan")])
+def test_a_disagreement_stops_the_run(found):
+    with pytest.raises(RuntimeError, match="differs"):
+        check_agreement("A peer", [found], [1.0])
