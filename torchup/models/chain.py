@@ -67,13 +67,13 @@ class Chain:
             tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
             for tensor, rank in ((self.entries, 1), (self.weights, 2), (self.left, 1), (b, 2))
         ]
-        solved = [
+        members = [
             solve_sparse(
                 Parts(w, shares, left, self.right), y, How(Solver(pattern), adjoint, loose)
             )
             for w, shares, left, y in zip(*flat, strict=True)
         ]
-        return torch.stack(solved).unflatten(0, batch)
+        return torch.stack(members).unflatten(0, batch)
 
     def approach(self, b: Tensor, reduction: float, steps: int) -> Tensor:
         """A rough (S,) solution on a sparse model, without derivatives; see `krylov.approach`."""

@@ -17,7 +17,9 @@ class Factored:
         self._identity = torch.eye(t.shape[-1], dtype=t.dtype, device=t.device)
         self._lu, pivots, info = torch.linalg.lu_factor_ex(self._identity - t)
         permutation = torch.lu_unpack(self._lu.detach(), pivots, unpack_data=False)[0]
-        self._order, self._inverse_order = permutation.argmax(-2), permutation.argmax(-1)
+        places = torch.arange(t.shape[-1], dtype=t.dtype, device=t.device)
+        self._inverse_order = (permutation * places).sum(-1).long()
+        self._order = self._inverse_order.argsort()
         self.singular = info != 0
 
     def solve(self, b: Tensor, *, adjoint: bool = False) -> Tensor:
