@@ -89,8 +89,8 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser.add_argument("--quick", action="store_true", help="a few short logs")
     parser.add_argument("--out", type=Path, default=Path("runs/neural_calibration"))
     args = parser.parse_args(argv)
-    n_logs, steps, n_large, n_bootstrapped, refits, runs = (
-        (2, 300, 0, 1, 2, 100) if args.quick else (200, 2000, 40, 3, 100, 50_000)
+    n_logs, steps, n_pairs, n_large, n_bootstrapped, refits, runs = (
+        (2, 300, 2, 0, 1, 2, 100) if args.quick else (200, 2000, 100, 30, 4, 100, 50_000)
     )
     # Poor fits warn, and are counted like all others.
     warnings.simplefilter("ignore", tu.TorchupWarning)
@@ -102,24 +102,26 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         results[name] = row
         print(f"{name}:", ", ".join(f"{key} {value:.3g}" for key, value in row.items()), flush=True)
 
-    def returns(count: int, *widths: int, **options: Callable[[], nn.Module]) -> list[tu.Estimate]:
-        return [
-            neural.evaluate(
-                network(seed, *widths, **options), log, POLICY, gamma=GAMMA
-            ).expected_return()
-            for seed, log in enumerate(logs[:count])
-        ]
+    def returns(count: int, *widths: int, **options: Callable[[], nn.Module]) -> dict[str, float]:
+        estimates, warned = [], 0
+        for seed, log in enumerate(logs[:count]):
+            fit = neural.evaluate(network(seed, *widths, **options), log, POLICY, gamma=GAMMA)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", tu.TorchupWarning)
+                estimates.append(fit.expected_return())
+            warned += any(each.category is tu.TorchupWarning for each in caught)
+        return summary(estimates, truth.value) | {"warned": warned / count}
 
     print(f"Simulated return {truth}")
-    pairs = [
-        neural.compare(network(seed, 16), log, OTHER, POLICY, gamma=GAMMA)
-        for seed, log in enumerate(logs)
+    report("16 tanh", returns(n_logs, 16))
+    report("linear", returns(n_logs))
+    gains = [
+        neural.compare(network(seed, 16), log, OTHER, POLICY, gamma=GAMMA).gain
+        for seed, log in enumerate(logs[:n_pairs])
     ]
-    report("16 tanh", summary([pair.old_return for pair in pairs], truth.value))
-    report("16 tanh, gain", summary([pair.gain for pair in pairs], other.value - truth.value))
-    report("linear", summary(returns(n_logs), truth.value))
+    report("16 tanh, gain", summary(gains, other.value - truth.value))
     if n_large:
-        report("64-64 ReLU", summary(returns(n_large, 64, 64, activation=nn.ReLU), truth.value))
+        report("64-64 ReLU", returns(n_large, 64, 64, activation=nn.ReLU))
     for seed in range(n_bootstrapped):
         report(f"log {seed}", beside_bootstrap(logs[seed], seed, refits))
     args.out.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,16 @@ def test_ranking(tmp_path):
     assert (tmp_path / "neural-ranking.png").exists()
 
 
+def test_the_ranking_averages_over_every_set():
+    from experiments.neural_ranking import picks
+
+    scores, truth = torch.randn(2, 7, dtype=torch.float64)
+    sets = torch.combinations(torch.arange(7), 3)
+    ranked = truth[sets].gather(1, scores[sets].argsort(descending=True))
+    expected = [ranked[:, :picked].mean() for picked in (1, 2, 3)]
+    torch.testing.assert_close(picks(scores, truth, 3), torch.stack(expected))
+
+
 def test_cartpole(tmp_path):
     pytest.importorskip("gymnasium")
     from experiments.neural_cartpole import main
