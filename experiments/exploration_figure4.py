@@ -2,7 +2,8 @@
 
 python experiments/exploration_figure4.py     # seconds with the extra `fast`
 
-The picture shows the first trial. The table counts the landings on the trap over all trials.
+The picture shows the trial with the median total. The table has means over all trials, and two
+larger |ξ|.
 """
 
 import argparse
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import torchup as tu
 from torchup.figures.online import reward_traces
+
+PAPER_XI, LARGER_XI = (-0.1, -0.5, -1.0), (-2.0, -4.0)
 
 
 def main(argv: list[str] | None = None) -> dict[float, list[tu.Estimate]]:
@@ -21,26 +24,21 @@ def main(argv: list[str] | None = None) -> dict[float, list[tu.Estimate]]:
     args = parser.parse_args(argv)
     trials = 8 if args.quick else args.trials
 
-    landings, traces = {}, {}
-    print("| ξ | Landings in steps 1 to 300 | 301 to 1,000 |\n" + "|---" * 3 + "|")
-    for xi in (-0.1, -0.5, -1.0):
-        rewards = tu.explore(
-            "trap",
-            "duipi",
-            xi=xi,
-            alpha=0.1,
-            steps=1000,
-            trials=trials,
-            record=trials,
-            seed=args.seed,
-        ).rewards
-        counts = ((part < 0).double().sum(1) for part in rewards.tensor_split([300], dim=1))
-        landings[xi] = [tu.Estimate(count.mean(), count.std() / trials**0.5) for count in counts]
-        traces[f"ξ = {xi:g}"] = rewards[0]
-        print(f"| {xi:g} | {landings[xi][0]} | {landings[xi][1]} |", flush=True)
+    results, traces = {}, {}
+    print("| ξ | Flags delivered | Landings on the trap, steps 1 to 300 | 301 to 1,000 |")
+    print("|---" * 4 + "|")
+    for xi in PAPER_XI + LARGER_XI:
+        size = {"steps": 1000, "trials": trials, "record": trials}
+        run = tu.explore("trap", "duipi", xi=xi, alpha=0.1, seed=args.seed, **size)
+        events = run.rewards > 0, *(run.rewards < 0).tensor_split([300], dim=1)
+        counts = (each.double().sum(1) for each in events)
+        results[xi] = [tu.Estimate(count.mean(), count.std() / trials**0.5) for count in counts]
+        if xi in PAPER_XI:
+            traces[f"ξ = {xi:g}"] = run.rewards[run.totals.median(0).indices]
+        print(f"| {xi:g} | {' | '.join(map(str, results[xi]))} |", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
     reward_traces(traces).savefig(args.out / "exploration-figure4.png", dpi=100)
-    return landings
+    return results
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The cost of online trials, beside a plain NumPy version and a numba-compiled scalar loop.
 
-    python experiments/benchmarks/online.py     # about a minute; needs the extra `fast`
+    python experiments/benchmarks/online.py     # about 3 minutes; needs the extra `fast`
 
 All three run DUIPI-QM with the paper's parameters and 10 sweeps after every step. The peers run
 one trial at a time, on one thread, and refit only the row that an observation changes. Before
@@ -147,47 +147,37 @@ def on_one_thread(work: Callable[[], Any]) -> None:
 def measure(name: str, steps: int, batch: int, repeats: int, logdir: str) -> dict[str, float]:
     """Median microseconds a trial and step. The cases take turns, so drift hits them alike."""
     world, alpha, few, short = world_of(name), ALPHA[name], max(batch // 20, 1), steps // 10
-    # Sweeps cost about the same in every step, so the slow cases take fewer steps.
-    length = steps if name == "river-swim" else short
-    brief = max(length // 50, 1)
-    cases: dict[str, tuple[int, Callable[[], Any]]] = {
+
+    def case(trials: int, length: int = steps, **options: Any) -> tuple[int, Callable[[], Any]]:
+        return trials * length, lambda: explore(name, steps=length, trials=trials, **options)
+
+    # The dense cases cost the same in every step, so they take fewer. torchup's compiled steps
+    # grow dearer as outcomes are seen, so they always take all.
+    cases = {
         "numpy": (short, lambda: numpy_trial(world, alpha, short, 0, NO_SCRIPT)),
         "numba": (
-            few * length,
-            lambda: [numba_trial(world, alpha, length, k, NO_SCRIPT) for k in range(few)],
+            few * steps,
+            lambda: [numba_trial(world, alpha, steps, k, NO_SCRIPT) for k in range(few)],
         ),
-        "batch": (batch * length, lambda: explore(name, steps=length, trials=batch)),
-        "batch, one thread": (
-            batch * short,
-            lambda: on_one_thread(lambda: explore(name, steps=short, trials=batch)),
-        ),
-        "batch, plain torch": (
-            batch * brief,
-            lambda: explore(name, steps=brief, trials=batch, compiled=False),
-        ),
-        "single": (steps, lambda: explore(name, steps=steps)),
-        "single, plain torch": (
-            short // 5,
-            lambda: explore(name, steps=short // 5, compiled=False),
-        ),
+        "batch": case(batch),
+        "one thread": (few * steps, lambda: on_one_thread(case(few)[1])),
+        "batch, plain torch": case(batch, max(steps // 200, 1), compiled=False),
+        "single": case(1),
+        "single, logged": case(1, logdir=logdir),
+        "single, plain torch": case(1, short // 5, compiled=False),
+        **{agent: case(2 * few, agent=agent, xi=-0.5) for agent in ("duipi", "full")},
     }
-    for agent in ("duipi", "full"):
-        options = {"agent": agent, "xi": -0.5, "trials": batch}
-        cases[agent] = (batch * short, lambda o=options: explore(name, steps=short, **o))
     if name == "river-swim":
-        cases["batch, logged"] = (
-            batch * steps,
-            lambda: explore(name, steps=steps, trials=batch, logdir=logdir),
-        )
+        cases["batch, logged"] = case(batch, logdir=logdir)
     for agent in ("duipi", "full"):
         explore(name, agent, steps=1, logdir=logdir)
-    times: dict[str, list[float]] = {case: [] for case in cases}
+    times: dict[str, list[float]] = {label: [] for label in cases}
     for _ in range(repeats):
-        for case, (size, work) in cases.items():
+        for label, (size, work) in cases.items():
             began = time.perf_counter()
             work()
-            times[case].append(1e6 * (time.perf_counter() - began) / size)
-    return {case: statistics.median(values) for case, values in times.items()}
+            times[label].append(1e6 * (time.perf_counter() - began) / size)
+    return {label: statistics.median(values) for label, values in times.items()}
 
 
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
@@ -210,6 +200,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         for case, baseline in (
             ("batch", "numpy"),
             ("batch", "numba"),
+            ("one thread", "numba"),
             ("single", "numpy"),
             ("full", "duipi"),
             ("batch, logged", "batch"),

@@ -15,6 +15,8 @@ def test_table2_shows_duipi_falling_behind_on_the_river():
     totals = exploration_table2.main(["--quick"])
     assert len(totals) == 10
     assert totals["river-swim", "duipi"].value < totals["river-swim", "duipi-qm"].value
+    varied = exploration_table2.main(["--quick", "--conventions"])
+    assert varied["trap", "r-max"].value < totals["trap", "r-max"].value
 
 
 def test_table3_times_each_agent():
@@ -29,8 +31,12 @@ def test_figure3_shows_that_a_greedy_agent_stays_on_the_bank(tmp_path):
 
 
 def test_figure4_shows_longer_exploration_for_a_larger_xi(tmp_path):
-    landings = exploration_figure4.main(["--quick", "--out", str(tmp_path)])
-    assert landings[-0.1][1].value < landings[-0.5][1].value < landings[-1.0][1].value
+    rows = exploration_figure4.main(["--quick", "--out", str(tmp_path)])
+    flags, _, late_landings = (
+        [x.value for x in column] for column in zip(*rows.values(), strict=True)
+    )
+    assert flags == sorted(flags, reverse=True)
+    assert late_landings[-1] > 3 * late_landings[0]
     assert (tmp_path / "exploration-figure4.png").stat().st_size
 
 
