@@ -140,9 +140,7 @@ def _as_json(
 
 
 def _show(solution: "tu.Solution", j: "tu.Estimate") -> None:
-    model, thin = solution.model, tu.thin_data(solution)
-    starts = solution.start > 0
-    start = "all states" if starts.all() and len(starts) > 1 else model.states.first_few(starts)
+    start, thin = assessing.describe_start(solution), tu.thin_data(solution)
     chosen = f", ξ = {solution.xi:g} by {solution.scheme}" if solution.scheme else ""
     output.say(f"Return: {assessing.describe_interval(j)}", bold=True)
     for note in _start_note(solution, j):

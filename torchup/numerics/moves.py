@@ -98,7 +98,7 @@ class Moves:
         if adjoint:
             alone = self.owner is None
             spread = x * self.weights[:, None] if alone else multiply(self._to_rows, x)
-            if seldom:
+            if seldom and not self.pattern.has_transpose:
                 out.copy_(self.pattern.scatter(self.values, spread)[: self.n_states])
             elif ending:
                 out.copy_(multiply(self._transposed, spread)[: self.n_states])

@@ -61,6 +61,10 @@ class Pattern:
             warnings.filterwarnings("ignore", "Sparse")
             return torch.sparse_csr_tensor(*parts, device=values.device, check_invariants=False)
 
+    @property
+    def has_transpose(self) -> bool:
+        return "_transpose" in vars(self)
+
     def scatter(self, values: Tensor, y: Tensor) -> Tensor:
         """The transpose times (n, k) columns, without the time and memory of storing it."""
         sizes = self.pieces[1]
