@@ -145,6 +145,15 @@ def test_a_late_nan_names_its_row(file):
         tu.read_statistics(file("s,a,sp,r\n" + "0,0,0,1\n" * 50_000 + "0,0,0,nan\n0,0,0,1\n"))
 
 
+@pytest.mark.parametrize("column", ["episode", "s", "a", "sp"])
+def test_a_late_label_of_spaces_is_empty(file, column):
+    names = ["episode", "s", "a", "sp"]
+    late = ",".join(" " if name == column else "0" for name in names)
+    text = ",".join(names) + ",r\n" + "0,0,0,0,1\n" * 50_000 + late + ",1\n0,0,0,0,1\n"
+    with pytest.raises(tu.InputError, match=f"row 50,001.*'{column}' is empty"):
+        tu.read_statistics(file(text))
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_paths_and_names_are_not_sql(tmp_path, suffix):
     name = "x'); DROP TABLE t; --\"*"

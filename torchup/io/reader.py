@@ -179,8 +179,11 @@ class LogReader:
 def _grouped(layout: Layout, steps: str, _order: str | None) -> str:
     """One row for each distinct step, with the moments of its rewards."""
     keys = ", ".join(_label_columns(layout) + ["repeats"] * ("count" in layout.roles))
-    # One small key groups faster than nine.
-    packed = " | ".join(f"({m}::SMALLINT * {1 << bit})" for bit, m in enumerate(_MARKS))
+    # One small key groups faster than nine, and marks that cannot be set need not be carried.
+    unset = ["tied", "moved", "jumps"] * ("time" not in layout.roles)
+    unset += ["broken"] * ("episode" in layout.roles)
+    bits = [(mark, 1 << bit) for bit, mark in enumerate(_MARKS) if mark not in unset]
+    packed = " | ".join(f"({mark}::SMALLINT * {bit})" for mark, bit in bits)
     unpacked = ", ".join(f"marks & {1 << bit} > 0 AS {mark}" for bit, mark in enumerate(_MARKS))
     # Equal rewards must keep their value and a spread of zero, whatever the rounding.
     equal = "sqrt(var_pop(reward)) <= 1e-15 * abs(favg(reward))"

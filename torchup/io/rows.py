@@ -25,7 +25,12 @@ def names_of(layout: Layout, role: str) -> list[str]:
 
 
 class Rows:
-    """Builds the SQL for one table. It is built afresh once the decimal mark is known."""
+    """Builds the SQL for one table. It is built afresh once the decimal mark is known.
+
+    With `raw_labels`, a text cell of spaces alone is taken for a label, which saves time.
+    """
+
+    raw_labels = False
 
     def __init__(
         self,
@@ -139,7 +144,8 @@ class Rows:
         fields = []
         optional = "true" if role in ("action", "next_state") else "false"
         for i, column in enumerate(self.layout.roles.get(role, [])):
-            sql, expected = cells.label(self.table, column), "a label"
+            sql = f"c{column}" if self.raw_labels else cells.label(self.table, column)
+            expected = "a label"
             if role in ("state", "next_state") and (self._vector or i in self._cuts):
                 sql, expected = f"number{column}", NUMBER
                 sql = sql if self._vector else interval_sql(sql, self._cuts[i])

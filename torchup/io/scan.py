@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import duckdb
 
 from torchup.errors import InputError, TorchupWarning
+from torchup.io.cells import trimmed
 from torchup.io.checks import BAD_ROW
 from torchup.io.columns import simplify
 from torchup.io.database import was_interrupted
@@ -58,7 +59,7 @@ class Scan:
             order = self._sort and ", ".join(self._sort[0] + self._sort[1])
             return f"CREATE TEMP TABLE {name} AS {reduce(self.layout, steps, order)}"
 
-        if self._joined or not self._try_quickly(query, any_order):
+        if self._joined or not self._try_quickly(name, query, any_order):
             self._execute(query, self.parts[0])
         has_episodes = self._review(name)
         self._forget_absent_successors(name)
@@ -78,12 +79,14 @@ class Scan:
                 FROM ({steps_sql(self.layout, rows, self._episode_end, None)}))
             WHERE nth > {2 if index else 0} AND (more OR {index == len(self._pieces) - 1}))"""
 
-    def _try_quickly(self, query: Callable[[], str], any_order: bool) -> bool:
+    def _try_quickly(self, name: str, query: Callable[[], str], any_order: bool) -> bool:
         """Read a large text file as if it were clean and in order, and say whether it was."""
         table = self.layout.table
         if not table.is_text or table.rows < QUICK_ROWS:
             return False
         table.assume(self.parts[0].usual_kinds())
+        # Grouped steps are few, so it is cheaper to check their labels than those of the rows.
+        self.parts[0].raw_labels = any_order
         if any_order and has_order(self.layout, self._episode_end):
             self._pieces = table.pieces()
         try:
@@ -94,8 +97,19 @@ class Scan:
             return False
         finally:
             table.assume({})
+            self.parts[0].raw_labels = False
             self._pieces = []
+        if any_order and self._has_blank_label(name):
+            self.database.run(f"DROP TABLE {name}")
+            return False
         return True
+
+    def _has_blank_label(self, name: str) -> bool:
+        """Episode ids are not among them: spaces there stop the query, as out of order."""
+        roles = ("state", "action", "next_state")
+        labels = [label for role in roles for label in names_of(self.layout, role)]
+        distinct = " UNION ".join(f"SELECT DISTINCT {x}::VARCHAR AS x FROM {name}" for x in labels)
+        return bool(self.database.first(f"SELECT 1 FROM ({distinct}) WHERE {trimmed('x')} = ''"))
 
     def _execute(self, query: Callable[[], str], part: Rows) -> None:
         """Each failure either ends in a message or changes how the next attempt reads."""
