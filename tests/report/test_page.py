@@ -90,7 +90,7 @@ def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     page = report(given, level=0.9)
     low, high = given.expected_return().interval(0.9)
     assert f"The 90% interval is {low:.0f} to {high:.0f}." in page.text
-    assert "No policy here was chosen or tuned on these data" in page.text
+    assert "assume that no policy here was chosen or tuned on these data" in page.text
     assert "optimistic" not in page.text
 
 
@@ -133,6 +133,7 @@ def test_a_ranking_says_why_the_highest_score_does_not_pass(report):
         assert verdict in page
         assert re.search(reason, page)
         assert "cannot tell: fits the noise" in page
+    assert "What the best passing policy does" in page
     page = text(5)
     assert "No policy reaches" in page
     assert not re.search(reason, page)

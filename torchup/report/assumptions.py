@@ -42,8 +42,8 @@ def assumptions(focus: Focus) -> dict[str, str]:
         )
     if not solution.scheme and not solution.point.logged and not _was_split(focus):
         listed["Fresh data"] = (
-            "No policy here was chosen or tuned on these data. One that was looks too good on "
-            "them, and that cannot always be noticed."
+            "The figures assume that no policy here was chosen or tuned on these data. One that "
+            "was looks too good on them, and that cannot always be noticed."
         )
     if solution.scheme:
         listed["Search"] = f"The scheme {solution.scheme} chose the policy, at ξ = {solution.xi:g}."

@@ -118,7 +118,8 @@ def _sections(focus: Focus) -> list[Section]:
 
 def _whose(focus: Focus) -> str:
     if isinstance(focus.result, Ranking):
-        return "the first policy"
+        held_back = focus.lead.solution is not focus.result.solutions[int(focus.result.order[0])]
+        return "the best passing policy" if held_back else "the first policy"
     return "the new policy" if isinstance(focus.subject, Comparison) else "the policy"
 
 
@@ -166,7 +167,7 @@ def _coverage(focus: Focus) -> Section:
     visits = model.visits[~model.terminal]
     data = "The data"
     if any(policy.solution.model is not model for policy in focus.policies):
-        data = "The data of the first policy"
+        data = f"The data of {_whose(focus)}"
     elif isinstance(focus.subject, Comparison) and focus.subject.split:
         data = "The data kept back from learning"
     text = (
