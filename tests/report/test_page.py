@@ -100,6 +100,13 @@ def test_a_learned_policy_names_its_split(log, report):
     assert "optimistic" not in page.text
 
 
+@pytest.mark.parametrize("new", ["learn", {"a": "go"}])
+def test_terminal_dead_ends_are_among_the_assumptions(report, new):
+    log = tu.Transitions(["a"] * 60, ["go", "stop"] * 30, [1, 0, 0] * 20, ["won", "lost"] * 30)
+    page = report(tu.compare(log, new, "logged", gamma=0.9, dead_ends="terminal"))
+    assert "never acts in (2) are taken to end the episode" in page.text
+
+
 @pytest.mark.parametrize(
     ("minimum", "sentence"),
     [

@@ -100,7 +100,10 @@ def _model(model: Model) -> str:
 
 def _dead_ends(model: Model) -> str:
     count = 0 if model.statistics is None else int(model.statistics.dead_ends.sum())
+    taken = "as unknown, not as final"
+    if model.dead_ends == "terminal":
+        # A part of a split log shows no dead ends: its steps into them are terminal already.
+        count, taken = int(model.terminal.sum()), "to end the episode"
     if not count:
         return ""
-    taken = "to end the episode" if model.dead_ends == "terminal" else "as unknown, not as final"
     return f"States that the log reaches but never acts in ({count:,}) are taken {taken}."
