@@ -2,6 +2,7 @@ import pytest
 
 from experiments import (
     exploration_auto,
+    exploration_constants,
     exploration_figure3,
     exploration_figure4,
     exploration_table2,
@@ -43,6 +44,12 @@ def test_figure4_shows_longer_exploration_for_a_larger_xi(tmp_path):
 def test_auto_finds_a_small_seas_treasure():
     pytest.importorskip("gymnasium")
     assert None not in exploration_auto.main(["--quick"])["deep-sea", "auto"]
+
+
+def test_auto_beats_random_actions_on_the_development_domains():
+    pytest.importorskip("gymnasium")
+    (score,) = exploration_constants.main(["--quick"]).values()
+    assert score.value > 3 * score.std
 
 
 def test_the_benchmarks_peers_agree_with_torchup(tmp_path):
