@@ -10,6 +10,8 @@ The steps have the labels, reward, flags and repeats of the rows, and:
     jumps    its time is more than 1 past that of the row before it
     broken   it does not start where the row before it ended
     fault    it lacks an action, reward or next state that it needs
+
+Where the order matters, they also have `nth`, which counts from 1, and `more`, if a row follows.
 """
 
 from torchup.io.cells import plain, trimmed
@@ -62,7 +64,8 @@ def steps_sql(
             false AS moved, false AS jumps, false AS broken, false AS before_end FROM ({rows})"""
     else:
         following = [] if given else [f"lead({s}) OVER w AS after{i}" for i, s in enumerate(states)]
-        placed = f"""SELECT {", ".join(["*", *following])}, lead(first, 1, true) OVER w AS last,
+        placed = f"""SELECT {", ".join(["*", *following])}, row_number() OVER w AS nth,
+            coalesce(lead(first) OVER w, true) AS last, lead(first) OVER w IS NOT NULL AS more,
             {"false" if given else f"lead({bare} AND {ends}, 1, false) OVER w"} AS before_end
             FROM ({_starts(layout, rows, window, streaming=sort is None)}) WINDOW w AS {window}"""
     derived = [f"CASE WHEN NOT last THEN after{i} END AS next{i}" for i in range(len(states))]

@@ -74,9 +74,7 @@ class Scan:
     def _steps_of_piece(self, index: int) -> str:
         """The steps of a piece, without the rows that it shares with its neighbours."""
         rows = self.parts[0].sql(self._pieces[index])
-        return f"""(FROM (SELECT *, row_number() OVER () AS nth,
-                lead(true, 1, false) OVER () AS more
-                FROM ({steps_sql(self.layout, rows, self._episode_end, None)}))
+        return f"""(FROM ({steps_sql(self.layout, rows, self._episode_end, None)})
             WHERE nth > {2 if index else 0} AND (more OR {index == len(self._pieces) - 1}))"""
 
     def _try_quickly(self, name: str, query: Callable[[], str], any_order: bool) -> bool:
