@@ -39,8 +39,8 @@ def test_cartpole(tmp_path):
     pytest.importorskip("gymnasium")
     from experiments.neural_cartpole import main
 
-    (row,) = main(["--quick", "--out", str(tmp_path)])
-    assert row["old"] == pytest.approx(row["old played"], rel=0.2)
+    row = main(["--quick", "--out", str(tmp_path)])["shaky"]
+    assert row["value"] == pytest.approx(row["played"], rel=0.2)
 
 
 def test_memory_benchmark():
