@@ -39,9 +39,9 @@ def main(argv: list[str] | None = None) -> dict[str, tuple[float, float | None]]
     try:
         for name, (agent, settings, published) in ROWS.items():
             slow = "method" in settings
-            steps = (1 if slow else 5) if args.quick else (100 if slow else STEPS)
+            steps = (1 if slow else 5) if args.quick else (100 if slow else 1000)
             plain = seconds(agent, settings, steps, compiled=False)
-            fast = None if slow else seconds(agent, settings, steps, compiled=True)
+            fast = None if slow else seconds(agent, settings, 5 * steps, compiled=True)
             results[name] = plain, fast
             shown = "" if fast is None else f"{1000 * fast:.1f} ms"
             print(f"| {name} | {published} | {plain:.1f} s | {shown} |", flush=True)

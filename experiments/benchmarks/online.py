@@ -167,8 +167,6 @@ def measure(name: str, steps: int, batch: int, repeats: int, logdir: str) -> dic
         "single, plain torch": case(1, short // 5, compiled=False),
         **{agent: case(2 * few, agent=agent, xi=-0.5) for agent in ("duipi", "full")},
     }
-    if name == "river-swim":
-        cases["batch, logged"] = case(batch, logdir=logdir)
     for agent in ("duipi", "full"):
         explore(name, agent, steps=1, logdir=logdir)
     times: dict[str, list[float]] = {label: [] for label in cases}
@@ -178,6 +176,26 @@ def measure(name: str, steps: int, batch: int, repeats: int, logdir: str) -> dic
             work()
             times[label].append(1e6 * (time.perf_counter() - began) / size)
     return {label: statistics.median(values) for label, values in times.items()}
+
+
+def logging_ratios(steps: int, batch: int, pairs: int) -> dict[str, float]:
+    """A logged run's time over an unlogged one's, on RiverSwim, whose steps are the cheapest.
+
+    The difference is smaller than a shared machine's noise, so it takes many pairs of runs.
+    """
+
+    def seconds(logdir: str | None, length: int = steps) -> np.ndarray:
+        began = time.perf_counter(), time.process_time()
+        explore("river-swim", steps=length, trials=batch, logdir=logdir)
+        return np.subtract((time.perf_counter(), time.process_time()), began)
+
+    with tempfile.TemporaryDirectory() as logdir:
+        seconds(logdir, 1)
+        ratios = np.array([seconds(logdir) / seconds(None) for _ in range(pairs)])
+    for clock, values in zip(("wall", "CPU"), ratios.T, strict=True):
+        span = f"{values.min():.3f} to {values.max():.3f}"
+        print(f"logged ÷ unlogged, {clock} time = {np.median(values):.3f} ({span})")
+    return dict(zip(("wall", "cpu"), np.median(ratios, 0).tolist(), strict=True))
 
 
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
@@ -203,10 +221,9 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
             ("one thread", "numba"),
             ("single", "numpy"),
             ("full", "duipi"),
-            ("batch, logged", "batch"),
         ):
-            if case in cost:
-                print(f"  {case} ÷ {baseline} = {cost[case] / cost[baseline]:.3g}", flush=True)
+            print(f"  {case} ÷ {baseline} = {cost[case] / cost[baseline]:.3g}", flush=True)
+    results["logging"] = logging_ratios(steps, batch, 1 if args.quick else 3 * repeats)
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "online.json").write_text(json.dumps(results, indent=1))
     return results

@@ -56,4 +56,5 @@ def test_the_benchmarks_peers_agree_with_torchup(tmp_path):
     from experiments.benchmarks import online
 
     costs = online.main(["--quick", "--domains", "river-swim", "--out", str(tmp_path)])
-    assert {"numpy", "numba", "batch", "single", "batch, logged"} <= costs["river-swim"].keys()
+    assert {"numpy", "numba", "batch", "single"} <= costs["river-swim"].keys()
+    assert costs.keys() == {"river-swim", "logging"}

@@ -1,4 +1,4 @@
-"""Hands agents to the compiled loops of `kernels`, a share of the trials for each thread."""
+"""Hands agents to the compiled loops of `kernels`, the trials shared out among threads."""
 
 import importlib
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
+from torchup.domains.domain import Domain
 from torchup.errors import InputError, MissingExtraError, import_extra
 from torchup.online.experience import TABLES
 from torchup.online.trials import TabularTrials, Trajectory
@@ -16,9 +17,13 @@ from torchup.online.trials import TabularTrials, Trajectory
 if TYPE_CHECKING:
     from torchup.online.agent import Agent
 
+World = tuple[np.ndarray, ...]
+
 COUNTING, DUIPI, DUIPI_QM, FULL, AUTO = range(5)
 # Starting a thread costs about as much as this many backups.
 _WORTH_A_THREAD = 100_000
+# With one share each, all threads would wait for the one that the system held up.
+_SHARES_A_THREAD = 16
 
 
 class Kernel(NamedTuple):
@@ -63,18 +68,26 @@ def plan(agent: "Agent") -> None:
     _run(agent, 1, lambda kernels, kind: kernels.planner(kind), agent.steps)
 
 
-def advance(agent: "Agent", trials: TabularTrials, trajectory: Trajectory, stop: int) -> None:
-    """Act, step and observe until the agent has `stop` observations."""
+def world_tables(domain: Domain) -> World:
+    """A domain as the compiled loop reads it."""
     from torchup.online.agent import allowing_some
 
-    domain = trials.domain
-    allowed = agent.available[0] if domain.available is None else domain.available
+    allowed = domain.available
+    if allowed is None:
+        allowed = torch.ones_like(domain.terminated[..., 0])
     tables = (_cumulative(domain.probability), domain.successor, domain.reward, domain.terminated)
     world = (
         *(table.flatten(0, 1) for table in tables),
         _cumulative(domain.start),
         allowing_some(allowed).flatten(),
     )
+    return tuple(table.contiguous().numpy() for table in world)
+
+
+def advance(
+    agent: "Agent", trials: TabularTrials, world: World, trajectory: Trajectory, stop: int
+) -> None:
+    """Act, step and observe until the agent has `stop` observations."""
     record = trials.state, trials.age, trajectory.totals, trajectory.moves, trajectory.rewards
     _run(
         agent,
@@ -83,7 +96,7 @@ def advance(agent: "Agent", trials: TabularTrials, trajectory: Trajectory, stop:
         agent.steps,
         stop,
         trials.horizon,
-        tuple(table.contiguous().numpy() for table in world),
+        world,
         tuple(table.numpy() for table in record),
     )
     agent.steps = trials.steps = stop
@@ -120,5 +133,6 @@ def _run(agent: "Agent", steps: int, choose: Callable[[Any, int], Any], *argumen
     if threads == 1:
         share((0, agent.trials))
         return
+    shares = min(_SHARES_A_THREAD * threads, agent.trials, backups // _WORTH_A_THREAD)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(share, pairwise(agent.trials * i // threads for i in range(threads + 1))))
+        list(pool.map(share, pairwise(agent.trials * i // shares for i in range(shares + 1))))

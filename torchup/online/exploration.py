@@ -30,7 +30,8 @@ Progress = Callable[[int, int], None]
 
 OBSERVATIONS_FILE = "observations.csv"
 _GAMMA_IN_PLACE_OF_ONE = 0.99
-_LOGGED_POINTS = 100
+# All trials stop for each point, which costs a compiled batch about 2 ms.
+_LOGGED_POINTS = 50
 _PILOT_STEPS = 1000
 # An environment may pay in float32 what its bounds state in float64.
 _ROUNDING = 1e-6
@@ -64,7 +65,7 @@ def explore(
         record: The trials whose every step is kept, for `Run.rewards` and `Run.transitions`.
         logdir: The run makes a new folder in here, for TensorBoard's log, the first trial's
             observations.csv and run.safetensors.
-        log_every: The steps between two logged points; by default a hundredth of the run.
+        log_every: The steps between two logged points; by default a fiftieth of the run.
         settings: The agent's own, such as `xi` and `alpha`, and those of `Agent`: `replan_every`,
             `sweeps`, `device`, `dtype` and `compiled`.
 

@@ -34,6 +34,7 @@ class Session:
     def __post_init__(self) -> None:
         agent, device = self.agent, self.agent.q.device
         self.tabular: TabularTrials | None = None
+        self._world: compiled.World = ()
         if isinstance(self.simulator, Domain):
             agent.experience.reserve(min(self.simulator.successor.shape[-1], agent.n_states + 1))
             self.tabular = TabularTrials(self.simulator.to(device), agent._draws)
@@ -64,7 +65,8 @@ class Session:
     def advance(self, stop: int) -> None:
         """Go on until the agent has `stop` observations."""
         if self.agent.compiled and self.tabular:
-            compiled.advance(self.agent, self.tabular, self.trajectory, stop)
+            self._world = self._world or compiled.world_tables(self.tabular.domain)
+            compiled.advance(self.agent, self.tabular, self._world, self.trajectory, stop)
         else:
             self._step_by_step(stop)
         if not self.agent.q.isfinite().all():

@@ -87,7 +87,7 @@ def command(
     ] = _LOGDIR,
     log_every: Annotated[
         int | None,
-        _run_flag("--log-every", "The steps between logged points; by default 1% of the run."),
+        _run_flag("--log-every", "The steps between logged points; by default 2% of the run."),
     ] = None,
     out: Annotated[
         Path | None,
