@@ -179,14 +179,30 @@ def test_float32_keeps_sigma_with_offset_rewards_and_gamma_near_one(name, storag
     assert_close(single.expected_return().std, double.expected_return().std, 1e-3)
 
 
-def test_the_rough_probes_of_a_large_model_report_their_own_error(monkeypatch):
-    log = tu.domains.sample_pairs(tu.domains.grid(size=11), 30, seed=0)
-    solution = tu.solve(tu.estimate(log, storage="sparse"), gamma=0.9)
-    exact, tight = (solution.q_std, solution.v_std), solution.probe_std(probes=8, seed=0)
-    monkeypatch.setattr("torchup.propagation.full.MAX_EXACT_STATES", 0)
-    probed = [solution.probe_std(probes=8, seed=seed) for seed in range(50)]
-    assert 0 < (probed[0].q_std / tight.q_std - 1).abs().max() < 1e-2
-    for name, std in zip("qv", exact, strict=True):
-        found = torch.stack([getattr(each, f"{name}_std") for each in probed])
-        reported = torch.stack([getattr(each, f"{name}_error") for each in probed]).mean()
-        assert 0.5 < (found / std - 1).square().mean().sqrt() / reported < 1.5
+@pytest.mark.parametrize("scale", [1e-11, 1e10])
+def test_float32_iteration_takes_rewards_of_any_allowed_size(scale):
+    statistics = random_log(4, states=STATES, rows=3000).statistics()
+    scaled = statistics.replace(
+        reward_mean=scale * statistics.reward_mean, reward_ss=scale**2 * statistics.reward_ss
+    )
+    found, expected = (
+        tu.evaluate(model, "logged", gamma=0.9, method="duipi").q_std
+        for model in (
+            tu.estimate(scaled, storage="sparse", dtype=torch.float32),
+            tu.estimate(statistics, storage="dense"),
+        )
+    )
+    assert_close(found / scale, expected, 1e-4)
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1e-30, torch.float32), (1e160, torch.float64)])
+def test_rewards_whose_variance_cannot_be_held_are_refused(scale, dtype):
+    with pytest.raises(tu.InputError, match="Rescale"):
+        tu.Model.from_tensors(torch.ones(1, 1, 1, dtype=dtype), scale)
+
+
+def test_a_model_from_inference_mode_can_be_searched_by_gradient():
+    log = random_log(5, states=8, rows=400)
+    with torch.inference_mode():
+        models = both_storages(log)
+    assert_close(*(tu.solve(model, gamma=0.5, xi=1).v for model in models), 1e-6)

@@ -50,7 +50,7 @@ class Chain:
         return self.solve_columns(b[..., None], adjoint=adjoint, guess=guess).squeeze(-1)
 
     def solve_columns(
-        self, b: Tensor, *, adjoint: bool = False, loose: bool = False, guess: Tensor | None = None
+        self, b: Tensor, *, adjoint: bool = False, loose: float = 0, guess: Tensor | None = None
     ) -> Tensor:
         """The same for (..., S, k). `Solver.solve` explains `loose`."""
         if self.weights.ndim == 2 and b.ndim > 2:

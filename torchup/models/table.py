@@ -6,11 +6,13 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from torchup.errors import InputError
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import Layout
 from torchup.models.noise import Noise
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
+from torchup.numerics.transforms import largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +74,20 @@ def centre_rewards(
     In a continuing task the offset only adds offset / (1 − γ) to every value, so leaving it out
     of the arithmetic keeps the digits that σ depends on. Where episodes `can_end`, it is 0.
     """
+    _check_range(reward, dtype)
     total = layout.per_pair(weight * reward).sum((-2, -1))
     mean = safe_divide(total, layout.per_pair(weight).sum((-2, -1))).detach()
     offset = torch.where(can_end, 0, mean).to(dtype)
     each = offset.reshape(offset.shape + (1,) * (reward.ndim - offset.ndim))
     return (reward - each).to(dtype), offset
+
+
+def _check_range(reward: Tensor, dtype: torch.dtype) -> None:
+    """Variances hold squared rewards, times a horizon that needs room too."""
+    size, limit = largest(reward), torch.finfo(dtype).max ** 0.3
+    if size and not 1 / limit < size < limit:
+        wider = ", or use float64" * (dtype != torch.float64)
+        raise InputError(
+            f"With rewards of up to {size:.1e}, σ² would leave the range of {dtype}. "
+            f"Rescale them to between {1 / limit:.1e} and {limit:.1e}{wider}."
+        )

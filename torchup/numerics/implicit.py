@@ -22,7 +22,7 @@ class How:
 
     solver: Solver
     adjoint: bool = False
-    loose: bool = False
+    loose: float = 0
     guess: Tensor | None = None
 
 

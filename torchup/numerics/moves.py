@@ -121,13 +121,17 @@ class Moves:
             self._row_sums[adjoint] = self.times(self.values.new_ones(self.n_states, 1), adjoint)
         return self._row_sums[adjoint]
 
+    def entries(self) -> tuple[Tensor, Tensor, Tensor]:
+        """State, next state and share of the sparse part of T. A place may come more than once."""
+        rows, columns = self.pattern.rows, self.pattern.columns
+        share = self.values * picked(self.weights, rows)
+        inside = (columns < self.n_states) & (share != 0)
+        return picked(self._owners, rows)[inside], columns[inside], share[inside]
+
     def to_dense(self) -> Tensor:
         """(S, S)"""
-        rows, width = self.pattern.rows, self.pattern.shape[1]
-        state = rows if self.owner is None else picked(self.owner, rows)
-        dense = self.values.new_zeros(self.n_states * width)
-        dense.index_add_(0, state * width + self.pattern.columns, self.values * self.weights[rows])
-        dense = dense.view(self.n_states, width)[:, : self.n_states]
+        (state, outcome, share), n = self.entries(), self.n_states
+        dense = share.new_zeros(n * n).index_add_(0, state * n + outcome, share).view(n, n)
         return dense if self.rank_one is None else dense + torch.outer(*self.rank_one)
 
     def _per_state(self, of_rows: Tensor) -> Tensor:

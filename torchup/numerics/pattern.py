@@ -20,6 +20,8 @@ class Pattern:
     def __init__(self, starts: Tensor, columns: Tensor, n_columns: int) -> None:
         self.starts, self.columns = peek(starts), peek(columns)
         self.shape = len(starts) - 1, n_columns
+        # Set once iteration has lost to factoring, which it then would for the next policy too.
+        self.stalls = False
 
     @classmethod
     def of(cls, rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> "Pattern":

@@ -4,6 +4,7 @@ A rough float32 T, which is quicker to apply, proposes corrections, and the resi
 true T decides. Small systems, and those that defeat iteration, are factored.
 """
 
+import math
 from functools import cached_property
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from torchup.errors import ConvergenceError
+from torchup.numerics.banded import Banded
 from torchup.numerics.buffers import empty
 from torchup.numerics.dense import Factored
 from torchup.numerics.krylov import approach
@@ -19,11 +21,17 @@ from torchup.numerics.pattern import Pattern
 from torchup.numerics.safe import safe_divide
 
 DIRECT_STATES = 400
-_LAST_RESORT_STATES = 5000
+_QUICKLY_FACTORED_STATES, _LAST_RESORT_STATES = 1000, 5000
 _ROUNDS = 20
 _PLAIN_SWEEPS = 2000
-# What one round asks for, in float32 and in a loose solve.
-_ROUND_REDUCTION, _LOOSE_REDUCTION = 1e-5, 1e-3
+# The most that a round in float32 asks for.
+_ROUND_REDUCTION = 1e-5
+# Past this factor from 1, the squares of a residual could leave the range of float32.
+_SAFE_SCALE = 1e8
+
+
+class NotSettledError(Exception):
+    """A loose solve did not get every state right; an exact one is needed."""
 
 
 def rounding_error(dtype: torch.dtype) -> float:
@@ -37,23 +45,37 @@ class Solver:
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
         self._exact: Moves | None = None
-        self._factored: Factored | None = None
+        self._direct: Factored | Banded | None = None
 
     def solve(
-        self, parts: Parts, b: Tensor, adjoint: bool, guess: Tensor | None, loose: bool
+        self, parts: Parts, b: Tensor, adjoint: bool, guess: Tensor | None, loose: float
     ) -> Tensor:
         """(S, k) for T, or for Tᵀ if `adjoint`. `parts` must be the same in every call.
 
-        A `loose` solve is for random columns of one distribution, and good to about three digits.
+        A `loose` solve is for random columns of one distribution. It is done when each state's
+        residual is that share of its entries, and raises `NotSettledError` if that is slow to come.
         """
+        size = max(map(abs, map(float, b.aminmax())))
+        if not 0 < size < math.inf:
+            # 0 for 0, and NaN throughout for what is not finite.
+            return b * 0 * size
+        if not 1 / _SAFE_SCALE < size < _SAFE_SCALE:
+            guess = None if guess is None else guess / size
+            return size * self.solve(parts, b / size, adjoint, guess, loose)
         if self._exact is None:
             self._exact = Moves.of(self.pattern, parts)
-        if self._factored is None and len(b) > DIRECT_STATES:
-            refinement = _Refinement(self._exact, b, adjoint, guess, loose)
-            solved = not b.any() if guess is None else refinement.done()
-            if solved or refinement.run(self._exact.rough, patient=False):
+        if loose:
+            return _Refinement(self._exact, b, adjoint, None).settle(loose)
+        if self._direct is None and len(b) > DIRECT_STATES:
+            refinement = _Refinement(self._exact, b, adjoint, guess)
+            if guess is not None and refinement.done():
                 return refinement.result()
-            if len(b) > _LAST_RESORT_STATES:
+            if not self.pattern.stalls and refinement.run(self._exact.rough, patient=False):
+                return refinement.result()
+            if len(b) > _QUICKLY_FACTORED_STATES:
+                self._direct = Banded.of(self._exact)
+                self.pattern.stalls = self._direct is not None
+            if self._direct is None and len(b) > _LAST_RESORT_STATES:
                 if refinement.run(self._exact, patient=True):
                     return refinement.result()
                 wider = ", or use float64" * (b.dtype != torch.float64)
@@ -61,28 +83,23 @@ class Solver:
                     f"The linear solve stopped at a relative residual of {refinement.error():.1e}. "
                     f"The chain mixes too slowly for iteration. Lower gamma{wider}."
                 )
-        if self._factored is None:
-            self._factored = Factored(self._exact.to_dense())
-        return self._factored.solve(b, adjoint=adjoint)
+        if self._direct is None:
+            self._direct = Factored(self._exact.to_dense())
+        return self._direct.solve(b, adjoint=adjoint)
 
 
 class _Refinement:
-    def __init__(
-        self, exact: Moves, b: Tensor, adjoint: bool, guess: Tensor | None, loose: bool
-    ) -> None:
-        self.exact, self.b, self.adjoint, self.loose = exact, b, adjoint, loose
+    def __init__(self, exact: Moves, b: Tensor, adjoint: bool, guess: Tensor | None) -> None:
+        self.exact, self.b, self.adjoint, self.level = exact, b, adjoint, bool(b.all())
         self.x = empty(b, *b.shape).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
     def run(self, moves: Moves, *, patient: bool) -> bool:
         """Whether it got done. Unless `patient`, it gives up after a round of little gain."""
-        level, floor = bool(self.b.all()), _ROUND_REDUCTION * (moves.dtype == torch.float32)
-        for round_ in range(_ROUNDS):
-            reduction = _LOOSE_REDUCTION
-            if round_ or not self.loose:
-                reduction = max(floor, rounding_error(self.b.dtype) / self.error() / 4)
-            attempt = approach(moves, self.residual, self.adjoint, reduction, level=level)
-            residual = self._residual(attempt.add_(self.x))
+        floor = _ROUND_REDUCTION * (moves.dtype == torch.float32)
+        for _ in range(_ROUNDS):
+            reduction = max(floor, rounding_error(self.b.dtype) / self.error() / 4)
+            attempt, residual = self._attempt(moves, reduction)
             gain = float(safe_divide(self._norm(residual), self._norm(self.residual)))
             if gain < 1:
                 self.x, self.residual = attempt, residual
@@ -90,16 +107,20 @@ class _Refinement:
                 self._sweep()
             if self.done():
                 return True
-            if not (patient or gain < 0.5):
+            if not (patient or gain < reduction**0.25):
                 break
         return False
 
-    def done(self) -> bool:
-        if self.loose:
-            # State by state, or a few large entries would hide the errors of all the others.
+    def settle(self, tolerance: float) -> Tensor:
+        """State by state, or a few large entries would hide the errors of all the others."""
+        for reduction in (tolerance / 4, 0.03):
+            self.x, self.residual = self._attempt(self.exact.rough, reduction)
             b, x, r = (vector_norm(each, dim=1) for each in (self.b, self.x, self.residual))
-            if (r <= 20 * _LOOSE_REDUCTION * b + _ROUND_REDUCTION * x).all():
-                return True
+            if (r <= tolerance * (b + x)).all():
+                return self.result()
+        raise NotSettledError
+
+    def done(self) -> bool:
         return self.error() <= rounding_error(self.b.dtype)
 
     def error(self) -> float:
@@ -113,6 +134,10 @@ class _Refinement:
     @cached_property
     def _scale(self) -> Tensor:
         return _size(self.b)
+
+    def _attempt(self, moves: Moves, reduction: float) -> tuple[Tensor, Tensor]:
+        x = approach(moves, self.residual, self.adjoint, reduction, level=self.level).add_(self.x)
+        return x, self._residual(x)
 
     def _norm(self, residual: Tensor) -> Tensor:
         return safe_divide(vector_norm(residual, dim=0), self._scale).sum()

@@ -5,6 +5,7 @@ exact backup, and removes only a part of the residual, in float32. `policy_itera
 the result, and mends what is left.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,10 +13,12 @@ from torch import Tensor
 
 from torchup.models.chain import Chain
 from torchup.numerics import refinement
+from torchup.numerics.transforms import largest
 from torchup.planning.policies import deterministic, greedy, tie_tolerance
 from torchup.planning.problem import Problem
 
-_MOST_ROUNDS = 300
+# The rounds that the residual is given to halve.
+_PATIENCE = 10
 _STEPS = 24
 
 
@@ -34,7 +37,8 @@ def head_start(problem: Problem, limit: int) -> HeadStart:
         return HeadStart(greedy(model, model.centred_reward))
     reward = torch.where(model.available, model.centred_reward, -torch.inf)
     v, q, action, rounds = torch.zeros_like(reward[:, 0]), reward, None, 0
-    while rounds < min(limit - 1, _MOST_ROUNDS):
+    to_beat, deadline = math.inf, _PATIENCE
+    while rounds < min(limit - 1, deadline):
         best, choice = q.max(-1)
         changing = 1.0
         if action is not None:
@@ -42,9 +46,11 @@ def head_start(problem: Problem, limit: int) -> HeadStart:
             changing = int((gains > tie_tolerance(best[:, None])[0]).sum()) / len(v)
         if not changing:
             break
-        action, rounds = choice, rounds + 1
+        action, residual, rounds = choice, best - v, rounds + 1
+        if (size := largest(residual)) < to_beat:
+            to_beat, deadline = size / 2, rounds + _PATIENCE
         chain = Chain.of([model.dynamics], problem.gamma * deterministic(model, action))
-        v = v + chain.approach(best - v, min(0.1, changing), _STEPS)
+        v = v + chain.approach(residual, min(0.1, changing), _STEPS)
         q = model.dynamics.expect(problem.gamma * v).add_(reward)
         problem.report(rounds, limit)
     return HeadStart(greedy(model, q.nan_to_num(neginf=0)), v, rounds)

@@ -11,6 +11,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd.forward_ad import unpack_dual
 
 from torchup.errors import InputError
+from torchup.numerics.pattern import Pattern
 from torchup.numerics.transforms import peek
 
 
@@ -25,6 +26,8 @@ def untracked(value: Any) -> Any:
     """A tensor, or a dataclass of them, without derivatives; the same object if it has none."""
     if isinstance(value, Tensor):
         return _plain(value)
+    if isinstance(value, Pattern) and (value.starts.is_inference() or value.columns.is_inference()):
+        return Pattern(value.starts.clone(), value.columns.clone(), value.shape[1])
     if not is_dataclass(value) or isinstance(value, type):
         return value
     parts = {field.name: untracked(getattr(value, field.name)) for field in fields(value)}

@@ -3,13 +3,17 @@
 With random signs z, δQ = M √u z has the variance of Q in every entry, and costs one solve.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.errors import InputError
+from torchup.models.arguments import as_whole
 from torchup.models.chain import Chain
+from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
 from torchup.propagation.bellman import state_values
@@ -42,14 +46,12 @@ class ProbedStd:
 
 def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     """Estimate σQ and σV. Where probes are the only way, each is solved to about three digits."""
-    if probes < 2:
-        raise InputError(f"probes must be 2 or more, so that they show their error; got {probes}.")
-    generator = torch.Generator("cpu").manual_seed(seed)
-    loose = not exact_for_all_states(point)
-    dynamics, policy, chain = point.model.dynamics, point.policy, point.chain
-    if loose and not anywhere(point.gamma > _SINGLE_PRECISION_GAMMA):
+    probes = as_whole("probes", probes, least=2)
+    generator = np.random.default_rng(as_whole("seed", seed, least=0))
+    dynamics, policy, rough = point.model.dynamics, point.policy, None
+    if not (exact_for_all_states(point) or anywhere(point.gamma > _SINGLE_PRECISION_GAMMA)):
         dynamics, policy = dynamics.to(torch.float32), policy.float()
-        chain = Chain.of([dynamics], point.gamma * policy)
+        rough = Chain.of([dynamics], point.gamma * policy)
     pair_std, state_std = safe_sqrt(point.pair_variance), safe_sqrt(point.state_variance)
     q, v = _Moments(pair_std), _Moments(state_std)
     # In this unit, rewards of any size fit float32.
@@ -59,19 +61,28 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
         pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
         block = range(min(_BLOCK, probes - first))
         sources = torch.stack([state_values(pairs[i], policy) + states[i] for i in block], -1)
-        solved = chain.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
-        for i, moved in enumerate(solved):
+        for i, moved in enumerate(_solved(point, rough, sources)):
             v.add(moved)
             q.add(pairs[i] + dynamics.expect(point.gamma * moved))
     return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
 
 
-class _Errors:
-    """A block of ±std, a bit for each sign. They are drawn on the CPU, alike for every device."""
+def _solved(point: FixedPoint, rough: Chain | None, sources: Tensor) -> Iterable[Tensor]:
+    """The (..., S) solution of each column: by the `rough` chain, if that settles every state."""
+    if rough is not None:
+        # A residual can grow by 1 / (1 − γ) on its way into the values.
+        loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
+        with suppress(NotSettledError):
+            return rough.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
+    return (point.chain.solve(each.to(point.policy)).to(each) for each in sources.unbind(-1))
 
-    def __init__(self, std: Tensor, generator: torch.Generator) -> None:
-        bits = torch.empty(std.shape, dtype=torch.int32, device="cpu").random_(generator=generator)
-        self.std, self.bits = std, bits.to(std.device)
+
+class _Errors:
+    """A block of ±std, a bit for each sign. NumPy draws them, alike for every device."""
+
+    def __init__(self, std: Tensor, generator: np.random.Generator) -> None:
+        bits = generator.integers(1 << _BLOCK, size=std.shape, dtype=np.int32)
+        self.std, self.bits = std, torch.from_numpy(bits).to(std.device)
 
     def __getitem__(self, probe: int) -> Tensor:
         return torch.addcmul(self.std, self.std, (self.bits >> probe & 1).to(self.std), value=-2)
@@ -82,13 +93,12 @@ class _Moments:
 
     def __init__(self, like: Tensor) -> None:
         self.count = 0
-        self.second, self.fourth = torch.zeros_like(like), torch.zeros_like(like)
+        self.second = self.fourth = torch.zeros_like(like)
 
     def add(self, probe: Tensor) -> None:
         square = probe.to(self.second) ** 2
         self.count += 1
-        self.second += square
-        self.fourth.addcmul_(square, square)
+        self.second, self.fourth = self.second + square, self.fourth.addcmul(square, square)
 
     def std(self) -> Tensor:
         return safe_sqrt(self.second / self.count)
