@@ -1,7 +1,7 @@
 """How often 95% intervals hold the true value, and how wide they are.
 
     python experiments/calibration.py                  # everything; about 20 minutes
-    python experiments/calibration.py --only small     # without ICU-Sepsis; about 2 minutes
+    python experiments/calibration.py --only small     # without ICU-Sepsis; about a minute
 
 A cell is the coverage, and the median σ over the true spread of the error. The default is shown
 beside DUIPI, the papers' Dirichlet prior and a bootstrap of the default estimate. For gains, a

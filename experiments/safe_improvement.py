@@ -1,6 +1,6 @@
 """Safe policy improvement on wet-chicken-2d: the true value of the policy learned from a log.
 
-    python experiments/safe_improvement.py     # about 2 minutes
+    python experiments/safe_improvement.py     # about 5 minutes
 
 A cell is the mean over logs, and the mean of the worst 5%. All methods see the same logs. The
 peers are written here from their definitions: reward-adjusted MDP (Petrik, Ghavamzadeh and Chow,
@@ -72,7 +72,7 @@ def solver(**options: object) -> Callable[[tuple[Tensor, ...], domains.Domain], 
 
 METHODS = {
     "safe, ξ = 1": solver(xi=1, scheme="safe"),
-    "J − 5σJ": solver(xi=5),
+    "J − 5σJ": solver(xi=5, max_iterations=5000),
     "ξ = 0": solver(),
     "RaMDP": ramdp,
     "Lower-SPIBB": lower_spibb,
@@ -82,13 +82,14 @@ METHODS = {
 def main(argv: list[str] | None = None) -> dict[int, dict[str, dict[str, float]]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--logs", type=int, default=2000)
+    parser.add_argument("--steps", type=int, nargs="+", default=[500, 1000, 5000, 10_000])
     parser.add_argument("--seed", type=int, default=7_300_000)
     parser.add_argument("--out", type=Path, default=Path("runs/safe_improvement"))
     parser.add_argument("--quick", action="store_true", help="40 logs of 1,000 steps")
     args = parser.parse_args(argv)
 
     domain = domains.make("wet-chicken-2d")
-    logs, sizes = (40, (1000,)) if args.quick else (args.logs, (500, 1000, 5000, 10_000))
+    logs, sizes = (40, (1000,)) if args.quick else (args.logs, args.steps)
     results: dict[int, dict[str, dict[str, float]]] = {}
     print("| Steps | " + " | ".join(METHODS) + " |\n" + "|---" * (len(METHODS) + 1) + "|")
     for steps in sizes:

@@ -1,6 +1,6 @@
 """How often `compare` says `better`, where the new policy is no better and where it is.
 
-    python experiments/verdicts.py     # about 3 minutes; calibration.py has ICU-Sepsis
+    python experiments/verdicts.py     # about 2 minutes; calibration.py has ICU-Sepsis
 
 In the "placebo" garnet all actions of a state have the same effect, so no policy beats another.
 """
