@@ -1,6 +1,6 @@
 """How honest a network's σJ is on continuous wet-chicken, beside a bootstrap.
 
-    python experiments/neural_calibration.py          # about 8 minutes
+    python experiments/neural_calibration.py          # about 7 minutes
 
 Each log is one run under uniform actions, and each fit starts from its own random network. The
 truth is the simulated return from position 0. The bootstrap redraws the log's rows and refits,

@@ -1,6 +1,6 @@
 """Assess and learn policies for Gymnasium's CartPole-v1 from a log, then check by playing.
 
-    python experiments/neural_cartpole.py          # about 4 minutes; needs gymnasium
+    python experiments/neural_cartpole.py          # about 5 minutes; needs gymnasium
 
 Each log is played by a controller that is right 60% of the time. It is compared with one that is
 right 70% of the time, and with a policy that `compare` learns on half of the episodes. The curves

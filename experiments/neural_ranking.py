@@ -1,6 +1,6 @@
 """The self-assessment paper's ranking experiment, with neural fitted Q policies.
 
-    python experiments/neural_ranking.py          # about 8 minutes
+    python experiments/neural_ranking.py          # about 4 minutes
 
 Each policy is learned on its own run of continuous wet-chicken under uniform actions, and scored on
 that same run. Every set of 25 from a pool of 300 is ranked by J and by J − 3σJ, with all positions

@@ -1,6 +1,6 @@
 """The peak memory of σJ for a network of 100,000 parameters on 100,000 transitions.
 
-    python experiments/benchmarks/neural_memory.py          # about 5 minutes
+    python experiments/benchmarks/neural_memory.py          # about 6 minutes
 
 The peak is the whole process's, torch and the fit included. The log is continuous wet-chicken, so
 the answer can be held against a simulation, and σJ against that of a small network.
