@@ -5,8 +5,8 @@ temporal-difference errors as rewards. The network has no direction left in whic
 random features of the states try instead.
 """
 
-import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,12 +27,12 @@ class _RandomFeatures(nn.Module):
     def __init__(self, states: Tensor, n_features: int, n_actions: int) -> None:
         super().__init__()
         random = torch.Generator(device=states.device).manual_seed(0)
-        like = {"generator": random, "device": states.device}
+        like: dict[str, Any] = {"generator": random, "device": states.device}
         sample = states[torch.randint(len(states), (_ROWS_FOR_SPREAD,), **like)].flatten(1).double()
         spread = sample.std(0)[:, None]
         slopes = torch.randn(len(spread), n_features, dtype=torch.float64, **like)
         varies = spread > 1e-12 * sample.abs().amax(0)[:, None]
-        self._slopes = torch.where(varies, slopes / spread, 0) / math.sqrt(max(varies.sum(), 1))
+        self._slopes = torch.where(varies, slopes / spread / varies.sum().double().sqrt(), 0)
         self._offsets = (sample[:n_features] @ self._slopes).diagonal()
         self.weight = nn.Parameter(sample.new_zeros(n_features, n_actions))
         self.bias = nn.Parameter(sample.new_zeros(n_actions))
