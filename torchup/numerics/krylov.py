@@ -66,11 +66,11 @@ def _bicgstab(moves: Moves, x: Tensor, r: Tensor, adjoint: bool, target: float, 
     """Improves x and its residual r in place."""
     # The textbook shadow vector, the first residual, often breaks down on these matrices.
     generator = torch.Generator(x.device).manual_seed(0)
-    shadow = torch.rand(len(x), generator=generator, dtype=x.dtype, device=x.device) - 0.5
-    direction, v, t, rho = copied(r), _like(r), _like(r), shadow @ r
+    shadow = torch.rand(len(x), 1, generator=generator, dtype=x.dtype, device=x.device) - 0.5
+    direction, v, t, rho = copied(r), _like(r), _like(r), _dots(shadow, r)
     for step in range(1, steps + 1):
         torch.sub(direction, moves.times(direction, adjoint, v), out=v)
-        alpha = safe_divide(rho, shadow @ v)
+        alpha = safe_divide(rho, _dots(shadow, v))
         r.addcmul_(v, alpha, value=-1)
         torch.sub(r, moves.times(r, adjoint, t), out=t)
         omega = safe_divide(_dots(t, r), _dots(t, t))
@@ -78,10 +78,14 @@ def _bicgstab(moves: Moves, x: Tensor, r: Tensor, adjoint: bool, target: float, 
         r.addcmul_(t, omega, value=-1)
         if step % _STRIDE == 0 and not float(vector_norm(r)) > target:
             return
-        previous, rho = rho, shadow @ r
+        previous, rho = rho, _dots(shadow, r)
         direction.addcmul_(v, omega, value=-1)
         torch.addcmul(r, direction, safe_divide(rho * alpha, previous * omega), out=direction)
 
 
 def _dots(x: Tensor, y: Tensor) -> Tensor:
+    """Of each column of y with that of x, or with its only one."""
+    if y.shape[1] == 1:
+        # Several times faster than the matrix product.
+        return torch.dot(x[:, 0], y[:, 0])
     return x[:, 0] @ y if x.shape[1] == 1 else (x.T @ y).diagonal()

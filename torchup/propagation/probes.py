@@ -53,10 +53,10 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
         dynamics, policy = dynamics.to(torch.float32), policy.float()
         rough = Chain.of([dynamics], point.gamma * policy)
     pair_std, state_std = safe_sqrt(point.pair_variance), safe_sqrt(point.state_variance)
-    q, v = _Moments(pair_std), _Moments(state_std)
     # In this unit, rewards of any size fit float32.
     unit = max(largest(pair_std), largest(state_std)) or 1.0
     pair_std, state_std = (pair_std / unit).to(policy), (state_std / unit).to(policy)
+    q, v = _Moments(pair_std), _Moments(state_std)
     for first in range(0, probes, _BLOCK):
         pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
         block = range(min(_BLOCK, probes - first))
@@ -64,7 +64,9 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
         for i, moved in enumerate(_solved(point, rough, sources)):
             v.add(moved)
             q.add(pairs[i] + dynamics.expect(point.gamma * moved))
-    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+    figures = q.std(), v.std(), q.error((-2, -1)), v.error((-1,))
+    q_std, v_std, q_error, v_error = (each.to(point.policy) for each in figures)
+    return ProbedStd(unit * q_std, unit * v_std, q_error, v_error, probes)
 
 
 def _solved(point: FixedPoint, rough: Chain | None, sources: Tensor) -> Iterable[Tensor]:
@@ -81,8 +83,8 @@ class _Errors:
     """A block of ±std, a bit for each sign. NumPy draws them, alike for every device."""
 
     def __init__(self, std: Tensor, generator: np.random.Generator) -> None:
-        bits = generator.integers(1 << _BLOCK, size=std.shape, dtype=np.int32)
-        self.std, self.bits = std, torch.from_numpy(bits).to(std.device)
+        bits = generator.integers(1 << _BLOCK, size=std.shape, dtype=np.uint16)
+        self.std, self.bits = std, torch.from_numpy(bits.view(np.int16)).to(std.device)
 
     def __getitem__(self, probe: int) -> Tensor:
         return torch.addcmul(self.std, self.std, (self.bits >> probe & 1).to(self.std), value=-2)
@@ -96,7 +98,7 @@ class _Moments:
         self.second = self.fourth = torch.zeros_like(like)
 
     def add(self, probe: Tensor) -> None:
-        square = probe.to(self.second) ** 2
+        square = probe**2
         self.count += 1
         self.second, self.fourth = self.second + square, self.fourth.addcmul(square, square)
 
@@ -105,6 +107,6 @@ class _Moments:
 
     def error(self, dims: tuple[int, ...]) -> Tensor:
         """σ errs by half as much, relatively, as the mean of the squares."""
-        uncertain = self.second > 0
+        uncertain = self.fourth > torch.finfo(self.fourth.dtype).tiny
         scatter = (safe_divide(self.count * self.fourth, self.second**2) - 1) * uncertain
         return safe_sqrt(safe_divide(scatter.sum(dims), uncertain.sum(dims)) / (self.count - 1)) / 2
