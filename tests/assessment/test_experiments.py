@@ -14,7 +14,8 @@ def quick(tmp_path):
 
 def test_the_default_is_calibrated_where_the_others_are_not(quick):
     rows = calibration.main([*quick, "--only", "small"])["intervals"]
-    defaults = [row["default"] for row in rows.values()]
+    # deep-sea is deterministic, so its error has no spread to set σ against.
+    defaults = [row["default"] for name, row in rows.items() if "deep-sea" not in name]
     assert sum(cell["coverage"] for cell in defaults) / len(defaults) > 0.9
     assert max(cell["ratio"] for cell in defaults) < 3
     assert rows["RiverSwim, 1,000: optimal"]["DUIPI"]["coverage"] < 0.5

@@ -26,7 +26,8 @@ def model_of_part(part: Statistics, whole: Model, options: dict[str, Any]) -> Mo
 
     A state that only the rest of the log acts in is unknown, and no dead end.
     """
-    model = estimate(part, **options | {"dead_ends": "unknown"})
+    options = dict(options, dead_ends="unknown")
+    model = estimate(part, **options)
     table = model.table
     if table is None or table.layout.n_outcomes == model.n_states or not whole.terminal.any():
         return model
