@@ -72,7 +72,7 @@ def solver(**options: object) -> Callable[[tuple[Tensor, ...], domains.Domain], 
 
 METHODS = {
     "safe, ξ = 1": solver(xi=1, scheme="safe"),
-    "J − 5σJ": solver(xi=5, max_iterations=5000),
+    "J − 5σJ": solver(xi=5),
     "ξ = 0": solver(),
     "RaMDP": ramdp,
     "Lower-SPIBB": lower_spibb,

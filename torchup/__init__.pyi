@@ -9,6 +9,7 @@ from .assessment.comparison import compare as compare
 from .assessment.ranking import Ranking as Ranking
 from .assessment.ranking import rank as rank
 from .assessment.scores import score as score
+from .assessment.splitting import Split as Split
 from .assessment.thin import ThinData as ThinData
 from .assessment.thin import thin_data as thin_data
 from .checks.identities import CheckResult as CheckResult

@@ -118,3 +118,10 @@ def test_a_domain_as_an_environment_pays_and_truncates():
     assert [step[3] for step in steps] == [False] * 24 + [True]
     with pytest.raises(InputError, match="from 0 to 4"):
         env.step(5)
+
+
+@pytest.mark.filterwarnings("always")
+def test_an_outdated_id_is_named_without_colour_codes(cli, tmp_path):
+    result = cli("sample", "Taxi-v3", "--steps", 5, "--out", tmp_path / "log.csv")
+    assert "Warning: WARN: The environment Taxi-v3" in result.stderr
+    assert "x1b" not in result.stderr

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
 import torchup
 from torchup.cli import commands, output
@@ -39,7 +40,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
         def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
             if str(message) not in shown:
                 shown.add(str(message))
-                output.warn(str(message))
+                # Other libraries colour their warnings; ours quote labels, which stay as written.
+                ours = isinstance(message, TorchupWarning)
+                output.warn(str(message) if ours else Text.from_ansi(str(message)).plain)
 
         with warnings.catch_warnings():
             warnings.simplefilter("always", TorchupWarning)

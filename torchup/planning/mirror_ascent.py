@@ -31,7 +31,7 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
     spread = (direction * model.available).abs().amax((-2, -1))
     step = safe_divide(torch.ones_like(spread), spread)
     rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
-    active, limit = spread > 0, problem.limit(500)
+    active, limit = spread > 0, problem.limit(5000)
     for iteration in range(limit):
         moved = (logits + step[..., None, None] * direction).log_softmax(-1)
         new_score, new_std, new_direction = _assess(problem, _usable(problem, moved, neutral))
