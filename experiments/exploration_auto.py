@@ -1,6 +1,6 @@
 """The default agent `auto` beside posterior sampling, each with one setting for every domain.
 
-python experiments/exploration_auto.py     # about 4 core-minutes; needs the extras fast and gymnasium
+python experiments/exploration_auto.py     # 4 core-minutes; needs the extras fast and gymnasium
 
 The Gymnasium environments run from their published tables, with their time limits and masks.
 """
