@@ -15,7 +15,6 @@ from torchup.cli.reading import LogSource
 from torchup.errors import InputError, first_few
 
 if TYPE_CHECKING:
-    from torchup.assessment import Split
     from torchup.data.estimate import Estimate
 
 Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
@@ -113,7 +112,7 @@ def describe_setting(*solutions: "tu.Solution") -> str:
     return f"Start: {'; '.join(starts)}. γ = {solutions[0].gamma:g}."
 
 
-def describe_split(split: "Split") -> str:
+def describe_split(split: "tu.Split") -> str:
     return (
         f"Learned on {split.learning:,} transitions and assessed on the other "
         f"{split.assessing:,}, split by {split.by}."

@@ -5,7 +5,6 @@ from numbers import Integral, Real
 from torchup.errors import InputError, TooLargeError
 
 MAX_ENTRIES = 500_000_000
-MAX_SEED = 2**63 - 1
 
 
 def check_whole(name: str, value: object, *, least: int = 1) -> int:
@@ -27,8 +26,12 @@ def check_entries(what: str, entries: int, remedy: str) -> None:
         )
 
 
-def check_seed(seed: object) -> int:
-    whole = check_whole("seed", seed, least=0)
-    if whole > MAX_SEED:
-        raise InputError(f"seed must be below 2**63, not {whole}.")
+def check_int64(name: str, value: object, *, least: int = 1) -> int:
+    """A whole number that a tensor, a generator or a compiled loop can hold."""
+    if (whole := check_whole(name, value, least=least)) >= 2**63:
+        raise InputError(f"{name} must be below 2**63, not {whole}.")
     return whole
+
+
+def check_seed(seed: object) -> int:
+    return check_int64("seed", seed, least=0)

@@ -22,8 +22,12 @@ def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor
     return torch.from_numpy(np.empty(size, np.uint8)).to(like.device).view(dtype).view(shape)
 
 
+def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return empty(x, *x.shape, dtype=dtype)
+
+
 def copied(values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return empty(values, *values.shape, dtype=dtype).copy_(values)
+    return empty_like(values, dtype).copy_(values)
 
 
 def picked(values: Tensor, index: Tensor) -> Tensor:

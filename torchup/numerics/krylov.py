@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from torchup.numerics.buffers import copied, empty
+from torchup.numerics.buffers import copied, empty_like
 from torchup.numerics.moves import Moves
 from torchup.numerics.safe import safe_divide
 
@@ -25,17 +25,13 @@ def approach(
     `level` allows adding a constant to x. That is fast, but leaves no entry at exactly 0.
     """
     scale = vector_norm(b, dim=0)
-    unit = torch.mul(b, safe_divide(torch.ones_like(scale), scale), out=_like(b, moves.dtype))
-    target, x, r = reduction * math.sqrt(b.shape[1]), _like(unit).zero_(), unit
+    unit = torch.mul(b, safe_divide(torch.ones_like(scale), scale), out=empty_like(b, moves.dtype))
+    target, x, r = reduction * math.sqrt(b.shape[1]), empty_like(unit).zero_(), unit
     if level:
         x, r = _levelled_sweeps(moves, unit, adjoint, target)
     if float(vector_norm(r)) > target:
         _bicgstab(moves, x, r, adjoint, target, steps or _STEPS)
-    return torch.mul(x.add_(r), scale, out=_like(b))
-
-
-def _like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return empty(x, *x.shape, dtype=dtype)
+    return torch.mul(x.add_(r), scale, out=empty_like(b))
 
 
 def _levelled_sweeps(
@@ -48,7 +44,7 @@ def _levelled_sweeps(
     """
     leak = 1 - moves.row_sums(adjoint)
     total_leak = leak.sum()
-    x, r, size = _like(b).zero_(), copied(b), math.inf
+    x, r, size = empty_like(b).zero_(), copied(b), math.inf
     while True:
         shift = safe_divide(r.sum(0), total_leak)
         x.add_(shift)
@@ -67,7 +63,7 @@ def _bicgstab(moves: Moves, x: Tensor, r: Tensor, adjoint: bool, target: float, 
     # The textbook shadow vector, the first residual, often breaks down on these matrices.
     generator = torch.Generator(x.device).manual_seed(0)
     shadow = torch.rand(len(x), 1, generator=generator, dtype=x.dtype, device=x.device) - 0.5
-    direction, v, t, rho = copied(r), _like(r), _like(r), _dots(shadow, r)
+    direction, v, t, rho = copied(r), empty_like(r), empty_like(r), _dots(shadow, r)
     for step in range(1, steps + 1):
         torch.sub(direction, moves.times(direction, adjoint, v), out=v)
         alpha = safe_divide(rho, _dots(shadow, v))

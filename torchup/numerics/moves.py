@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchup.numerics.buffers import copied, empty, picked
+from torchup.numerics.buffers import copied, empty_like, picked
 from torchup.numerics.pattern import Pattern, multiply
 
 # A rough T leaves out what has less than this share of its state's weight.
@@ -94,7 +94,7 @@ class Moves:
     ) -> Tensor:
         """T x or Tᵀ x, for (S, k) columns. A product needed `seldom` is not worth a transpose."""
         ending = self.pattern.shape[1] - self.n_states
-        out = empty(x, *x.shape) if out is None else out
+        out = empty_like(x) if out is None else out
         if adjoint:
             alone = self.owner is None
             spread = x * self.weights[:, None] if alone else multiply(self._to_rows, x)

@@ -13,7 +13,7 @@ from torch.linalg import vector_norm
 
 from torchup.errors import ConvergenceError
 from torchup.numerics.banded import Banded
-from torchup.numerics.buffers import empty
+from torchup.numerics.buffers import empty_like
 from torchup.numerics.dense import Factored
 from torchup.numerics.krylov import approach
 from torchup.numerics.moves import Moves, Parts
@@ -91,7 +91,7 @@ class Solver:
 class _Refinement:
     def __init__(self, exact: Moves, b: Tensor, adjoint: bool, guess: Tensor | None) -> None:
         self.exact, self.b, self.adjoint, self.level = exact, b, adjoint, bool(b.all())
-        self.x = empty(b, *b.shape).zero_() if guess is None else guess
+        self.x = empty_like(b).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
     def run(self, moves: Moves, *, patient: bool) -> bool:
@@ -129,7 +129,7 @@ class _Refinement:
 
     def result(self) -> Tensor:
         """The residual is known, so one more sweep is free."""
-        return torch.add(self.x, self.residual, out=empty(self.x, *self.x.shape))
+        return torch.add(self.x, self.residual, out=empty_like(self.x))
 
     @cached_property
     def _scale(self) -> Tensor:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from torchup.data.statistics import Statistics
-from torchup.domains.limits import check_between, check_seed, check_whole
+from torchup.domains.limits import check_between, check_int64, check_seed, check_whole
 from torchup.errors import InputError
 from torchup.models.arguments import as_device, check_dtype
 from torchup.online import compiled as compiled_path
-from torchup.online.arguments import as_indices, as_numbers, check_bounds, check_count
+from torchup.online.arguments import as_indices, as_numbers, check_bounds
 from torchup.online.draws import ACTION, Draws
 from torchup.online.experience import Experience
 from torchup.planning.policies import best_actions
@@ -72,7 +72,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         for name in ("n_states", "n_actions", "trials", "replan_every", "sweeps"):
-            setattr(self, name, check_count(name, getattr(self, name)))
+            setattr(self, name, check_int64(name, getattr(self, name)))
         self.gamma, self.seed = check_gamma(self.gamma), check_seed(self.seed)
         check_dtype(self.dtype)
         self.reward_bounds = check_bounds(self.reward_bounds, self.dtype)

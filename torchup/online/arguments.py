@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.domains.limits import check_whole
 from torchup.errors import InputError
 
 
@@ -15,13 +14,6 @@ def check_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
-
-
-def check_count(name: str, value: object) -> int:
-    """A whole number from 1 on that a tensor or a compiled loop can hold."""
-    if (count := check_whole(name, value)) > torch.iinfo(torch.int64).max:
-        raise InputError(f"{name} must be below 2**63, not {count}.")
-    return count
 
 
 def check_bounds(bounds: Any, dtype: torch.dtype) -> tuple[float, float]:

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 import torch
 
+from torchup.domains.limits import check_int64
 from torchup.errors import InputError
 from torchup.online.agent import Agent
-from torchup.online.arguments import check_count, check_number
+from torchup.online.arguments import check_number
 from torchup.online.compiled import COUNTING, Kernel
 
 
@@ -50,7 +51,7 @@ class RMax(_Counting):
     known_after: int = 5
 
     def __post_init__(self) -> None:
-        self.known_after = check_count("known_after", self.known_after)
+        self.known_after = check_int64("known_after", self.known_after)
         super().__post_init__()
 
     def _optimism(self) -> tuple[int, float]:
