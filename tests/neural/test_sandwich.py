@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 import torchup as tu
 from torchup import neural
-from torchup.neural import covariance, fitting, newton
-from torchup.neural.subspace import Subspace
+from torchup.networks import covariance, fitting, newton
+from torchup.networks.subspace import Subspace
 
 pytestmark = pytest.mark.filterwarnings("error::torchup.TorchupWarning")
 
@@ -151,7 +151,7 @@ def test_a_log_without_noise_has_no_error_bar():
 
 
 def test_the_subspace_solver_restarts_when_its_memory_is_full(monkeypatch):
-    monkeypatch.setattr("torchup.neural.subspace._KEPT_ENTRIES", 0)
+    monkeypatch.setattr("torchup.networks.subspace._KEPT_ENTRIES", 0)
     random = torch.Generator().manual_seed(0)
     noise = torch.randn(203, 200, generator=random, dtype=torch.float64)
     matrix = torch.logspace(-2, 0, 200).diag() + 1e-3 * noise[3:]

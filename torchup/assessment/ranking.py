@@ -16,6 +16,7 @@ from torchup.assessment.thin import ThinData, thin_shares, without_trusting_thin
 from torchup.assessment.verdict import pick
 from torchup.data.estimate import Estimate
 from torchup.errors import InputError, TorchupWarning, check_choice, first_few
+from torchup.models.arguments import as_number
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
 
@@ -82,12 +83,12 @@ def rank(
         options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
     """
     check_choice("score", score, scores.SCORES)
-    xi = scores.as_number("xi", xi)
+    xi = as_number("xi", xi)
     if xi < 0:
         raise InputError(
             f"xi must not be negative, or uncertainty would raise a score; got {xi:g}."
         )
-    minimum = None if minimum is None else scores.as_number("minimum", minimum)
+    minimum = None if minimum is None else as_number("minimum", minimum)
     named = _by_name(policies)
     if isinstance(log, Sequence | Mapping) and not isinstance(log, str):
         models = [as_model(own, options) for own in _own_logs(log, named)]

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from torchup.assessment.breakdown import from_start
-from torchup.errors import InputError, TooLargeError, check_choice
-from torchup.models.arguments import as_tensor
+from torchup.errors import TooLargeError, check_choice
+from torchup.models.arguments import as_number
 from torchup.planning.solution import Solution
 
 SCORES = ("bound", "quantile", "return")
@@ -34,10 +34,3 @@ def score(solution: Solution, kind: str = "bound", *, xi: float = 2.0, start: An
             "the limit of the full method. The score bound works at any size."
         )
     return value - xi * (solution.start * solution.v_std).sum(-1)
-
-
-def as_number(name: str, value: Any) -> float:
-    number = as_tensor(name, value)
-    if number.ndim:
-        raise InputError(f"{name} must be one number; got the shape {tuple(number.shape)}.")
-    return float(number)

@@ -59,6 +59,15 @@ def as_flags(name: str, values: np.ndarray) -> np.ndarray:
     return flags
 
 
+def as_propensities(name: str, values: np.ndarray) -> np.ndarray:
+    """Chances above 0, as an action that was taken cannot have had none."""
+    expected = "the chance of the logged action, above 0 and at most 1"
+    reject_rows(name, values, missing(values), expected)
+    chances = as_numbers(name, values)
+    reject_rows(name, values, (chances <= 0) | (chances > 1), expected)
+    return chances
+
+
 def as_counts(name: str, values: np.ndarray) -> np.ndarray:
     """Whole numbers from 0."""
     return as_indices(name, values, 2**53, "a whole number, 0 or more")

@@ -1,6 +1,6 @@
 """A log of observed transitions."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,9 +10,11 @@ from torch import Tensor
 
 from torchup.data import columns
 from torchup.data.labels import Labels, check_size
+from torchup.data.other_columns import Column
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError
 
+_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "time"))
 _VECTOR_STATES = (
     "This log has vector states, which torchup.neural takes. A table needs one label a row; "
     "a label from several columns is a tuple."
@@ -29,7 +31,11 @@ class Transitions:
     The `next_state` of a terminated row may be missing.
 
     Without `episode`, episodes are read off `terminated` and `truncated`, provided that every
-    other row leads to the state of the row after it.
+    other row leads to the state of the row after it. An episode's rows are in order of time.
+
+    `unit` labels the owner of several episodes, such as a customer with many visits. `propensity`
+    is the chance with which the logging policy took the row's action. `time` tells the early part
+    of the log from the late one. `other_columns` is {name: column} of what else was recorded.
 
     Attributes:
         state, next_state: (N,) indices into `states`, or (N, D) floats.
@@ -39,6 +45,8 @@ class Transitions:
         episode: (N,) episode numbers from 0, or None where the log has no episodes.
         first: (N,) booleans, true on the first row of an episode.
         count: (N,) repetitions, or None.
+        unit: (N,) indices into `units`, or None.
+        propensity, time: (N,) float64, or None.
         marks_termination: whether `terminated` was given.
     """
 
@@ -51,8 +59,13 @@ class Transitions:
     episode: Tensor | None
     first: Tensor
     count: Tensor | None
+    unit: Tensor | None
+    propensity: Tensor | None
+    time: Tensor | None
+    other_columns: Mapping[str, Column]
     states: Labels
     actions: Labels
+    units: Labels
     marks_termination: bool
 
     def __init__(
@@ -66,6 +79,10 @@ class Transitions:
         truncated: Any = None,
         episode: Any = None,
         count: Any = None,
+        unit: Any = None,
+        propensity: Any = None,
+        time: Any = None,
+        other_columns: Mapping[str, Any] | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
         states: Sequence[Hashable] | None = None,
@@ -77,6 +94,9 @@ class Transitions:
             truncated=truncated,
             episode=episode,
             count=count,
+            unit=unit,
+            propensity=propensity,
+            time=time,
         )
         never = np.zeros(len(given["state"]), bool)
         rows = {"reward": columns.as_numbers("reward", given["reward"])}
@@ -84,6 +104,10 @@ class Transitions:
             rows[flag] = columns.as_flags(flag, given.get(flag, never))
         if count is not None:
             rows["count"] = columns.as_counts("count", given["count"])
+        if propensity is not None:
+            rows["propensity"] = columns.as_propensities("propensity", given["propensity"])
+        if time is not None:
+            rows["time"] = columns.as_numbers("time", given["time"])
         state_labels, (rows["state"], rows["next_state"]) = _read_states(
             given, rows["terminated"], _known_labels("states", n_states, states)
         )
@@ -96,8 +120,17 @@ class Transitions:
         if episodes is not None:
             rows["episode"] = episodes
             rows["first"][np.unique(episodes, return_index=True)[1]] = True
+        units = Labels(())
+        if unit is not None:
+            units, (rows["unit"],) = columns.encode({"unit": given["unit"]})
+            _check_one_owner(rows, given["unit"])
         vars(self).update(
-            {"episode": None, "count": None} | {k: torch.from_numpy(v) for k, v in rows.items()},
+            _ABSENT | {k: torch.from_numpy(v) for k, v in rows.items()},
+            other_columns={
+                name: Column.of(name, values, len(never))
+                for name, values in (other_columns or {}).items()
+            },
+            units=units,
             states=state_labels,
             actions=action_labels,
             marks_termination=terminated is not None,
@@ -113,7 +146,10 @@ class Transitions:
     def __getitem__(self, rows: Any) -> "Transitions":
         """The rows of a slice, mask or list of indices. Labels keep their indices."""
         rows = [rows] if isinstance(rows, int) else rows
-        return self._with(**{name: column[rows] for name, column in self._columns().items()})
+        return self.with_fields(
+            **{name: column[rows] for name, column in self._columns().items()},
+            other_columns={name: column[rows] for name, column in self.other_columns.items()},
+        )
 
     @property
     def n_states(self) -> int:
@@ -127,16 +163,34 @@ class Transitions:
     def has_vector_states(self) -> bool:
         return self.state.ndim > 1
 
+    @property
+    def repeats(self) -> Tensor:
+        """(N,) how many times each row was observed."""
+        return torch.ones_like(self.first, dtype=torch.int64) if self.count is None else self.count
+
+    @property
+    def outcome(self) -> Tensor:
+        """(N,) the index of the next state, or S where the row ended its episode."""
+        return torch.where(self.terminated, self.n_states, self.next_state)
+
+    def pieces(self) -> Iterator["Transitions"]:
+        """As in `StreamedLog`. A log in memory is one piece."""
+        yield self
+
+    def sample(self) -> "Transitions":
+        """As in `StreamedLog`. A log in memory is its own sample."""
+        return self
+
     def statistics(self) -> Statistics:
         """Counts and reward moments: all that an estimator needs."""
         if self.has_vector_states:
             raise InputError(_VECTOR_STATES)
-        count = torch.ones_like(self.action) if self.count is None else self.count
+        count = self.repeats
         starts = count.new_zeros(self.n_states)
         return Statistics.from_entries(
             state=self.state,
             action=self.action,
-            outcome=torch.where(self.terminated, self.n_states, self.next_state),
+            outcome=self.outcome,
             count=count,
             reward_mean=self.reward,
             states=self.states,
@@ -148,7 +202,7 @@ class Transitions:
     def ending_at_dead_ends(self) -> "Transitions":
         """The log with every move into a state never acted in marked as terminated."""
         ends = self.terminated | self.statistics().dead_ends[self.next_state]
-        return self._with(terminated=ends, marks_termination=True)
+        return self.with_fields(terminated=ends, marks_termination=True)
 
     @staticmethod
     def concatenate(logs: Sequence["Transitions"]) -> "Transitions":
@@ -157,6 +211,7 @@ class Transitions:
             raise InputError("Concatenate one or more logs whose states have the same shape.")
         states = Labels.union([log.states for log in logs])
         actions = Labels.union([log.actions for log in logs])
+        units = Labels.union([log.units for log in logs])
         counted = any(log.count is not None for log in logs)
         parts, episodes_before = [], 0
         for log in logs:
@@ -165,16 +220,24 @@ class Transitions:
             if not log.has_vector_states:
                 moved = states.positions_of(log.states)
                 part["state"], part["next_state"] = moved[log.state], moved[log.next_state]
-            if counted and log.count is None:
-                part["count"] = torch.ones_like(log.action)
+            if counted:
+                part["count"] = log.repeats
+            if log.unit is not None:
+                part["unit"] = units.positions_of(log.units)[log.unit]
             if log.episode is not None and len(log):
                 part["episode"] = log.episode + episodes_before
                 episodes_before += int(log.episode.max()) + 1
             parts.append(part)
         shared = set(parts[0]).intersection(*parts)
         joined = {name: torch.cat([part[name] for part in parts]) for name in shared}
-        return logs[0]._with(
-            **({"episode": None} | joined),
+        return logs[0].with_fields(
+            **(_ABSENT | joined),
+            other_columns={
+                name: Column.concatenate([log.other_columns[name] for log in logs])
+                for name in logs[0].other_columns
+                if all(name in log.other_columns for log in logs)
+            },
+            units=units,
             states=states,
             actions=actions,
             marks_termination=any(log.marks_termination for log in logs),
@@ -184,7 +247,8 @@ class Transitions:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
-    def _with(self, **changes: Any) -> "Transitions":
+    def with_fields(self, **changes: Any) -> "Transitions":
+        """The log with some attributes replaced, unchecked. It is the engine's own."""
         changed = object.__new__(Transitions)
         vars(changed).update(vars(self) | changes)
         return changed
@@ -250,3 +314,11 @@ def _number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) ->
     if not np.array_equal(rows["next_state"][:-1][goes_on], rows["state"][1:][goes_on]):
         return None
     return np.cumsum(ends) - ends
+
+
+def _check_one_owner(rows: dict[str, np.ndarray], given: np.ndarray) -> None:
+    if "episode" in rows:
+        owner = np.zeros(rows["episode"].max() + 1, np.int64)
+        owner[rows["episode"][rows["first"]]] = rows["unit"][rows["first"]]
+        expected = "the unit of its episode's first row: a unit owns whole episodes"
+        columns.reject_rows("unit", given, owner[rows["episode"]] != rows["unit"], expected)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
+from torchup.data.scalars import check_between, check_whole
 from torchup.data.transitions import Transitions
 from torchup.domains.draws import Noise
-from torchup.domains.limits import check_between, check_entries, check_whole
+from torchup.domains.limits import check_entries
 from torchup.models.arguments import as_tensor, check_shape, normalised
 
 Policy = Callable[[Tensor], Any]

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_whole
 from torchup.domains.domain import Domain
 from torchup.domains.draws import CategoricalRows, Noise
 from torchup.domains.environment import TabularEnvironment
-from torchup.domains.limits import check_entries, check_whole
+from torchup.domains.limits import check_entries
 from torchup.domains.sampling import behaviour, tries_per_pair
 from torchup.errors import InputError
 

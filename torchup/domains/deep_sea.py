@@ -2,9 +2,10 @@
 
 import torch
 
+from torchup.data.scalars import check_whole
 from torchup.domains.domain import Domain, equally_likely
 from torchup.domains.draws import Noise
-from torchup.domains.limits import check_entries, check_whole
+from torchup.domains.limits import check_entries
 
 
 def deep_sea(*, size: int = 10, seed: int = 0) -> Domain:

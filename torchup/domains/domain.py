@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels
+from torchup.data.scalars import check_between, check_whole
 from torchup.domains.draws import CategoricalRows, Noise
 from torchup.domains.environment import Environment, TabularEnvironment
 from torchup.domains.exact import exact_model
-from torchup.domains.limits import check_between, check_whole
 from torchup.errors import InputError
 from torchup.models.arguments import as_device
 from torchup.models.model import Model

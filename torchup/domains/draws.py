@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchup.domains.limits import check_seed
+from torchup.data.scalars import check_seed
 
 _INTEGER_BITS = 62
 _MANTISSA_BITS = 52

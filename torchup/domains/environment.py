@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels
+from torchup.data.scalars import check_whole
 from torchup.domains.draws import Noise
-from torchup.domains.limits import check_whole
 
 if TYPE_CHECKING:
     from torchup.domains.domain import Domain

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels, check_size
+from torchup.data.scalars import check_seed, check_whole
 from torchup.domains.domain import Branch, Domain, from_rule
 from torchup.domains.environment import Environment, Step
-from torchup.domains.limits import check_seed, check_whole
 from torchup.errors import InputError, import_extra
 from torchup.models.arguments import as_device
 

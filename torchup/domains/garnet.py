@@ -5,9 +5,10 @@ import sys
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_between, check_whole
 from torchup.domains.domain import Domain
 from torchup.domains.draws import Noise
-from torchup.domains.limits import check_between, check_entries, check_whole
+from torchup.domains.limits import check_entries
 from torchup.errors import InputError
 
 _NUMBERS_AT_A_TIME = 1 << 22

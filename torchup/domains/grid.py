@@ -2,10 +2,11 @@
 
 import torch
 
+from torchup.data.scalars import check_whole
 from torchup.domains.compass import DIRECTIONS, OFFSETS
 from torchup.domains.domain import Domain
 from torchup.domains.draws import Noise
-from torchup.domains.limits import check_entries, check_whole
+from torchup.domains.limits import check_entries
 
 _SLIP = 0.1
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
 from torchup.domains.domain import Domain
 from torchup.domains.draws import CategoricalRows, Noise
-from torchup.domains.limits import check_entries, check_whole
+from torchup.domains.limits import check_entries
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.models.arguments import as_tensor
 from torchup.planning.policies import as_policy

@@ -1,8 +1,8 @@
 """The Trap maze of Dearden, Friedman and Andre, reconstructed from its description."""
 
+from torchup.data.scalars import check_between
 from torchup.domains.compass import DIRECTIONS, move
 from torchup.domains.domain import Branch, Domain, from_rule
-from torchup.domains.limits import check_between
 
 _SIZE = 3
 _CELLS = _SIZE * _SIZE

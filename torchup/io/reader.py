@@ -63,7 +63,7 @@ class LogReader:
         log = logs[0] if len(logs) == 1 else Transitions.concatenate(logs)
         n_rows = len(log) if log.count is None else int(log.count.sum())
         states, actions = self._final_labels(log.states, log.actions, n_rows)
-        return log._with(states=states, actions=actions)
+        return log.with_fields(states=states, actions=actions)
 
     def _scan(
         self, reduce: Callable[[Layout, str, str | None], str], vector: bool

@@ -72,13 +72,6 @@ def as_number(name: str, value: Any) -> float:
     return float(peek(number))
 
 
-def as_whole(name: str, value: Any, *, least: int) -> int:
-    number = as_number(name, value)
-    if not number.is_integer() or number < least:
-        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
-    return int(number)
-
-
 def is_per_pair(name: str, values: Tensor, entries: Sequence[int]) -> bool:
     """Whether `values` has one number for each pair, not for each of (*batch, S, A, K) entries."""
     shape, rank = tuple(values.shape), values.ndim

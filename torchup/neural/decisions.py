@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.assessment.scores import as_number
 from torchup.assessment.splitting import Split, learning_counts
 from torchup.assessment.verdict import direction, verdict
 from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
-from torchup.neural.fit import Fit
-from torchup.neural.fitting import check_log, evaluate, solve
-from torchup.neural.policies import Policy
-from torchup.neural.training import Progress, Training
+from torchup.models.arguments import as_number
+from torchup.networks.fit import Fit
+from torchup.networks.fitting import check_log, evaluate, solve
+from torchup.networks.policies import Policy
+from torchup.networks.training import Progress, Training
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -172,4 +172,4 @@ def rank(
 
 
 def _part(log: Transitions, count: Tensor) -> Transitions:
-    return log._with(count=count)[count > 0]
+    return log.with_fields(count=count)[count > 0]

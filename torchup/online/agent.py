@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_between, check_int64, check_seed, check_whole
 from torchup.data.statistics import Statistics
-from torchup.domains.limits import check_between, check_int64, check_seed, check_whole
 from torchup.errors import InputError
 from torchup.models.arguments import as_device, check_dtype
 from torchup.online import compiled as compiled_path

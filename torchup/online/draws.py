@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.domains.limits import check_seed
+from torchup.data.scalars import check_seed
 
 ACTION, POLICY, OUTCOME, START = range(4)
 PURPOSES = 4

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from torchup import domains, io
-from torchup.domains.limits import check_seed, check_whole
+from torchup.data.scalars import check_seed, check_whole
 from torchup.errors import InputError, TorchupWarning
 from torchup.io.files import PathLike
+from torchup.io.folders import new_folder
 from torchup.online.agent import Agent, allowing_some, pick_best
 from torchup.online.agents import agent_class, check_settings
 from torchup.online.draws import ACTION, Draws
-from torchup.online.folders import new_folder
 from torchup.online.run import Interrupted, Run
 from torchup.online.saving import RUN_FILE, check_savable, load_session
 from torchup.online.session import Session

@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
+from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
-from torchup.domains.limits import check_whole
 from torchup.errors import InputError
 from torchup.io.files import PathLike
 from torchup.online.agent import Agent

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchup import domains
-from torchup.domains.limits import check_whole
+from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TorchupError
 from torchup.io.container import Container, load_container, save_container
 from torchup.io.files import PathLike

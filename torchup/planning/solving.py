@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_whole
 from torchup.errors import InputError, check_choice
-from torchup.models.arguments import as_number, as_whole
+from torchup.models.arguments import as_number
 from torchup.models.model import Model
 from torchup.planning.evaluation import read_problem, solved
 from torchup.planning.greedy_rule import best_deterministic, damped
@@ -63,7 +64,7 @@ def solve(
     discount, start = read_problem(model, gamma, method, start)
     scheme = _choose_scheme(scheme, method, xi)
     if max_iterations is not None:
-        max_iterations = as_whole("max_iterations", max_iterations, least=1)
+        max_iterations = check_whole("max_iterations", max_iterations, least=1)
     search_method = "duipi" if method == "duipi" else "full"
     problem = Problem(model, discount, xi, start, search_method, max_iterations, progress)
     with plain_autograd():

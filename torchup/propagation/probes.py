@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.models.arguments import as_whole
+from torchup.data.scalars import check_whole
 from torchup.models.chain import Chain
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
@@ -46,8 +46,8 @@ class ProbedStd:
 
 def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     """Estimate σQ and σV. Where probes are the only way, each is solved to about three digits."""
-    probes = as_whole("probes", probes, least=2)
-    generator = np.random.default_rng(as_whole("seed", seed, least=0))
+    probes = check_whole("probes", probes, least=2)
+    generator = np.random.default_rng(check_whole("seed", seed, least=0))
     dynamics, policy, rough = point.model.dynamics, point.policy, None
     if not (exact_for_all_states(point) or anywhere(point.gamma > _SINGLE_PRECISION_GAMMA)):
         dynamics, policy = dynamics.to(torch.float32), policy.float()

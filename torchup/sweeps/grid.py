@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
-from torchup.domains.limits import check_seed, check_whole
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
 from torchup.online.agent import Agent
 from torchup.online.agents import agent_class, agent_name

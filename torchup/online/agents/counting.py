@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import torch
 
-from torchup.domains.limits import check_int64
+from torchup.data.scalars import check_int64
 from torchup.errors import InputError
 from torchup.online.agent import Agent
 from torchup.online.arguments import check_number

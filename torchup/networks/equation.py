@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
-from torchup.neural.function import QFunction, chunks, root_mean_square
-from torchup.neural.policies import CheckedPolicy, greedy_probabilities
+from torchup.networks.function import QFunction, chunks, root_mean_square
+from torchup.networks.policies import CheckedPolicy, greedy_probabilities
 
 _ROWS_FOR_UNITS = 128
 _OVERSHOOT = 0.1

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from torchup.neural.equation import Equation, Iterate
-from torchup.neural.function import QFunction
-from torchup.neural.training import Monitor, Training
+from torchup.networks.equation import Equation, Iterate
+from torchup.networks.function import QFunction
+from torchup.networks.training import Monitor, Training
 
 _TARGET_RATE = 0.2
 _STEPS_A_RECORD = 50

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
-from torchup.neural.function import QFunction, ReverseOnly, root_mean_square
+from torchup.networks.function import QFunction, ReverseOnly, root_mean_square
 
 _PROBED_STATES = 64
 

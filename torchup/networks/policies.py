@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from torchup.errors import InputError, TorchupError
 from torchup.models.arguments import as_tensor, normalised
-from torchup.neural.function import chunks
-from torchup.neural.network import alike
+from torchup.networks.function import chunks
+from torchup.networks.network import alike
 
 Policy = Callable[[Tensor], Any]
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError
-from torchup.neural.covariance import DENSE_LIMIT
-from torchup.neural.equation import Iterate
-from torchup.neural.function import chunks
-from torchup.neural.subspace import Subspace
-from torchup.neural.training import REMEDY, Monitor
+from torchup.networks.covariance import DENSE_LIMIT
+from torchup.networks.equation import Iterate
+from torchup.networks.function import chunks
+from torchup.networks.subspace import Subspace
+from torchup.networks.training import REMEDY, Monitor
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-9, 1e6
 _NOISE_PROBES = 4

@@ -15,9 +15,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchup.neural.equation import Iterate
-from torchup.neural.function import chunks
-from torchup.neural.subspace import Subspace
+from torchup.networks.equation import Iterate
+from torchup.networks.function import chunks
+from torchup.networks.subspace import Subspace
 
 DENSE_LIMIT = 2000
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from torchup.domains.limits import check_between, check_whole
+from torchup.data.scalars import check_between, check_whole
 from torchup.errors import ConvergenceError
-from torchup.neural.equation import Iterate
+from torchup.networks.equation import Iterate
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter

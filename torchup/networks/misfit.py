@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.neural.covariance import Sandwich
-from torchup.neural.equation import Iterate
-from torchup.neural.function import QFunction
+from torchup.networks.covariance import Sandwich
+from torchup.networks.equation import Iterate
+from torchup.networks.function import QFunction
 
 _MOST_PARAMETERS = 400
 _FEWEST_FEATURES, _MOST_FEATURES = 4, 64

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.assessment.scores import as_number
 from torchup.data.estimate import Estimate
 from torchup.errors import TorchupWarning
-from torchup.neural.covariance import Sandwich, Sensitivity
-from torchup.neural.misfit import error_model
-from torchup.neural.network import as_states
-from torchup.neural.policies import CheckedPolicy, Policy, greedy_probabilities
+from torchup.models.arguments import as_number
+from torchup.networks.covariance import Sandwich, Sensitivity
+from torchup.networks.misfit import error_model
+from torchup.networks.network import as_states
+from torchup.networks.policies import CheckedPolicy, Policy, greedy_probabilities
 from torchup.numerics.safe import safe_sqrt
 
 

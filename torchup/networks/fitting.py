@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from torchup.data.scalars import check_seed
 from torchup.data.transitions import Transitions
-from torchup.domains.limits import check_seed
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_gamma
-from torchup.neural import adam, newton
-from torchup.neural.covariance import DENSE_LIMIT, Sandwich
-from torchup.neural.equation import Equation, Iterate, Returns
-from torchup.neural.fit import Fit
-from torchup.neural.function import QFunction
-from torchup.neural.network import (
+from torchup.networks import adam, newton
+from torchup.networks.covariance import DENSE_LIMIT, Sandwich
+from torchup.networks.equation import Equation, Iterate, Returns
+from torchup.networks.fit import Fit
+from torchup.networks.function import QFunction
+from torchup.networks.network import (
     as_states,
     first_parameter,
     function_type,
@@ -27,8 +27,8 @@ from torchup.neural.network import (
     trainable_names,
     working_copy,
 )
-from torchup.neural.policies import CheckedPolicy, Policy
-from torchup.neural.training import REMEDY, Monitor, Progress, Training
+from torchup.networks.policies import CheckedPolicy, Policy
+from torchup.networks.training import REMEDY, Monitor, Progress, Training
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -173,7 +173,7 @@ def _writer(logdir: str | Path | None, job: str) -> Iterator["SummaryWriter | No
         return
     from torch.utils.tensorboard import SummaryWriter
 
-    from torchup.online.folders import new_folder
+    from torchup.io.folders import new_folder
 
     with SummaryWriter(str(new_folder(logdir, "neural", job))) as writer:
         yield writer

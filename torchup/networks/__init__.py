@@ -1,0 +1,1 @@
+"""Fitted Q-networks and their influence. `torchup.neural` is the public face of this package."""
