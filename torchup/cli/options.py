@@ -1,8 +1,5 @@
 """The flags that commands share, declared once."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import torchup as tu
+from torchup.cli.flag_groups import flag_group
 from torchup.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from torchup.cli.reading import LogSource
     from torchup.models.table import Estimator
-
-Command = Callable[..., None]
 
 Gamma = Annotated[
     float, typer.Option("--gamma", help="The discount, from 0 to 1. At 1, episodes must end.")
@@ -51,25 +47,6 @@ Report = Annotated[Path | None, typer.Option("--report", help="Write an HTML rep
 def start_distribution(labels: list[str] | None) -> dict[str, float] | None:
     """The `--start` states, equally likely."""
     return {label: labels.count(label) / len(labels) for label in labels} if labels else None
-
-
-def flag_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:
-    """A decorator that shows typer the fields of `group` in place of the parameter `name`."""
-    fields = inspect.signature(group).parameters
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**given: Any) -> None:
-            values = {field: given.pop(field) for field in fields}
-            command(**given, **{name: group(**values)})
-
-        kept = [p for p in inspect.signature(command).parameters.values() if p.name != name]
-        shown = [p.replace(kind=p.KEYWORD_ONLY) for p in (*kept, *fields.values())]
-        vars(run)["__signature__"] = inspect.Signature(shown)
-        run.__annotations__ = {p.name: p.annotation for p in shown}
-        return run
-
-    return decorate
 
 
 def _model_flag(flag: str, explanation: str, metavar: str | None = None) -> Any:

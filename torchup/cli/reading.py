@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchup.cli.options import Command, flag_group
+from torchup.cli.flag_groups import Command, flag_group
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.files import expand
 from torchup.io.options import Bins, ReadOptions
 
 if TYPE_CHECKING:
     from torchup.data.statistics import Statistics
+    from torchup.data.streamed import StreamedLog
     from torchup.data.transitions import Transitions
     from torchup.io.policies import Policy
     from torchup.io.saved import Saved
@@ -36,14 +37,24 @@ class LogSource:
 
         return read_log(self.paths, **asdict(self.options))
 
+    def log(self) -> "StreamedLog | None":
+        """The rows: `Transitions` unless they are too many, and None beside a saved model."""
+        return self._log
+
     def statistics(self) -> "Statistics":
         """The statistics of all the logs and saved models together."""
         return self._statistics
 
     @functools.cached_property
+    def _log(self) -> "StreamedLog | None":
+        return None if self.saved else self.transitions()
+
+    @functools.cached_property
     def _statistics(self) -> "Statistics":
         from torchup.io.logs import read_statistics
 
+        if log := vars(self).get("_log"):
+            return log.statistics()
         return read_statistics(self.paths, **asdict(self.options))
 
     def policy(self, path: str | Path) -> "Policy":
@@ -138,6 +149,12 @@ def open_source(
     ] = None,
     count: Annotated[
         Text, _flag("--count", "COLUMN", "How many times each row was observed.")
+    ] = None,
+    unit: Annotated[
+        Text, _flag("--unit", "COLUMNS", "Who owns several episodes, such as a customer.")
+    ] = None,
+    propensity: Annotated[
+        Text, _flag("--propensity", "COLUMN", "The chance with which the logged action was taken.")
     ] = None,
     bins: Annotated[
         list[str] | None,

@@ -10,11 +10,16 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError, TooLargeError, first_few
+from torchup.numerics.memory import check_fits
 from torchup.numerics.transforms import peek
 
 MAX_PAIRS = 200_000_000
+# What estimating and solving take at their peak.
+_BYTES_A_PAIR = 230
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})\.(0+|[0-9]+e\+0[0-9])")
+_EDGE = r"(-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?))"
+_BIN = re.compile(rf"\[{_EDGE}, ?{_EDGE}\)")
 
 
 def label_text(label: object) -> str:
@@ -31,6 +36,17 @@ def plain_label(label: Any) -> Hashable:
     if isinstance(label, tuple):
         return tuple(map(plain_label, label))
     return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def bin_label(low: float, high: float) -> str:
+    """The label, such as `[0, 2.5)`, of the numbers from `low` and below `high`."""
+    return "[{}, {})".format(*(repr(edge + 0.0).removesuffix(".0") for edge in (low, high)))
+
+
+def bin_edges(label: object) -> tuple[float, float] | None:
+    """The inverse of `bin_label`, or None for any other label."""
+    match = _BIN.fullmatch(label) if isinstance(label, str) else None
+    return (float(match[1]), float(match[2])) if match else None
 
 
 def _identity(label: Hashable) -> Hashable:
@@ -59,17 +75,22 @@ def _sort_keys(labels: Sequence[Any]) -> list[Any]:
 
 def check_size(n_states: int, n_actions: int) -> None:
     """Refuse a table of values that could not be held."""
+    table = f"{n_states:,} states × {n_actions:,} actions"
+    remedy = "Bin continuous columns, or pass ids as labels, without n_states."
     if n_states * n_actions > MAX_PAIRS:
-        raise TooLargeError(
-            f"{n_states:,} states × {n_actions:,} actions is past the limit of {MAX_PAIRS:,} "
-            "pairs. Bin continuous columns, or pass ids as labels, without n_states."
-        )
+        raise TooLargeError(f"{table} is past the limit of {MAX_PAIRS:,} pairs. {remedy}")
+    check_fits(_BYTES_A_PAIR * n_states * n_actions, f"A table of {table}", remedy)
 
 
 class Labels(Sequence[Any]):
-    """Labels in index order. They are found by value or by their text."""
+    """Labels in index order. They are found by value or by their text.
 
-    def __init__(self, labels: Iterable[Hashable]) -> None:
+    `columns` names the log's column that they came from, or one for each part of a tuple. It is
+    empty where that is not known.
+    """
+
+    def __init__(self, labels: Iterable[Hashable], columns: Iterable[str] = ()) -> None:
+        self.columns = tuple(columns)
         self._labels: Sequence[Any] = labels if isinstance(labels, range) else tuple(labels)
 
     @classmethod
@@ -154,9 +175,10 @@ class Labels(Sequence[Any]):
 
     @staticmethod
     def union(parts: Sequence["Labels"]) -> "Labels":
-        """All labels of several lists. Equal lists keep their order."""
+        """All labels of several lists. Equal lists keep their order, and the first names hold."""
+        columns = next((part.columns for part in parts if part.columns), ())
         if all(part == parts[0] for part in parts[1:]):
-            return parts[0]
+            return parts[0] if parts[0].columns == columns else Labels(parts[0], columns)
         labels = [label for part in parts for label in part]
         if any(all(type(label) is int for label in part) for part in parts):
             whole = [[_as_whole(label) for label in part] for part in parts]
@@ -164,4 +186,4 @@ class Labels(Sequence[Any]):
             distinct = all(len(set(part)) == len(part) for part in whole)
             if distinct and all(type(label) is int for part in whole for label in part):
                 labels = [label for part in whole for label in part]
-        return Labels.ordered(labels)
+        return Labels(Labels.ordered(labels), columns)

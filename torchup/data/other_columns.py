@@ -56,8 +56,6 @@ class Column:
         each = [part.labels or Labels(()) for part in parts]
         labels = Labels.union(each)
         # The −1 of a missing value finds the −1 that is appended.
-        moves = [
-            pad(labels.positions_of(own), (0, 1), value=-1) for own in each
-        ]
+        moves = [pad(labels.positions_of(own), (0, 1), value=-1) for own in each]
         moved = [move[part.values] for move, part in zip(moves, parts, strict=True)]
         return Column(torch.cat(moved), labels)

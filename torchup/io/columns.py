@@ -34,7 +34,7 @@ SPELLINGS = {
 }
 # Of several such columns any one will do, so the first spelling found is taken.
 _INTERCHANGEABLE = ("episode", "time", "probability")
-_MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode", "time")
+_MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode", "time", "unit", "keep")
 _NUMBERED = re.compile(r"(.+?)[_ .:\[](\d{1,6})\]?")
 
 

@@ -45,7 +45,7 @@ class Layout:
 def wanted_in_log(options: ReadOptions) -> Callable[[str], bool]:
     """A test for the column names that a log read with these options may use."""
     rewards = [options.reward, options.cost]
-    given = [getattr(options, role) for role in _ROLES]
+    given = [getattr(options, role) for role in (*_ROLES, "unit", "propensity", "keep")]
     return wanted_names([*given, *rewards, *map(formula.names_in, rewards)])
 
 
@@ -57,6 +57,10 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         check_limit(len(found), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
     roles["next_state"] = _find_next_state(columns, roles["state"], options)
     roles |= {role: columns.find(role) for role in _ROLES if role not in roles}
+    for role in ("unit", "propensity", "keep"):
+        if (names := getattr(options, role)) is not None:
+            roles[role] = Columns(table, {role: names}).find(role)
+    roles["episode"] = roles["episode"] or roles.get("unit", [])
     if options.time is None and roles["time"]:
         roles["time"] = _date_beside(table, columns, roles["time"][0]) + roles["time"]
     from_done = not roles["terminated"] and options.terminated is None

@@ -24,6 +24,9 @@ class ReadOptions:
     episode: Names = None
     time: Names = None
     count: str | None = None
+    unit: Names = None
+    propensity: str | None = None
+    keep: Names = None
     bins: Bins | Mapping[str, Bins] | None = None
     vector: bool | None = None
     episode_end: str | None = None

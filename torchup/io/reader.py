@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchup.data.columns import as_array
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.data.transitions import Transitions
@@ -148,6 +149,25 @@ class LogReader:
             unnamed = following < 0
         rows |= {"state": state, "next_state": np.where(unnamed, state, following)}
 
+        extra = {"time": "moment", "propensity": "propensity"}
+        rows |= {k: self._fetch(scanned, v)[0] for k, v in extra.items() if k in layout.roles}
+        if "unit" in layout.roles:
+            units, (unit,) = self._encode(scan, scanned, "unit")
+            rows["unit"] = as_array("unit", tuple(units))[unit]
+        others = {layout.table.columns[c]: f"other{i}" for i, c in enumerate(scan.parts[0].others)}
+        for name, cell in list(others.items()):
+            text = f"nullif({cells.trimmed(cell)}, '')"
+            number = f"try_cast({text} AS DOUBLE)"
+            query = f"SELECT count({text}), count({number}), count(DISTINCT {text})"
+            filled, numbers, distinct = self._database.first(f"{query} FROM {scanned.name}")
+            if filled and filled == numbers:
+                (rows[cell],) = self._fetch(scanned, f"coalesce({number}, 'nan'::DOUBLE)")
+            elif filled and distinct <= max(filled / 2, 100):
+                (found,) = self._fetch(scanned, f"coalesce({text}, '')")
+                rows[cell] = np.where(found == "", None, found)
+            else:
+                del others[name]
+
         first, place = rows["first"], rows.pop("place")
         if scanned.has_episodes and place.any():
             # Sorted episodes go back to the order in which the file starts them.
@@ -158,8 +178,10 @@ class LogReader:
             rows["episode"] = first.cumsum() - 1
             if "next_state" not in layout.roles:
                 rows["truncated"] |= np.append(first[1:], True) & ~terminated
+        other_columns = {name: rows.pop(cell) for name, cell in others.items()}
         return Transitions(
             **rows,
+            other_columns=other_columns,
             terminated=terminated if self._marks_termination(layout) else None,
             count=repeats if "count" in layout.roles else None,
             states=states,
@@ -172,7 +194,7 @@ class LogReader:
             if len(labels):
                 labels = of_one_type(labels) if len(self.layouts) > 1 else labels
                 warn_of_odd_labels(kind, labels, self.layouts[0].names(kind), n_rows)
-            final.append(labels)
+            final.append(Labels(labels, self.layouts[0].names(kind)))
         return final
 
 
@@ -196,7 +218,7 @@ def _grouped(layout: Layout, steps: str, _order: str | None) -> str:
 
 def _listed(layout: Layout, steps: str, order: str | None) -> str:
     """One row for each step. `place` is where a sorted one stood in the files."""
-    columns = ", ".join([*_label_columns(layout), *_MARKS, "repeats", "reward", "1 AS size"])
+    columns = "*, 1 AS size"
     if order is None:
         return f"SELECT {columns}, 0 AS place FROM ({steps})"
     return f"SELECT {columns}, file * {10**12} + position AS place FROM ({steps}) ORDER BY {order}"

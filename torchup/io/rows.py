@@ -16,7 +16,13 @@ from torchup.io.database import SPACES
 from torchup.io.layout import Layout
 from torchup.io.options import ReadOptions
 
-PREFIXES = {"state": "state", "action": "action", "next_state": "next", "episode": "episode"}
+PREFIXES = {
+    "state": "state",
+    "action": "action",
+    "next_state": "next",
+    "episode": "episode",
+    "unit": "unit",
+}
 
 
 def names_of(layout: Layout, role: str) -> list[str]:
@@ -43,6 +49,8 @@ class Rows:
         self._options, self._cuts, self._vector = options, cuts, vector
         self._numbers = set(layout.reward.numbers)
         self._ticked: set[int] = set()
+        unused = [layout.table.columns.index(name) for name in layout.unused[:20]]
+        self.others = list(dict.fromkeys(layout.roles.get("keep", []) + unused))
         for role in ("state", "next_state"):
             columns = layout.roles.get(role, [])
             self._numbers.update(c for i, c in enumerate(columns) if vector or i in cuts)
@@ -64,6 +72,8 @@ class Rows:
         if self.layout.done_includes_truncated:
             terminated += f" AND NOT {truncated}"
         return f"""SELECT {", ".join(labels)},
+            {"".join(f"c{c}::VARCHAR AS other{i}, " for i, c in enumerate(self.others))}
+            {"propensity" if "propensity" in roles else "1 AS propensity"},
             {"0 - " * self.layout.is_cost}reward_cell AS reward,
             {terminated} AS terminated, {truncated} AS truncated,
             {"moment::DOUBLE AS moment" if "time" in roles else "0 AS moment"},
@@ -138,6 +148,11 @@ class Rows:
         for c in layout.roles.get("count", []):
             expected = "a whole number, 0 or more (to ignore it, pass --count none)"
             fields.append(Field("repeats", cells.count(table, c), c, expected))
+        for c in layout.roles.get("propensity", []):
+            chance = cells.probability(table, c)
+            sql = f"CASE WHEN {chance} > 0 AND {chance} <= 1 THEN {chance} END"
+            expected = "the chance of the logged action, above 0 and at most 1"
+            fields.append(Field("propensity", sql, c, expected, no_action))
         return Checked(table, numbers, fields, view)
 
     def _labels(self, role: str) -> list[Field]:

@@ -95,6 +95,7 @@ def write_saved(path: PathLike, saved: Saved) -> None:
         "estimator": estimator_to_json(saved.estimator),
         "dead_ends": saved.dead_ends,
         "available": saved.available if isinstance(saved.available, str) else None,
+        "columns": {"states": statistics.states.columns, "actions": statistics.actions.columns},
         "largest_reward": float(statistics.largest_reward),
         "marks_termination": statistics.marks_termination,
     }
@@ -105,7 +106,10 @@ def read_saved(path: PathLike) -> Saved:
     file = load_container(path, KIND, VERSION)
     try:
         states, actions = (
-            Labels(labels_from_json(json.loads(file.tensors[name].numpy().tobytes())))
+            Labels(
+                labels_from_json(json.loads(file.tensors[name].numpy().tobytes())),
+                file.metadata.get("columns", {}).get(name, ()),
+            )
             for name in ("states", "actions")
         )
         statistics = Statistics(

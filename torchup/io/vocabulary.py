@@ -47,8 +47,8 @@ def of_one_type(labels: Labels) -> Labels:
 
     widths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
     if len(widths) > 1 or widths == {0}:
-        return Labels(unify(labels))
-    return Labels(zip(*map(unify, zip(*labels, strict=True)), strict=True))
+        return Labels(unify(labels), labels.columns)
+    return Labels(zip(*map(unify, zip(*labels, strict=True)), strict=True), labels.columns)
 
 
 def encode(

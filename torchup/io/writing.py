@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 
 from torchup.data.columns import as_array
-from torchup.data.labels import Labels
+from torchup.data.labels import Labels, label_text
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.arrays import scannable
@@ -84,7 +84,10 @@ def write_policy(path: PathLike, policy: Mapping[Any, Any]) -> None:
 
 
 def write_log(path: PathLike, log: Transitions) -> None:
-    """Write transitions as `read_log` reads them. Tuples and vectors take a column a part."""
+    """Write transitions as `read_log` reads them. Tuples and vectors take a column a part.
+
+    Units and propensities read back with `unit="unit"` and `propensity="propensity"`.
+    """
 
     def values(name: str) -> np.ndarray:
         return as_array(name, getattr(log, name))
@@ -105,6 +108,16 @@ def write_log(path: PathLike, log: Transitions) -> None:
         columns["truncated"] = values("truncated").view(np.int8)
     if log.count is not None:
         columns["count"] = values("count")
+    if log.unit is not None:
+        columns |= labelled("unit", log.units)
+    columns |= {
+        name: values(name) for name in ("time", "propensity") if getattr(log, name) is not None
+    }
+    for name, other in log.other_columns.items():
+        cells = other.values.numpy()
+        if other.labels is not None:
+            cells = as_array(name, (*map(label_text, other.labels), None))[cells]
+        columns.setdefault(name, cells)
     write_table(path, columns)
 
 
