@@ -1,0 +1,93 @@
+"""Scalar loops that numba compiles on their first call, and caches on disk.
+
+Marking a loop imports nothing, so a job that calls none never waits for numba.
+"""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+# Takes a function and the options of `numba.njit`, and gives its compiled form.
+Compiler = Callable[[Callable[..., Any], Mapping[str, Any]], Any]
+
+_DEFAULTS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_built: dict[tuple[Compiler, str], Any] = {}
+
+
+def for_cpu(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    import numba
+
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:
+        # Neither the package's folder nor the user's cache can be written to.
+        return numba.njit(function, **options)
+
+
+class Loop:
+    """A function to compile. It may call other loops by their global names, from any file."""
+
+    def __init__(
+        self, function: Any, options: Mapping[str, Any], constants: Mapping[str, Any]
+    ) -> None:
+        self._function, self._options, self._constants = function, options, constants
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._on_cpu(*arguments)
+
+    def given(self, **constants: Any) -> "Loop":
+        """The loop with other values for global constants, also in the loops that it calls.
+
+        Branches on such a constant are decided while compiling.
+        """
+        return Loop(self._function, self._options, {**self._constants, **constants})
+
+    def build(self, compiler: Compiler) -> Any:
+        """The compiled function. Each compiler gets its own copy of the source's function."""
+        if (compiler, self._name) not in _built:
+            source = self._function
+            scope = source.__globals__ | {
+                name: value.build(compiler) if isinstance(value, Loop) else value
+                for name, value in self._inputs.items()
+            }
+            copy = FunctionType(source.__code__, scope, None, source.__defaults__)
+            copy.__qualname__ = self._name
+            _built[compiler, self._name] = compiler(copy, self._options)
+        return _built[compiler, self._name]
+
+    @cached_property
+    def _on_cpu(self) -> Any:
+        return self.build(for_cpu)
+
+    @cached_property
+    def _inputs(self) -> dict[str, Any]:
+        """The loops and constants that get compiled into this one."""
+        scope = self._function.__globals__ | self._constants
+        used = {name: scope.get(name) for name in self._function.__code__.co_names}
+        return {
+            name: value.given(**self._constants) if isinstance(value, Loop) else value
+            for name, value in used.items()
+            if isinstance(value, Loop | int | float)
+        }
+
+    @cached_property
+    def _name(self) -> str:
+        """numba's cache goes by name, and misses changes to constants and to other files."""
+        inputs = [x._name if isinstance(x, Loop) else x for x in self._inputs.values()]
+        source = _checksum(self._function.__code__.co_filename)
+        return f"{self._function.__name__}_{zlib.crc32(repr(inputs).encode(), source):08x}"
+
+
+def loop(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Marks a `Loop`, as `@loop` or with options of `numba.njit`, as `@loop(inline="always")`."""
+    if function is None:
+        return partial(loop, **options)
+    return Loop(function, _DEFAULTS | options, {})
+
+
+@cache
+def _checksum(file: str) -> int:
+    return zlib.crc32(Path(file).read_bytes())
