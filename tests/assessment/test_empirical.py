@@ -1,4 +1,4 @@
-"""The default estimator against the formulas of docs/calibration.md, worked row by row."""
+"""The default estimator against the formulas of docs/reference/estimators.md, row by row."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A run's TensorBoard log. docs/exploration.md explains each tag."""
+"""A run's TensorBoard log. docs/reference/exploration.md explains each tag."""
 
 import io
 import time

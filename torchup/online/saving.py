@@ -1,4 +1,4 @@
-"""Agents and runs in one versioned safetensors file. docs/exploration.md describes the format."""
+"""Agents and runs in one versioned safetensors file. See docs/reference/exploration.md."""
 
 import json
 from collections.abc import Iterator
