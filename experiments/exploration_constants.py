@@ -16,7 +16,7 @@ import torch
 import torchup as tu
 from experiments import exploration_auto
 from torchup import domains
-from torchup.domains.domain import Branch, from_rule
+from torchup.domains import Branch, from_rule
 from torchup.online.agents import auto
 
 STEPS = 5000

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import torchup as tu
 from torchup import domains
 from torchup.errors import InputError
 
@@ -125,3 +126,97 @@ def test_an_outdated_id_is_named_without_colour_codes(cli, tmp_path):
     result = cli("sample", "Taxi-v3", "--steps", 5, "--out", tmp_path / "log.csv")
     assert "Warning: WARN: The environment Taxi-v3" in result.stderr
     assert "x1b" not in result.stderr
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(None, 7), (7, 50), (50, 7)])
+def test_the_smallest_time_limit_counts(inner, outer):
+    def lake():
+        env = gymnasium.envs.toy_text.FrozenLakeEnv()
+        if inner:
+            env = gymnasium.make("FrozenLake-v1", max_episode_steps=inner)
+        return gymnasium.wrappers.TimeLimit(env, outer)
+
+    assert domains.simulator(lake).tabulate().horizon == 7
+
+
+class Dials(gymnasium.Env):
+    """Shows the last action, which must lie in its space."""
+
+    def __init__(self, sizes, mask=None, dtype=np.int64):
+        self.observation_space = self.action_space = spaces.MultiDiscrete(sizes, dtype=dtype)
+        self.info = {"action_mask": mask}
+
+    def reset(self, *, seed=None, options=None):
+        return self.action_space.start, self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action.dtype == self.action_space.dtype
+        return action, 0.0, False, False, self.info
+
+
+@pytest.mark.parametrize(
+    ("sizes", "mask", "allowed"),
+    [
+        ([2, 3], (np.int8([0, 1]), np.int8([1, 0, 1])), [(1, 0), (1, 2)]),
+        ([2, 3], np.int8([0, 1, 1, 0, 1]), [(1, 0), (1, 2)]),
+        ([2, 2], [True, True, False, True], [(0, 1), (1, 1)]),
+        ([2, 2], np.int8([[1, 1], [0, 1]]), [(0, 1), (1, 1)]),
+        ([2, 3], np.int8([1, 0, 0, 0, 0, 1]), [(0, 0), (1, 2)]),
+    ],
+)
+def test_a_mask_of_several_parts_is_obeyed(sizes, mask, allowed):
+    run = tu.explore(lambda: Dials(sizes, mask), steps=20, reward_bounds=(0, 1), compiled=False)
+    log = run.transitions()
+    assert sorted({log.actions[action] for action in log.action.tolist()}) == allowed
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_a_space_of_small_integers_works(dtype):
+    env = domains.simulator(lambda: Dials([20, 30], dtype=dtype)).environment(trials=1, seed=0)
+    assert env.step(torch.tensor([599])).next_state == 599
+
+
+class CountedFromOne(gymnasium.Env):
+    observation_space, action_space = spaces.Discrete(2, start=1), spaces.Discrete(2, start=5)
+
+    def __init__(self, start=(0, 1), states=(1, 2)):
+        self.initial_state_distrib = start
+        self.P = {s: {5: [(1, s, 0, False)], 6: [(1, 3 - s, s, s == 2)]} for s in states}
+
+
+@pytest.mark.parametrize("start", [(0, 1), (0, 0, 1)])
+def test_a_table_goes_by_the_labels_of_its_spaces(start):
+    table = domains.simulator(lambda: CountedFromOne(start)).tabulate()
+    assert table.successor[..., 0].tolist() == [[0, 1], [1, 0]]
+    assert table.reward[..., 0].tolist() == [[0, 1], [0, 2]]
+    assert table.start.tolist() == [0, 1]
+
+
+def test_a_table_that_does_not_fit_is_left_out():
+    simulator = domains.simulator(lambda: CountedFromOne(states=(0, 1)))
+    assert simulator.reward_bounds is None
+    with pytest.raises(InputError, match="do not fit its spaces"):
+        simulator.tabulate()
+
+
+@pytest.mark.parametrize(
+    ("make_env", "message"),
+    [
+        (lambda: gymnasium.make_vec("FrozenLake-v1", 2), "vector environment"),
+        (lambda: None, "must make a gymnasium.Env"),
+        (lambda env=Counter(): env, "same environment twice"),  # noqa: B008
+        (lambda: Dials([2, 3], [1, 1]), r"has 2 entries.* needs 2 \+ 3"),
+    ],
+)
+def test_an_environment_that_cannot_be_run_says_why(make_env, message):
+    with pytest.raises(InputError, match=message):
+        domains.simulator(make_env).environment(trials=2, seed=0)
+
+
+def test_too_many_environments_are_refused_before_they_are_made(monkeypatch):
+    taxi = domains.simulator("Taxi-v4")
+    with pytest.raises(tu.TooLargeError, match="limit of 10,000"):
+        taxi.environment(trials=100_000, seed=0)
+    monkeypatch.setattr("torchup.numerics.memory.free_bytes", lambda device: 1e9)
+    with pytest.raises(tu.TooLargeError, match="5,000 Gymnasium environments would take"):
+        taxi.environment(trials=5000, seed=0)

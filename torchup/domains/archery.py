@@ -1,7 +1,8 @@
 """The archery task of Schneegass, Udluft and Martinetz, reconstructed from its description."""
 
 from torchup.domains.compass import DIRECTIONS, move
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _SIZE = 5
 _MIDDLE = _SIZE // 2

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from torchup.domains.archery import archery
+from torchup.domains.bandit import bandit
 from torchup.domains.deep_sea import deep_sea
 from torchup.domains.domain import Domain
 from torchup.domains.environment import Simulator
@@ -15,7 +16,9 @@ from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.domains.garnet import garnet
 from torchup.domains.grid import grid
 from torchup.domains.icu_sepsis import icu_sepsis
+from torchup.domains.inventory import inventory
 from torchup.domains.river_swim import river_swim
+from torchup.domains.six_arms import six_arms
 from torchup.domains.trap import trap
 from torchup.domains.two_state import two_state
 from torchup.domains.wet_chicken import wet_chicken
@@ -25,11 +28,14 @@ from torchup.errors import InputError, check_choice, did_you_mean, import_extra
 _BUILDERS: MappingProxyType[str, Callable[..., Domain]] = MappingProxyType(
     {
         "archery": archery,
+        "bandit": bandit,
         "deep-sea": deep_sea,
         "garnet": garnet,
         "grid": grid,
         "icu-sepsis": icu_sepsis,
+        "inventory": inventory,
         "river-swim": river_swim,
+        "six-arms": six_arms,
         "trap": trap,
         "two-state": two_state,
         "wet-chicken": wet_chicken,
@@ -111,13 +117,18 @@ def _make_gymnasium(name: str, options: dict[str, Any]) -> Any:
 
 
 def _parse(listed: str) -> dict[str, Any]:
-    options = {}
+    """An item without a name adds to the option before it, as in chances=0.5,0.4."""
+    options: dict[str, list[Any]] = {}
+    values: list[Any] = []
     for item in filter(str.strip, listed.split(",")):
         option, equals, text = (part.strip() for part in item.partition("="))
-        if not equals or not option:
+        if equals and option:
+            values = options[option] = [_value(text)]
+        elif values and not equals:
+            values.append(_value(option))
+        else:
             raise InputError(f"Write a domain's options as in deep-sea:size=30, not {item!r}.")
-        options[option] = _value(text)
-    return options
+    return {option: each[0] if len(each) == 1 else each for option, each in options.items()}
 
 
 def _value(text: str) -> Any:

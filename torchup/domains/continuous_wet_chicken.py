@@ -10,7 +10,7 @@ from torch import Tensor
 from torchup.data.estimate import Estimate
 from torchup.data.scalars import check_between, check_whole
 from torchup.data.transitions import Transitions
-from torchup.domains.draws import Noise
+from torchup.domains.draws import RandomStream
 from torchup.domains.limits import check_entries
 from torchup.models.arguments import as_tensor, check_shape, normalised
 
@@ -39,7 +39,7 @@ class ContinuousWetChicken:
 
     def sample(self, steps: int, *, policy: Policy | None = None, seed: int = 0) -> Transitions:
         """One run from the start, under `policy` or uniform actions."""
-        check_entries("The log", check_whole("steps", steps), "Draw fewer steps.")
+        check_entries("The log", check_whole("steps", steps), "Draw fewer steps.", bytes_each=48)
         positions, actions = self._run(policy, steps, 1, seed)
         return Transitions(
             state=positions[:-1],
@@ -55,7 +55,7 @@ class ContinuousWetChicken:
     ) -> Estimate:
         """The mean discounted return of `runs` runs from the start, and its standard error."""
         size = check_whole("runs", runs, least=2) * check_whole("steps", steps)
-        check_entries("The simulation", size, "Use fewer runs or steps.")
+        check_entries("The simulation", size, "Use fewer runs or steps.", bytes_each=32)
         rewards = self._run(policy, steps, runs, seed)[0][1:]
         times = torch.arange(steps, dtype=torch.float64, device="cpu")
         returns = check_between("gamma", gamma, 0, 1) ** times @ rewards
@@ -76,7 +76,7 @@ class ContinuousWetChicken:
     def _run(
         self, policy: Policy | None, steps: int, runs: int, seed: int
     ) -> tuple[Tensor, Tensor]:
-        noise = Noise(seed, "cpu")
+        noise = RandomStream(seed, "cpu")
         draws, turbulence = noise(steps, runs), noise(steps, runs)
         actions = (3 * draws).long()
         positions = draws.new_zeros(steps + 1, runs)

@@ -3,9 +3,10 @@
 import torch
 
 from torchup.data.scalars import check_whole
-from torchup.domains.domain import Domain, equally_likely
-from torchup.domains.draws import Noise
-from torchup.domains.limits import check_entries
+from torchup.domains.domain import Domain
+from torchup.domains.draws import RandomStream
+from torchup.domains.limits import check_table
+from torchup.domains.rules import equally_likely
 
 
 def deep_sea(*, size: int = 10, seed: int = 0) -> Domain:
@@ -16,10 +17,10 @@ def deep_sea(*, size: int = 10, seed: int = 0) -> Domain:
     row * size + column.
     """
     n_states = check_whole("size", size) ** 2
-    check_entries("This deep sea", 2 * n_states, "Choose a smaller size.")
+    check_table("This deep sea", 2 * n_states, 1, "Choose a smaller size.")
     state = torch.arange(n_states, dtype=torch.int64, device="cpu").view(-1, 1, 1)
     row, column = state // size, state % size
-    first_is_right = Noise(seed, "cpu")(n_states, 1, 1) < 0.5
+    first_is_right = RandomStream(seed, "cpu")(n_states, 1, 1) < 0.5
     right = torch.cat([first_is_right, ~first_is_right], dim=1)
     next_column = (column + 2 * right - 1).clamp(0, size - 1)
     terminated = (row == size - 1).expand_as(right).contiguous()

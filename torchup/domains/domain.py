@@ -1,23 +1,24 @@
 """A Markov decision process whose tables are known."""
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels
 from torchup.data.scalars import check_between, check_whole
-from torchup.domains.draws import CategoricalRows, Noise
-from torchup.domains.environment import Environment, TabularEnvironment
-from torchup.domains.exact import exact_model
+from torchup.domains.draws import CategoricalRows, RandomStream
+from torchup.domains.environment import Environment, Step
+from torchup.domains.exact import BranchTables, exact_model
 from torchup.errors import InputError
 from torchup.models.arguments import as_device
 from torchup.models.model import Model
 
 _SUM_TOLERANCE = 1e-6
+# A Gaussian reward has no bounds, so it counts as reaching this many σ from its mean.
+_GAUSSIAN_REACH = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +37,7 @@ class Domain:
         horizon: Steps after which a run is cut off and restarted, if any.
         logging_policy: (S, A) probabilities of the policy that usually makes its logs, if any.
         available: (S, A) bool, the actions that may be taken, if not all.
+        reward_std: (S, A, K) float64, the σ of Gaussian noise on each reward, if any.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Domain:
     horizon: int | None = None
     logging_policy: Tensor | None = None
     available: Tensor | None = None
+    reward_std: Tensor | None = None
 
     def __post_init__(self) -> None:
         if self.successor.ndim != 3 or self.successor.numel() == 0:
@@ -62,6 +65,7 @@ class Domain:
             ("start", table[:1], torch.float64),
             ("logging_policy", table[:2], torch.float64),
             ("available", table[:2], torch.bool),
+            ("reward_std", table, torch.float64),
         ):
             given = getattr(self, name)
             if given is not None and (tuple(given.shape), given.dtype) != (shape, dtype):
@@ -76,6 +80,8 @@ class Domain:
             raise InputError(f"successor must hold states from 0 to {self.n_states - 1}.")
         if not self.reward.isfinite().all():
             raise InputError("reward must be finite.")
+        if (std := self.reward_std) is not None and not (std.isfinite() & (std >= 0)).all():
+            raise InputError("reward_std must be finite, and 0 or more.")
         if len(self.action_names) != self.n_actions:
             raise InputError(f"action_names must name all {self.n_actions} actions.")
         for name in ("probability", "start", "logging_policy"):
@@ -115,20 +121,25 @@ class Domain:
 
     @cached_property
     def reward_bounds(self) -> tuple[float, float]:
-        """The smallest and the largest reward of one step."""
-        possible = self.reward[self.probability > 0]
-        return float(possible.min()), float(possible.max())
+        """The smallest and the largest reward of one step; for a Gaussian one, its mean ± 2σ."""
+        possible = self.probability > 0
+        reach = 0 if self.reward_std is None else _GAUSSIAN_REACH * self.reward_std[possible]
+        means = self.reward[possible]
+        return float((means - reach).min()), float((means + reach).max())
 
     @cached_property
-    def _branches(self) -> CategoricalRows:
+    def branch_draws(self) -> CategoricalRows:
+        """The engine's own: draws a pair's branch."""
         return CategoricalRows(self.probability)
 
     @cached_property
-    def _starts(self) -> CategoricalRows:
+    def start_draws(self) -> CategoricalRows:
+        """The engine's own: draws a first state."""
         return CategoricalRows(self.start)
 
     @cached_property
-    def _model(self) -> Model:
+    def cached_model(self) -> Model:
+        """The engine's own: `model()`, built once."""
         return self.model()
 
     def to(self, device: torch.device | str) -> "Domain":
@@ -153,75 +164,93 @@ class Domain:
 
         `storage` is "auto", "dense" or "sparse".
         """
-        return exact_model(self, storage, dtype, device or self.device)
+        tables = BranchTables(self.successor, self.probability, self.reward, self.terminated)
+        where = as_device(device or self.device)
+        return exact_model(tables, self.start, self.available, storage, dtype, where)
 
     def reset(self, noise: Tensor) -> Tensor:
         """First states, one for each number of `noise`, which is uniform in [0, 1)."""
-        return self._starts.entry(0, noise)
+        return self.start_draws.entry(0, noise)
 
-    def step(self, state: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Next states, rewards and terminations. All six tensors have the same shape.
+    def step(
+        self, state: Tensor, action: Tensor, noise: Tensor, normal: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Next states, rewards and terminations. All the tensors have the same shape.
 
-        `noise` is uniform in [0, 1). Indices are not checked, so that a GPU need not wait.
+        `noise` is uniform in [0, 1), and `normal`, which Gaussian rewards need, standard normal.
+        Indices are not checked, so that a GPU need not wait.
         """
-        branch = self._branches.entry(action.add(state, alpha=self.n_actions), noise)
-        return self.successor.take(branch), self.reward.take(branch), self.terminated.take(branch)
+        branch = self.branch_draws.entry(action.add(state, alpha=self.n_actions), noise)
+        reward = self.reward.take(branch)
+        if self.reward_std is not None:
+            if normal is None:
+                raise InputError(f"{self.name} has Gaussian rewards, so step needs normal=.")
+            reward = reward + self.reward_std.take(branch) * normal
+        return self.successor.take(branch), reward, self.terminated.take(branch)
 
     def environment(
         self, *, trials: int, seed: int, device: torch.device | str | None = None
     ) -> Environment:
         """`trials` independent runs that advance together."""
         domain = self if device is None else self.to(device)
-        return TabularEnvironment(domain, trials, Noise(seed, domain.device))
+        return TabularEnvironment(domain, trials, RandomStream(seed, domain.device))
 
 
 def _check_distributions(name: str, probability: Tensor) -> None:
     """Refuse a (..., K) table unless each row is a distribution."""
-    error = (probability.sum(-1) - 1).abs().max()
-    if not (probability.min() >= 0 and error <= _SUM_TOLERANCE):
-        raise InputError(f"Each row of {name} must hold probabilities that sum to 1.")
+    sound = ((probability.sum(-1) - 1).abs() <= _SUM_TOLERANCE) & (probability.amin(-1) >= 0)
+    if not sound.all():
+        row = zip(("state", "action"), (~sound).nonzero()[0].tolist(), strict=False)
+        where = " and ".join(f"{axis} {index}" for axis, index in row)
+        raise InputError(
+            f"Each row of {name} must hold probabilities that sum to 1."
+            + (f" That of {where} does not." if where else "")
+        )
 
 
-class Branch(NamedTuple):
-    """One outcome of an action, in the order of Gymnasium's transition tables."""
+class TabularEnvironment:
+    """The `Environment` of a `Domain`. No step waits for the device."""
 
-    probability: float
-    successor: int
-    reward: float = 0.0
-    terminated: bool = False
+    def __init__(self, domain: Domain, trials: int, noise: RandomStream) -> None:
+        self._domain = domain
+        self._trials = check_whole("trials", trials)
+        self._noise = noise
+        self._restarts = domain.episodic or domain.horizon is not None
+        self._age = torch.zeros(trials, dtype=torch.int64, device=domain.device)
+        self._never = torch.zeros(trials, dtype=torch.bool, device=domain.device)
+        self.state = domain.reset(self._noise(trials))
 
+    @property
+    def available(self) -> Tensor | None:
+        return self._mask(self.state)
 
-def from_rule(
-    branches: Callable[[int, int], Iterable[Branch]],
-    *,
-    n_states: int,
-    action_names: Sequence[str],
-    start: Sequence[int] | Tensor,
-    **attributes: Any,
-) -> Domain:
-    """Tabulate `branches(state, action)`.
+    def _mask(self, state: Tensor) -> Tensor | None:
+        return None if self._domain.available is None else self._domain.available[state]
 
-    `start` lists equally likely first states, or is a tensor of all states' probabilities.
-    """
-    n_actions = len(action_names)
-    rows = [list(branches(s, a)) for s in range(n_states) for a in range(n_actions)]
-    width = max(map(len, rows))
-    padded = [row + [row[0]._replace(probability=0.0)] * (width - len(row)) for row in rows]
-    table = torch.tensor(padded, dtype=torch.float64, device="cpu")
-    probability, successor, reward, terminated = table.view(n_states, n_actions, -1, 4).unbind(-1)
-    return Domain(
-        successor=successor.long().contiguous(),
-        probability=probability.contiguous(),
-        reward=reward.contiguous(),
-        terminated=terminated.bool().contiguous(),
-        start=start if isinstance(start, Tensor) else equally_likely(start, n_states),
-        action_names=tuple(action_names),
-        **attributes,
-    )
+    def step(self, action: Tensor) -> Step:
+        noise = self._noise(self._trials)
+        normal = None if self._domain.reward_std is None else self._noise.normal(self._trials)
+        next_state, reward, terminated = self._domain.step(self.state, action, noise, normal)
+        truncated = self.arrive(next_state, terminated)
+        return Step(next_state, reward, terminated, truncated, self._mask(next_state))
 
+    def arrive(self, next_state: Tensor, terminated: Tensor) -> Tensor:
+        """Move on, restart the trials that have ended, and return which were cut off."""
+        domain = self._domain
+        self.state, truncated, ended = next_state, self._never, terminated
+        if domain.horizon is not None:
+            age = self._age + 1
+            truncated = age >= domain.horizon
+            ended = terminated | truncated
+            self._age = age.masked_fill_(ended, 0)
+        if self._restarts:
+            self.state = torch.where(ended, domain.reset(self._noise(self._trials)), next_state)
+        return truncated
 
-def equally_likely(states: Sequence[int], n_states: int) -> Tensor:
-    """The (S,) distribution that is uniform over `states`."""
-    start = torch.zeros(n_states, dtype=torch.float64, device="cpu")
-    start[list(states)] = 1 / len(states)
-    return start
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"state": self.state, "age": self._age, "noise": self._noise.generator.get_state()}
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        self.state = saved["state"].to(self._domain.device)
+        self._age = saved["age"].to(self._domain.device)
+        self._noise.generator.set_state(saved["noise"].cpu())

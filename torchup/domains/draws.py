@@ -12,8 +12,8 @@ _INTEGER_BITS = 62
 _MANTISSA_BITS = 52
 
 
-class Noise:
-    """A seeded stream of float64 numbers, uniform in [0, 1), on one device."""
+class RandomStream:
+    """A seeded stream of float64 numbers on one device. Calling it gives uniform ones in [0, 1)."""
 
     def __init__(self, seed: int, device: torch.device | str) -> None:
         self.generator = torch.Generator(device=device).manual_seed(check_seed(seed))
@@ -21,6 +21,10 @@ class Noise:
     def __call__(self, *shape: int) -> Tensor:
         device = self.generator.device
         return torch.rand(shape, generator=self.generator, dtype=torch.float64, device=device)
+
+    def normal(self, *shape: int) -> Tensor:
+        device = self.generator.device
+        return torch.randn(shape, generator=self.generator, dtype=torch.float64, device=device)
 
 
 class CategoricalRows:

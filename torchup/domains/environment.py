@@ -1,16 +1,11 @@
-"""Independent runs of a domain that advance together, for online agents."""
+"""What an online agent's task must offer: independent runs that advance together."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels
-from torchup.data.scalars import check_whole
-from torchup.domains.draws import Noise
-
-if TYPE_CHECKING:
-    from torchup.domains.domain import Domain
 
 
 class Step(NamedTuple):
@@ -75,48 +70,6 @@ class Simulator(Protocol):
     ) -> Environment: ...
 
 
-class TabularEnvironment:
-    """The `Environment` of a `Domain`. No step waits for the device."""
-
-    def __init__(self, domain: "Domain", trials: int, noise: Noise) -> None:
-        self._domain = domain
-        self._trials = check_whole("trials", trials)
-        self._noise = noise
-        self._restarts = domain.episodic or domain.horizon is not None
-        self._age = torch.zeros(trials, dtype=torch.int64, device=domain.device)
-        self._never = torch.zeros(trials, dtype=torch.bool, device=domain.device)
-        self.state = domain.reset(self._noise(trials))
-
-    @property
-    def available(self) -> Tensor | None:
-        return self._mask(self.state)
-
-    def _mask(self, state: Tensor) -> Tensor | None:
-        return None if self._domain.available is None else self._domain.available[state]
-
-    def step(self, action: Tensor) -> Step:
-        noise = self._noise(self._trials)
-        next_state, reward, terminated = self._domain.step(self.state, action, noise)
-        truncated = self.arrive(next_state, terminated)
-        return Step(next_state, reward, terminated, truncated, self._mask(next_state))
-
-    def arrive(self, next_state: Tensor, terminated: Tensor) -> Tensor:
-        """Move on, restart the trials that have ended, and return which were cut off."""
-        domain = self._domain
-        self.state, truncated, ended = next_state, self._never, terminated
-        if domain.horizon is not None:
-            age = self._age + 1
-            truncated = age >= domain.horizon
-            ended = terminated | truncated
-            self._age = age.masked_fill_(ended, 0)
-        if self._restarts:
-            self.state = torch.where(ended, domain.reset(self._noise(self._trials)), next_state)
-        return truncated
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {"state": self.state, "age": self._age, "noise": self._noise.generator.get_state()}
-
-    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
-        self.state = saved["state"].to(self._domain.device)
-        self._age = saved["age"].to(self._domain.device)
-        self._noise.generator.set_state(saved["noise"].cpu())
+def allowing_some(mask: Tensor) -> Tensor:
+    """A final state may allow no action, which would make its value −∞; it then allows all."""
+    return mask | ~mask.any(-1, keepdim=True)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchup.data.scalars import check_between, check_whole
 from torchup.domains.domain import Domain
-from torchup.domains.draws import Noise
-from torchup.domains.limits import check_entries
+from torchup.domains.draws import RandomStream
+from torchup.domains.limits import check_table
 from torchup.errors import InputError
 
 _NUMBERS_AT_A_TIME = 1 << 22
@@ -34,9 +34,10 @@ def garnet(
     if width > states:
         raise InputError(f"successors must be at most states ({states}), not {width}.")
     check_between("reward_noise", reward_noise, 0, sys.float_info.max)
-    check_entries("This garnet", states * actions * width, "Choose fewer states or successors.")
+    branches = width * (2 if reward_noise else 1)
+    check_table("This garnet", states * actions, branches, "Choose fewer states or successors.")
 
-    noise = Noise(seed, "cpu")
+    noise = RandomStream(seed, "cpu")
     successor = _distinct(states * actions, width, states, noise).view(states, actions, width)
     probability = noise(states, actions, width).neg_().log1p_()
     probability /= probability.sum(-1, keepdim=True)
@@ -56,7 +57,7 @@ def garnet(
     )
 
 
-def _distinct(rows: int, width: int, states: int, noise: Noise) -> Tensor:
+def _distinct(rows: int, width: int, states: int, noise: RandomStream) -> Tensor:
     """(rows, width) uniformly random sets of states."""
     if width * width > states:
         piece = max(_NUMBERS_AT_A_TIME // states, 1)

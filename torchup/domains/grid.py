@@ -5,8 +5,8 @@ import torch
 from torchup.data.scalars import check_whole
 from torchup.domains.compass import DIRECTIONS, OFFSETS
 from torchup.domains.domain import Domain
-from torchup.domains.draws import Noise
-from torchup.domains.limits import check_entries
+from torchup.domains.draws import RandomStream
+from torchup.domains.limits import check_table
 
 _SLIP = 0.1
 
@@ -18,12 +18,12 @@ def grid(*, size: int = 10, seed: int = 0) -> Domain:
     """
     n_states = check_whole("size", size, least=3) ** 2
     shape = (n_states, len(OFFSETS), len(OFFSETS) + 1)
-    check_entries("This grid", shape[0] * shape[1] * shape[2], "Choose a smaller size.")
+    check_table("This grid", shape[0] * shape[1], shape[2], "Choose a smaller size.")
     cell = torch.arange(n_states, dtype=torch.int64, device="cpu").view(size, size)
     neighbours = [cell.roll((-down, -right), (0, 1)) for down, right in OFFSETS]
     successor = torch.stack([*neighbours, cell], dim=-1).view(n_states, 1, -1)
     intended = torch.eye(*shape[1:], dtype=torch.float64, device="cpu")
-    payment = Noise(seed, "cpu")(n_states)
+    payment = RandomStream(seed, "cpu")(n_states)
     return Domain(
         name="grid",
         successor=successor.expand(shape).contiguous(),

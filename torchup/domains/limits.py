@@ -1,12 +1,26 @@
-"""Checks of the sizes and options that domains and samplers take."""
+"""Refuses a domain, a log or a batch of counts before it is allocated."""
+
+from typing import Any
 
 from torchup.errors import TooLargeError
+from torchup.numerics.memory import check_fits
 
 MAX_ENTRIES = 500_000_000
+# What building a domain and drawing from it take at their peak.
+_BYTES_A_BRANCH, _BYTES_A_PAIR = 48, 64
 
 
-def check_entries(what: str, entries: int, remedy: str) -> None:
+def check_entries(
+    what: str, entries: int, remedy: str, *, bytes_each: float, device: Any = None
+) -> None:
     if entries > MAX_ENTRIES:
         raise TooLargeError(
             f"{what} would hold {entries:,} entries; the limit is {MAX_ENTRIES:,}. {remedy}"
         )
+    check_fits(entries * bytes_each, what, remedy, device)
+
+
+def check_table(what: str, pairs: int, branches: int, remedy: str) -> None:
+    """For a domain with so many `branches` for each pair of a state and an action."""
+    bytes_each = _BYTES_A_BRANCH + _BYTES_A_PAIR / branches
+    check_entries(what, pairs * branches, remedy, bytes_each=bytes_each)

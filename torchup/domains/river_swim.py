@@ -1,6 +1,7 @@
 """RiverSwim, after Strehl and Littman."""
 
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _LEFT = 0
 _LAST = 5

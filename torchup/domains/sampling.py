@@ -12,12 +12,14 @@ from torch import Tensor
 from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
 from torchup.domains.domain import Domain
-from torchup.domains.draws import CategoricalRows, Noise
+from torchup.domains.draws import CategoricalRows, RandomStream
+from torchup.domains.environment import allowing_some
 from torchup.domains.limits import check_entries
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.models.arguments import as_tensor
 from torchup.planning.policies import as_policy
 
+_BYTES_A_ROW = 80
 _NOISE_BLOCK = 1 << 16
 _STEPS_BETWEEN_CHECKS = 1000
 
@@ -42,7 +44,7 @@ def sample(
         raise InputError("Give either steps or episodes.")
     domain = domain.to("cpu")
     horizon = domain.horizon if horizon is None else check_whole("horizon", horizon)
-    probabilities, noise = behaviour(domain, policy), Noise(seed, "cpu")
+    probabilities, noise = behaviour(domain, policy), RandomStream(seed, "cpu")
     if episodes is None:
         branch, episode = _one_run(domain, probabilities, horizon, _rows("steps", steps), noise)
     else:
@@ -51,15 +53,16 @@ def sample(
         )
     last = episode.diff(append=episode[-1:] + 1) != 0
     truncated = last & ~domain.terminated.take(branch)
-    return _log(domain, branch, episode=episode, truncated=truncated)
+    return _log(domain, branch, noise, episode=episode, truncated=truncated)
 
 
 def sample_pairs(domain: Domain, per_pair: Any, *, seed: int) -> Transitions:
     """A log of `per_pair` independent tries of each pair: a whole number, or (S, A) of them."""
     domain = domain.to("cpu")
     tries = tries_per_pair(domain, per_pair)
-    noise = Noise(seed, "cpu")(_rows("The sum of per_pair", int(tries.sum())))
-    return _log(domain, domain._branches.entry(torch.repeat_interleave(tries), noise))
+    noise, rows = RandomStream(seed, "cpu"), _rows("The sum of per_pair", int(tries.sum()))
+    branch = domain.branch_draws.entry(torch.repeat_interleave(tries), noise(rows))
+    return _log(domain, branch, noise)
 
 
 def behaviour(domain: Domain, policy: Any) -> Tensor:
@@ -68,7 +71,8 @@ def behaviour(domain: Domain, policy: Any) -> Tensor:
     if policy is None and domain.logging_policy is not None:
         return domain.logging_policy
     if policy is None or (isinstance(policy, str) and policy == "uniform"):
-        allowed = domain.start.new_ones(shape) if domain.available is None else domain.available
+        mask = domain.available
+        allowed = domain.start.new_ones(shape) if mask is None else allowing_some(mask)
         return allowed / allowed.sum(-1, keepdim=True, dtype=torch.float64)
     if isinstance(policy, str):
         raise InputError(
@@ -76,7 +80,7 @@ def behaviour(domain: Domain, policy: Any) -> Tensor:
         )
     if isinstance(policy, Mapping):
         policy = _completed(domain, policy)
-    table = as_policy(domain._model, policy, domain.start).detach()
+    table = as_policy(domain.cached_model, policy, domain.start).detach()
     if table.shape != shape:
         raise InputError(f"Sample under one policy of shape {shape}, not {tuple(table.shape)}.")
     return table.clamp(min=0)
@@ -109,16 +113,18 @@ def tries_per_pair(domain: Domain, per_pair: Any) -> Tensor:
 
 def _rows(name: str, rows: int | None) -> int:
     whole = check_whole(name, rows)
-    check_entries("This log", whole, "Draw several smaller logs.")
+    check_entries("This log", whole, "Draw several smaller logs.", bytes_each=_BYTES_A_ROW)
     return whole
 
 
-def _log(domain: Domain, branch: Tensor, **columns: Any) -> Transitions:
-    pair = branch // domain.successor.shape[-1]
+def _log(domain: Domain, branch: Tensor, noise: RandomStream, **columns: Any) -> Transitions:
+    pair, reward = branch // domain.successor.shape[-1], domain.reward.take(branch)
+    if domain.reward_std is not None:
+        reward += domain.reward_std.take(branch) * noise.normal(len(branch))
     return Transitions(
         state=pair // domain.n_actions,
         action=pair % domain.n_actions,
-        reward=domain.reward.take(branch),
+        reward=reward,
         next_state=domain.successor.take(branch),
         terminated=domain.terminated.take(branch),
         n_states=domain.n_states,
@@ -128,11 +134,11 @@ def _log(domain: Domain, branch: Tensor, **columns: Any) -> Transitions:
 
 
 def _one_run(
-    domain: Domain, policy: Tensor, horizon: int | None, steps: int, noise: Noise
+    domain: Domain, policy: Tensor, horizon: int | None, steps: int, noise: RandomStream
 ) -> tuple[Tensor, Tensor]:
     """The branch and the episode of each step. Plain Python beats tensors on one number."""
     first_state, choose, follow = (
-        rows.scalar() for rows in (domain._starts, CategoricalRows(policy), domain._branches)
+        rows.scalar() for rows in (domain.start_draws, CategoricalRows(policy), domain.branch_draws)
     )
     successor = domain.successor.flatten().numpy().data
     terminated = domain.terminated.flatten().numpy().data
@@ -152,7 +158,7 @@ def _one_run(
 
 
 def _episodes(
-    domain: Domain, policy: Tensor, horizon: int | None, count: int, noise: Noise
+    domain: Domain, policy: Tensor, horizon: int | None, count: int, noise: RandomStream
 ) -> tuple[Tensor, Tensor]:
     """The branch and the episode of each step, with all episodes advancing together."""
     if not domain.episodic:
@@ -170,7 +176,7 @@ def _episodes(
     while len(running) and len(branches) != horizon:
         rows = _rows("episodes", rows + len(running))
         for_action, for_branch = noise(2, len(running))
-        branch = domain._branches.entry(actions.entry(state, for_action), for_branch)
+        branch = domain.branch_draws.entry(actions.entry(state, for_action), for_branch)
         branches.append(branch)
         episodes.append(running)
         goes_on = ~domain.terminated.take(branch)

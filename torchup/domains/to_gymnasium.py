@@ -16,7 +16,7 @@ class DomainEnv(gymnasium.Env[Any, Any]):
         self._domain = domain = domain.to("cpu")
         self.observation_space = gymnasium.spaces.Discrete(domain.n_states)
         self.action_space = gymnasium.spaces.Discrete(domain.n_actions)
-        self._first_state, self._follow = domain._starts.scalar(), domain._branches.scalar()
+        self._first_state, self._follow = domain.start_draws.scalar(), domain.branch_draws.scalar()
         self._state: int | None = None
         self._age = 0
 
@@ -44,5 +44,7 @@ class DomainEnv(gymnasium.Env[Any, Any]):
             table.numpy().item(branch)
             for table in (domain.successor, domain.reward, domain.terminated)
         )
+        if domain.reward_std is not None:
+            reward += domain.reward_std.numpy().item(branch) * self.np_random.standard_normal()
         self._state, self._age = successor, self._age + 1
         return successor, reward, terminated, self._age == domain.horizon, self._info()

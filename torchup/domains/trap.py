@@ -2,7 +2,8 @@
 
 from torchup.data.scalars import check_between
 from torchup.domains.compass import DIRECTIONS, move
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _SIZE = 3
 _CELLS = _SIZE * _SIZE

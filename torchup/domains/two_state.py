@@ -1,6 +1,7 @@
 """The example with which the self-assessment paper shows that a value alone can mislead."""
 
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _SWITCH = 1
 

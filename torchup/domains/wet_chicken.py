@@ -1,6 +1,7 @@
 """Tresp's wet game of chicken on a one-dimensional river, reconstructed from its description."""
 
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _LENGTH = 20
 _MOVES = {"drift": 1, "hold": 0, "paddle": -1}

@@ -2,7 +2,8 @@
 
 import torch
 
-from torchup.domains.domain import Branch, Domain, from_rule
+from torchup.domains.domain import Domain
+from torchup.domains.rules import Branch, from_rule
 
 _SIZE = 5
 _MOVES = {"drift": (0, 0), "hold": (-1, 0), "paddle": (-2, 0), "left": (0, -1), "right": (0, 1)}

@@ -59,7 +59,10 @@ class Trajectory:
     def __init__(self, trials: int, recorded: int, steps: int, device: torch.device) -> None:
         entries = recorded * steps * (len(MOVE) + 1)
         check_entries(
-            "The record of this run", entries, "Record fewer trials, or take fewer steps."
+            "The record of this run",
+            entries,
+            "Record fewer trials, or take fewer steps.",
+            bytes_each=5,
         )
         self.moves = torch.zeros((recorded, steps, len(MOVE)), dtype=torch.int32, device=device)
         self.rewards = torch.zeros((recorded, steps), dtype=torch.float64, device=device)
