@@ -26,7 +26,8 @@ def test_a_long_run_is_cut_into_blocks():
 def test_a_sorted_table_is_split_by_rows():
     order = np.lexsort((RUN.next_state, RUN.action, RUN.state))
     columns = (RUN.state, RUN.action, RUN.reward, RUN.next_state)
-    (first, second), split = halve(tu.Transitions(*(column[order] for column in columns)), 0)
+    parts, split = halve(tu.Transitions(*(column[order] for column in columns)), 0)
+    first, second = (part.statistics() for part in parts)
     assert split.by == "transition"
     assert (first.visits[0] / second.visits[0] - 1).abs().max() < 0.3
 
@@ -40,4 +41,4 @@ def test_counted_rows_are_shared_between_the_parts():
 
 def test_the_parts_add_up_to_the_log():
     (first, second), _ = halve(RUN, 3)
-    assert torch.equal(first.merge(second).count, RUN.statistics().count)
+    assert torch.equal(first.statistics().merge(second.statistics()).count, RUN.statistics().count)

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.assessment.breakdown import Breakdown, from_start
 from torchup.assessment.comparison import Comparison
+from torchup.assessment.scores import from_start
 from torchup.data.estimate import Estimate
 from torchup.errors import InputError
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide, safe_sqrt
+from torchup.planning.breakdown import Breakdown
 from torchup.planning.solution import Solution
 
 MAX_OBSERVATIONS = 10**12
@@ -25,6 +26,7 @@ class Budget:
 
     Attributes:
         subject: the Solution whose return, or the Comparison whose gain, is `estimate`.
+        estimate: the model's own, with the σ of independent steps.
         variance: (*batch, S, A), each pair's term.
         logged_variance: (*batch,), the term for not knowing the logged policy exactly. Only more
             of that policy's own data reduces it.
@@ -92,10 +94,14 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
         result = from_start(result, start)
     elif start is not None:
         raise InputError("A comparison has its own start. Pass start to compare.")
-    breakdown = result._breakdown if isinstance(result, Comparison) else Breakdown((result,))
-    model = breakdown.model
-    if breakdown.solutions[0].method == "duipi":
+    lead, old = (result.new, result.old) if isinstance(result, Comparison) else (result, None)
+    if not isinstance(lead, Solution):
+        raise InputError(
+            "A budget is one of state-action pairs, so it needs a table, not a network."
+        )
+    if lead.method == "duipi":
         raise InputError("The budget is that of the full covariance. Use the method full.")
+    breakdown, model = lead.breakdown(old), lead.model
     if model.visits is None:
         raise InputError("A budget needs a model with counts, such as one estimated from a log.")
     variance, logged = breakdown.terms
@@ -109,7 +115,7 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
     growth = safe_divide(torch.full_like(logged, observations), visits.sum((-2, -1)))
     return Budget(
         subject=result,
-        estimate=breakdown.estimate,
+        estimate=lead.evidence(old).estimate,
         variance=variance,
         logged_variance=logged,
         visits=visits,
@@ -140,13 +146,13 @@ def _steadied(seen: Tensor, breakdown: Breakdown, visits: Tensor) -> Tensor:
 
     model = breakdown.model
     sharing = safe_divide(total(seen.sqrt()) ** 2, total(seen))
-    outcome = breakdown.solutions[0].point.pair_variance / _relative_variance(model, visits, 0)
+    outcome = breakdown.points[0].pair_variance / _relative_variance(model, visits, 0)
     squares, overall = visits * outcome, safe_divide(total(visits * outcome), total(visits))
     in_state = safe_divide(
         squares.sum(-1, keepdim=True) + sharing * overall, visits.sum(-1, keepdim=True) + sharing
     )
     exposure = breakdown.occupancy(0)
-    if len(breakdown.solutions) > 1:
+    if len(breakdown.points) > 1:
         exposure = exposure - breakdown.occupancy(1)
     typical = exposure**2 * in_state * (seen > 0)
     return torch.lerp(typical, seen, safe_divide(visits, visits + sharing))

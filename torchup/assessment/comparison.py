@@ -1,70 +1,81 @@
-"""Is the new policy better than the old one?"""
+"""Is the new policy better than the old one? Tables and networks share this judge."""
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from torchup.assessment.breakdown import Breakdown
-from torchup.assessment.reuse import fits_the_noise
-from torchup.assessment.sources import Data, as_model, model_of_part
+from torchup.assessment.clusters import Units
+from torchup.assessment.guards import REUSED, Guard, comparison_guards
+from torchup.assessment.measuring import measure
 from torchup.assessment.splitting import Split, halve
-from torchup.assessment.thin import ThinData, seen_at_most, thin_shares, without_trusting_thin_data
 from torchup.assessment.verdict import direction, pick, verdict
 from torchup.data.estimate import Estimate, normal_quantile
+from torchup.data.evaluated import Evaluated, ThinData
+from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
-from torchup.models.model import Model
-from torchup.planning.evaluation import evaluate, read_problem
-from torchup.planning.policies import as_policy, by_label
-from torchup.planning.problem import Progress
-from torchup.planning.solution import Solution, start_variance
-from torchup.planning.solving import solve
 
-_REUSED = (
-    "A policy fits the noise of this log, so it was probably chosen on it, and the interval is "
-    'optimistic. Assess it on fresh data, or use --new learn (new="learn" in Python).'
-)
-_REASONS = (
+Policy = TypeVar("Policy", bound=Evaluated)
+
+_INTERVALS = (
     "The whole interval of the gain lies below zero.",
     "The interval of the gain includes zero.",
     "The whole interval of the gain lies above zero.",
-    "Thin data decides the outcome: it rests on state-action pairs seen never or once.",
-    _REUSED,
-    "The gain depends on the start state, and the log has too few episodes to tell how often each "
-    "one occurs. Name the start, if you know it.",
 )
 
 
+class Learner(Protocol[Policy]):
+    """A way to evaluate and to learn policies on some data: a table, or a network."""
+
+    @property
+    def log(self) -> StreamedLog | None:
+        """The rows of those data, if it has them."""
+
+    def on(self, part: Transitions) -> "Learner[Policy]":
+        """The same on a part of the log. Returns still start where the whole log's do."""
+
+    def evaluate(self, policy: Any, role: str) -> Policy:
+        """`role` is "new" or "old"."""
+
+    def learn(self, old: Policy) -> Any:
+        """A policy, as `evaluate` takes it, that is meant to beat `old`."""
+
+    def by_label(self, evaluated: Policy) -> dict[Any, dict[Any, float]]:
+        """The policy as {state: {action: probability}}."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison:
-    """The result of `compare`. Every tensor is (*batch,).
+class Comparison(Generic[Policy]):
+    """The result of `compare`, for a table or a network. Every tensor is (*batch,).
 
     Attributes:
         gain: the new policy's expected return less the old one's, with its paired σ.
         direction: the verdict as a number: 1 for better, −1 for worse, 0 for cannot tell.
+        guards: the named reasons to withhold a verdict, each with where it applies.
         new, old: the two policies, evaluated on the data that assess them.
         level: the probability that the verdict's interval holds.
+        units: what σ takes to be independent.
         optimistic: whether a policy was found to fit the noise of these data.
         split: how the log was halved for "learn"; otherwise None.
     """
 
     gain: Estimate
     direction: Tensor
+    guards: tuple[Guard, ...]
     level: float
-    new: Solution
-    old: Solution
+    new: Policy
+    old: Policy
     new_return: Estimate
     old_return: Estimate
     new_thin: ThinData
     old_thin: ThinData
+    units: Units
     optimistic: Tensor
     split: Split | None
-    _reason: Tensor
-    _whole: Model
-    _breakdown: Breakdown
+    _learner: Learner[Policy]
 
     def __repr__(self) -> str:
         if self.direction.ndim:
@@ -78,103 +89,63 @@ class Comparison:
 
     @property
     def reason(self) -> Any:
-        """Why, in a sentence; nested like `verdict`."""
-        return pick(_REASONS, self._reason)
+        """Why, in a sentence: the first guard's that applies. It is nested like `verdict`."""
+        sentences, chosen = list(_INTERVALS), self.direction + 1
+        for guard in reversed(self.guards):
+            chosen = torch.where(guard.applies, len(sentences), chosen)
+            sentences.append(guard.sentence)
+        return pick(sentences, chosen)
 
     def policy_by_label(self) -> dict[Any, dict[Any, float]]:
         """The new policy as {state: {action: probability}}, for the states of the whole log."""
-        return by_label(self._whole, self.new.policy)
+        return self._learner.by_label(self.new)
 
 
-def compare(
-    log: Data,
-    new: Any,
-    old: Any,
-    *,
-    gamma: float | Tensor,
-    start: Any = None,
-    level: float = 0.95,
-    method: str = "full",
-    xi: float = 1.5,
-    seed: int = 0,
-    progress: Progress | None = None,
-    **options: Any,
-) -> Comparison:
-    """The gain of one policy over another, its interval, and a verdict.
-
-    The interval is honest only for policies that were not chosen on this log. "learn" sees to
-    that: it learns a cautious policy on half of the log and assesses it on the other half.
-
-    Args:
-        log: Transitions; Statistics or a Model also do, except for "learn".
-        new, old: policies as `evaluate` takes them, "logged" included. `new` may be "learn".
-        gamma, start, method: as in `evaluate`.
-        xi, seed, progress: for "learn": the caution of `solve(scheme="safe")`, the seed of the
-            split, and a callback.
-        options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
-    """
-    normal_quantile(level)
-    if _is_learn(old):
-        raise InputError('Only the new policy can be "learn".')
-    if _is_learn(new) and not isinstance(log, Transitions):
-        raise InputError(
-            '"learn" splits the log, so it needs the transitions, not their statistics or a model.'
-        )
-    whole = as_model(log, options)
-    _, start = read_problem(whole, gamma, method, start)
-    if not (_is_learn(new) and isinstance(log, Transitions)):
-        both = (
-            evaluate(whole, each, gamma=gamma, method=method, start=start) for each in (new, old)
-        )
-        return _judge(Breakdown(tuple(both)), level, None, whole, start)
-
-    parts, split = halve(log.ending_at_dead_ends() if whole.dead_ends == "terminal" else log, seed)
-    learning, assessing = (model_of_part(part, whole, options) for part in parts)
-    old = old if isinstance(old, str) else as_policy(whole, old, start)
-    before = evaluate(assessing, old, gamma=gamma, method=method, start=start)
-    learned = solve(learning, gamma=gamma, xi=xi, scheme="safe", start=start, progress=progress)
-    never_seen = seen_at_most(learning, 0).all(-1, keepdim=True)
-    policy = torch.where(never_seen, before.policy, learned.policy)
-    after = evaluate(assessing, policy, gamma=gamma, method=method, start=start)
-    return _judge(Breakdown((after, before)), level, split, whole, start)
-
-
-def _is_learn(policy: Any) -> bool:
+def is_learn(policy: Any) -> bool:
     return isinstance(policy, str) and policy == "learn"
 
 
-def _judge(
-    breakdown: Breakdown, level: float, split: Split | None, whole: Model, start: Tensor
-) -> Comparison:
-    (new, old), gain, model = breakdown.solutions, breakdown.estimate, breakdown.model
-    claim = direction(gain, level, breakdown.rounding)
-    survives = direction(without_trusting_thin_data(breakdown, claim), level) == claim
-    thin_variance = (breakdown.terms[0] * seen_at_most(model, 1)).sum((-2, -1))
-    thin_decides = torch.where(claim == 0, thin_variance > gain.std**2 / 2, ~survives)
-    new_reused, old_reused = fits_the_noise(new) & (split is None), fits_the_noise(old)
-    flattered = (new_reused & (claim > 0)) | (old_reused & (claim < 0))
-    optimistic = new_reused | old_reused
-    of_start = start_variance(whole, start, new.point.centred_v - old.point.centred_v)
-    unsure_start = Estimate(gain.value, (gain.std**2 + of_start).sqrt())
-    start_decides = (claim != 0) & (direction(unsure_start, level) == 0)
-    reason = claim + 1
-    for index, applies in ((5, start_decides), (3, thin_decides), (4, flattered)):
-        reason = torch.where(applies, index, reason)
-    if optimistic.any():
-        warnings.warn(_REUSED, TorchupWarning, stacklevel=3)
+def judge(
+    learner: Learner[Policy], new: Any, old: Any, *, level: float, seed: int
+) -> Comparison[Policy]:
+    """Compare two policies. A new one that is "learn" is learned on half of the log."""
+    normal_quantile(level)
+    if is_learn(old):
+        raise InputError('Only the new policy can be "learn".')
+    assessing, split = learner, None
+    if is_learn(new):
+        if not isinstance(learner.log, Transitions):
+            raise InputError(
+                '"learn" splits the log, so it needs the transitions, not their statistics or a '
+                "model."
+            )
+        parts, split = halve(learner.log, seed)
+        learning, assessing = map(learner.on, parts)
+    before = assessing.evaluate(old, "old")
+    after = assessing.evaluate(new if split is None else learning.learn(before), "new")
+
+    measured = measure(assessing.log, after, before)
+    gain = measured.evidence.estimate
+    claim = direction(gain, level, measured.evidence.rounding)
+    reused = after.fits_the_noise & (split is None), before.fits_the_noise
+    guards = comparison_guards(measured, (after, before), reused, claim, level)
+    for guard in guards:
+        claim = torch.where(guard.applies, 0, claim)
+    if (optimistic := reused[0] | reused[1]).any():
+        warnings.warn(REUSED, TorchupWarning, stacklevel=3)
     return Comparison(
         gain=gain,
-        direction=torch.where(thin_decides | flattered | start_decides, 0, claim),
+        direction=claim,
+        guards=guards,
         level=level,
-        new=new,
-        old=old,
-        new_return=breakdown.expected_return(0),
-        old_return=breakdown.expected_return(1),
-        new_thin=thin_shares(model, breakdown.occupancy(0)),
-        old_thin=thin_shares(model, breakdown.occupancy(1)),
+        new=after,
+        old=before,
+        new_return=measured.returns[0],
+        old_return=measured.returns[1],
+        new_thin=after.thin,
+        old_thin=before.thin,
+        units=measured.units,
         optimistic=optimistic,
         split=split,
-        _reason=reason,
-        _whole=whole,
-        _breakdown=breakdown,
+        _learner=learner,
     )

@@ -1,34 +1,37 @@
 """Order policies by a score, and apply a minimum required return."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 
-from torchup.assessment import scores
-from torchup.assessment.breakdown import Breakdown
-from torchup.assessment.reuse import fits_the_noise
-from torchup.assessment.sources import Data, as_model
-from torchup.assessment.thin import ThinData, thin_shares, without_trusting_thin_data
+from torchup.assessment.clusters import Units
+from torchup.assessment.comparison import Policy
+from torchup.assessment.guards import Guard, standing_guards
+from torchup.assessment.measuring import Measured, measure
+from torchup.assessment.scores import SCORES, score_of
 from torchup.assessment.verdict import pick
 from torchup.data.estimate import Estimate
+from torchup.data.evaluated import Evaluated, ThinData
+from torchup.data.streamed import StreamedLog
 from torchup.errors import InputError, TorchupWarning, check_choice, first_few
 from torchup.models.arguments import as_number
-from torchup.planning.evaluation import evaluate
-from torchup.planning.solution import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Ranking:
+class Ranking(Generic[Policy]):
     """The result of `rank`. Every tensor is (P, *batch), with the P policies in the order given.
 
     Attributes:
+        solutions: the evaluated policies, of tables or of networks.
         order: indices of the policies, the best first.
         score, xi, minimum: as passed to `rank`.
         passes: whether a policy reaches the minimum; all true without one.
+        guards: for each policy, the named reasons why its score would not be enough to pass.
+        units: for each policy, what its σ takes to be independent.
         thin_decides: whether its score reaches the minimum only by trusting thin data, or a start
             distribution counted from too few episodes.
         optimistic: whether it was found to fit the noise of the data that assess it. Such a
@@ -36,12 +39,14 @@ class Ranking:
     """
 
     names: tuple[Any, ...]
-    solutions: tuple[Solution, ...]
+    solutions: tuple[Policy, ...]
     scores: Tensor
     returns: Estimate
     thin: ThinData
     order: Tensor
     passes: Tensor
+    guards: tuple[tuple[Guard, ...], ...]
+    units: tuple[Units, ...]
     thin_decides: Tensor
     optimistic: Tensor
     score: str
@@ -57,62 +62,60 @@ class Ranking:
         first = torch.where(self.passes, self.scores, -torch.inf).argmax(0)
         return pick((*self.names, None), torch.where(self.passes.any(0), first, -1))
 
+    def held_back_by(self, index: int) -> Guard | None:
+        """The guard that keeps a policy from passing, though its score reaches the minimum."""
+        if self.minimum is None or self.scores[index] < self.minimum:
+            return None
+        return next((guard for guard in self.guards[index] if guard.applies), None)
 
-def rank(
-    log: Data | Sequence[Data] | Mapping[Any, Data],
-    policies: Mapping[Any, Any] | Sequence[Any],
+
+def by_name(policies: Any) -> dict[Any, Any]:
+    if isinstance(policies, str) or not hasattr(policies, "__len__") or not len(policies):
+        raise InputError("rank needs one or more policies, as a list or as {name: policy}.")
+    return dict(policies) if isinstance(policies, Mapping) else dict(enumerate(policies))
+
+
+def order_policies(
+    candidates: Mapping[Any, tuple[StreamedLog | None, Policy]],
     *,
-    gamma: float | Tensor,
-    score: str = "bound",
-    xi: float = 2.0,
-    minimum: float | None = None,
-    start: Any = None,
-    method: str = "full",
-    **options: Any,
-) -> Ranking:
-    """Rank policies on one log, or each on its own.
-
-    A policy that was learned on its log looks too good on it; `compare` with "learn" is honest.
-
-    Args:
-        log: Transitions, Statistics or a Model; or one for each policy, by position or by name.
-        policies: {name: policy}, or a list, whose names are 0, 1, 2, and so on.
-        score, xi: the `kind` and `xi` of `score`.
-        minimum: the score that a policy must reach, without trusting thin data, to pass.
-        gamma, start, method: as in `evaluate`.
-        options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
-    """
-    check_choice("score", score, scores.SCORES)
-    xi = as_number("xi", xi)
-    if xi < 0:
-        raise InputError(
-            f"xi must not be negative, or uncertainty would raise a score; got {xi:g}."
-        )
+    score: str,
+    xi: float,
+    minimum: float | None,
+) -> Ranking[Policy]:
+    """Rank evaluated policies, each given by name with the rows that it was evaluated on."""
+    check_choice("score", score, SCORES)
     minimum = None if minimum is None else as_number("minimum", minimum)
-    named = _by_name(policies)
-    if isinstance(log, Sequence | Mapping) and not isinstance(log, str):
-        models = [as_model(own, options) for own in _own_logs(log, named)]
-    else:
-        models = [as_model(log, options)] * len(named)
-    solutions = tuple(
-        evaluate(model, policy, gamma=gamma, method=method, start=start)
-        for model, policy in zip(models, named.values(), strict=True)
-    )
-    rows = [_assess(solution, score, xi) for solution in solutions]
-    columns = [torch.stack(torch.broadcast_tensors(*each)) for each in zip(*rows, strict=True)]
-    scored, value, std, never, once, guarded, optimistic = columns
-    if optimistic.any():
-        _warn_of_reuse([name for name, each in zip(named, optimistic, strict=True) if each.any()])
     least = -torch.inf if minimum is None else minimum
+    policies = tuple(policy for _, policy in candidates.values())
+    measured = [measure(log, policy) for log, policy in candidates.values()]
+    both = list(zip(measured, policies, strict=True))
+    scores = _stacked(score_of(policy, each.returns[0], score, xi) for each, policy in both)
+    guarded = _stacked(
+        _without_thin_data(each, 0 if score == "return" else xi) for each in measured
+    )
+    optimistic = _stacked(policy.fits_the_noise for policy in policies)
+    if optimistic.any():
+        _warn_of_reuse(
+            [name for name, each in zip(candidates, optimistic, strict=True) if each.any()]
+        )
+    thin_decides = (scores >= least) & (guarded < least)
+    guards = tuple(
+        _guards(each, policy, optimistic[i], thin_decides[i])
+        for i, (each, policy) in enumerate(both)
+    )
+    held_back = _stacked(_stacked(guard.applies for guard in each).any(0) for each in guards)
+    thin = [policy.thin for policy in policies]
     return Ranking(
-        names=tuple(named),
-        solutions=solutions,
-        scores=scored,
-        returns=Estimate(value, std),
-        thin=ThinData(never, once),
-        order=scored.argsort(dim=0, descending=True, stable=True),
-        passes=(scored >= least) & (guarded >= least) & ~(optimistic & (minimum is not None)),
-        thin_decides=(scored >= least) & (guarded < least),
+        names=tuple(candidates),
+        solutions=policies,
+        scores=scores,
+        returns=Estimate.stack([each.returns[0] for each in measured]),
+        thin=ThinData(_stacked(each.never for each in thin), _stacked(each.once for each in thin)),
+        order=scores.argsort(dim=0, descending=True, stable=True),
+        passes=(scores >= least) & ~(held_back & (minimum is not None)),
+        guards=guards,
+        units=tuple(each.units for each in measured),
+        thin_decides=thin_decides,
         optimistic=optimistic,
         score=score,
         xi=xi,
@@ -120,41 +123,22 @@ def rank(
     )
 
 
-def _by_name(policies: Any) -> dict[Any, Any]:
-    if isinstance(policies, str) or not hasattr(policies, "__len__") or not len(policies):
-        raise InputError("rank needs one or more policies, as a list or as {name: policy}.")
-    return dict(policies) if isinstance(policies, Mapping) else dict(enumerate(policies))
+def _stacked(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(*tensors))
 
 
-def check_one_log_each(logs: int, policies: int) -> None:
-    if logs != policies:
-        raise InputError(
-            f"The number of logs is {logs}, and that of policies {policies}. Pass one log for all, "
-            "or one for each."
-        )
+def _without_thin_data(measured: Measured, xi: float) -> Tensor:
+    firm = measured.evidence.without_trusting_thin_data(1)
+    return firm.value - xi * (firm.std**2 + measured.evidence.start_variance).sqrt()
 
 
-def _own_logs(logs: Sequence[Data] | Mapping[Any, Data], policies: dict[Any, Any]) -> list[Data]:
-    check_one_log_each(len(logs), len(policies))
-    if not isinstance(logs, Mapping):
-        return list(logs)
-    if missing := [name for name in policies if name not in logs]:
-        raise InputError(f"There is no log for the policy {first_few(missing)}.")
-    return [logs[name] for name in policies]
-
-
-def _assess(solution: Solution, kind: str, xi: float) -> tuple[Tensor, ...]:
-    breakdown = Breakdown((solution,))
-    thin = thin_shares(solution.model, breakdown.occupancy(0))
-    guarded = without_trusting_thin_data(breakdown, 1)
+def _guards(
+    measured: Measured, policy: Evaluated, reused: Tensor, thin_decides: Tensor
+) -> tuple[Guard, ...]:
     return (
-        scores.score(solution, kind, xi=xi),
-        breakdown.estimate.value,
-        breakdown.estimate.std,
-        thin.never,
-        thin.once,
-        guarded.value - (0 if kind == "return" else xi) * guarded.std.hypot(solution.start_std),
-        fits_the_noise(solution),
+        Guard("fits the noise", "It fits the noise of this log, so its score is too high.", reused),
+        *standing_guards(measured, policy),
+        Guard("thin data", "It reaches the minimum only by trusting thin data.", thin_decides),
     )
 
 
@@ -164,5 +148,5 @@ def _warn_of_reuse(names: list[Any]) -> None:
         f"their intervals are optimistic: {first_few(names)}. Assess them on fresh data, or use "
         'compare with --new learn (new="learn" in Python).',
         TorchupWarning,
-        stacklevel=3,
+        stacklevel=4,
     )

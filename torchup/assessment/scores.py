@@ -4,16 +4,19 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.assessment.breakdown import from_start
-from torchup.errors import TooLargeError, check_choice
+from torchup.data.estimate import Estimate
+from torchup.data.evaluated import Evaluated, ThinData
+from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_number
-from torchup.planning.solution import Solution
+from torchup.numerics.safe import safe_divide
 
 SCORES = ("bound", "quantile", "return")
 
 
-def score(solution: Solution, kind: str = "bound", *, xi: float = 2.0, start: Any = None) -> Tensor:
-    """The (*batch,) score of an evaluated policy.
+def score(
+    solution: Evaluated, kind: str = "bound", *, xi: float = 2.0, start: Any = None
+) -> Tensor:
+    """The (*batch,) score of an evaluated policy: a `Solution`, or a network's `Fit`.
 
     Args:
         kind: "return" is J = Σ μV (equation 6). "quantile" is J_u = Σ μ(V − ξσV) (equation 8).
@@ -21,16 +24,27 @@ def score(solution: Solution, kind: str = "bound", *, xi: float = 2.0, start: An
         start: μ, as in `evaluate`. All states equally gives equations 7 and 9.
     """
     check_choice("score", kind, SCORES)
-    xi = as_number("xi", xi)
-    solution = from_start(solution, start)
-    value = (solution.start * solution.point.v).sum(-1)
+    xi, policy = as_number("xi", xi), from_start(solution, start)
+    return score_of(policy, policy.expected_return(), kind, xi)
+
+
+def score_of(policy: Evaluated, estimate: Estimate, kind: str, xi: float) -> Tensor:
+    """The score for an estimate of the return that may be clustered or corrected."""
     if kind == "return":
-        return value
+        return estimate.value
     if kind == "bound":
-        return value - xi * solution.expected_return().std
-    if not solution.has_exact_std:
-        raise TooLargeError(
-            f"The score quantile needs σV of all {solution.model.n_states:,} states, which is past "
-            "the limit of the full method. The score bound works at any size."
-        )
-    return value - xi * (solution.start * solution.v_std).sum(-1)
+        return estimate.value - xi * estimate.std
+    widening = safe_divide(estimate.std, policy.expected_return().std).clamp(min=1)
+    return estimate.value - xi * widening * policy.mean_value_std()
+
+
+def thin_data(solution: Evaluated, *, start: Any = None) -> ThinData:
+    """How much of a policy's discounted occupancy rests on pairs seen never or once."""
+    return from_start(solution, start).thin
+
+
+def from_start(policy: Any, start: Any) -> Any:
+    """The checked policy, with another start if one is given."""
+    if not hasattr(policy, "starting_at"):
+        raise InputError(f"Expected a result of evaluate or solve, not {type(policy).__name__}.")
+    return policy.starting_at(start)

@@ -114,7 +114,7 @@ def _start_note(solution: "tu.Solution", j: "tu.Estimate") -> list[str]:
 def _notes(solution: "tu.Solution") -> list[str]:
     notes = {
         _OPTIMISTIC: solution.optimistic,
-        assessing.IF_LEARNED_HERE: not solution.optimistic and not solution.point.logged,
+        assessing.IF_LEARNED_HERE: not solution.optimistic and not solution.logged,
         _MODIFIED_Q: not solution.q_is_return,
     }
     return [note for note, applies in notes.items() if applies]

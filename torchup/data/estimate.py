@@ -1,10 +1,12 @@
 """A number with its error bar."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from torchup.errors import InputError
@@ -37,15 +39,49 @@ def plus_minus(value: float, std: float) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A value and its standard deviation, of one shape."""
+    """A value and its standard deviation, of one shape. It unpacks as (value, std).
+
+    Attributes:
+        degrees_of_freedom: where σ was estimated from few units, those of Student's t; else None.
+    """
 
     value: Tensor
     std: Tensor
+    degrees_of_freedom: Tensor | None = None
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
-        """The lower and upper end of the central Gaussian interval."""
-        half_width = normal_quantile(level) * self.std
+        """The lower and upper end of the central interval: Gaussian, or Student's."""
+        half_width = self.quantile(level) * self.std
         return self.value - half_width, self.value + half_width
+
+    def quantile(self, level: float = 0.95) -> Tensor | float:
+        """Half the width of that interval, in σ."""
+        gaussian = normal_quantile(level)
+        if self.degrees_of_freedom is None:
+            return gaussian
+        from scipy.special import stdtrit
+
+        student = stdtrit(self.degrees_of_freedom.cpu().numpy(), (1 + level) / 2)
+        return torch.as_tensor(student, dtype=self.std.dtype, device=self.std.device)
+
+    def member(self, index: Any) -> "Estimate":
+        """A member of a batch."""
+        freedom = None if self.degrees_of_freedom is None else self.degrees_of_freedom[index]
+        return Estimate(self.value[index], self.std[index], freedom)
+
+    @staticmethod
+    def stack(parts: Sequence["Estimate"]) -> "Estimate":
+        """Several estimates along a new first dimension."""
+
+        def stacked(tensors: Iterable[Tensor]) -> Tensor:
+            return torch.stack(torch.broadcast_tensors(*tensors))
+
+        value, std = stacked(part.value for part in parts), stacked(part.std for part in parts)
+        freedoms = [part.degrees_of_freedom for part in parts]
+        if all(each is None for each in freedoms):
+            return Estimate(value, std)
+        endless = torch.full_like(std[0], math.inf).detach()
+        return Estimate(value, std, stacked(endless if each is None else each for each in freedoms))
 
     def __str__(self) -> str:
         return repr(self) if self.value.ndim else plus_minus(self.value.item(), self.std.item())

@@ -7,8 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchup.assessment import Budget, Comparison, Ranking, budget
-from torchup.assessment.breakdown import Breakdown
+from torchup.assessment.allocation import Budget, budget
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import Estimate
 from torchup.errors import InputError
 from torchup.planning.solution import Solution
@@ -28,18 +29,14 @@ class Policy:
     solution: Solution
 
     @cached_property
-    def _breakdown(self) -> Breakdown:
-        return Breakdown((self.solution,))
-
-    @cached_property
     def expected_return(self) -> Estimate:
-        return self._breakdown.estimate
+        return self.solution.expected_return()
 
     @cached_property
     def time(self) -> Tensor:
         """(S, A) each pair's share of the discounted steps."""
         acts = ~self.solution.model.terminal[:, None]
-        occupancy = self._breakdown.occupancy(0).detach().clamp(min=0) * acts
+        occupancy = self.solution.occupancy().detach().clamp(min=0) * acts
         return occupancy / occupancy.sum().clamp(min=torch.finfo(occupancy.dtype).tiny)
 
 
@@ -97,7 +94,7 @@ class Focus:
 
 
 def _name_of(solution: Solution) -> str:
-    if solution.point.logged:
+    if solution.logged:
         return "Logged policy"
     return "Policy found" if solution.scheme else "Policy"
 

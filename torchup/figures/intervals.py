@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from torchup.assessment import Comparison, Ranking
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import Estimate
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (

@@ -1,19 +1,27 @@
 """A policy, its values, and their error bars."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
-from torchup.errors import InputError
+from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
+from torchup.data.influence import Influence
+from torchup.data.transitions import Transitions
+from torchup.errors import InputError, TooLargeError
 from torchup.models.arguments import as_start
+from torchup.models.estimation import fit_model
 from torchup.models.model import Model, check_dense_size
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
-from torchup.planning.policies import by_label
+from torchup.planning.breakdown import Breakdown
+from torchup.planning.policies import by_label, logged_policy
+from torchup.planning.reuse import fits_the_noise
+from torchup.planning.rows import row_influence, row_values
+from torchup.planning.thin import evidence_of, thin_shares
 from torchup.propagation import autodiff, duipi, full
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
@@ -21,15 +29,11 @@ from torchup.propagation.probes import ProbedStd, probe_std
 from torchup.propagation.sampling import sample_q
 
 METHODS = ("full", "duipi", "autodiff")
-
-
-def start_variance(model: Model, start: Tensor, values: Tensor) -> Tensor:
-    """The (*batch,) variance of Σ start·values, if `start` was counted from the log's episodes."""
-    statistics = model.statistics if start is model.start else None
-    episodes = int(statistics.start_counts.sum()) if statistics else 0
-    mean = (start * values).sum(-1, keepdim=True)
-    spread = (start * (values - mean) ** 2).sum(-1)
-    return spread / episodes if episodes else torch.zeros_like(spread)
+_DUIPI = Caution(
+    "duipi",
+    "σ comes from DUIPI, which ignores correlations. It can be many times too small or too large; "
+    "the method full is exact to first order.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +45,8 @@ class Solution:
         start: (*batch, S), the start distribution that `expected_return` uses by default.
         xi, scheme: how `solve` chose the policy; None from `evaluate`.
 
-    `point` and `modified` (DUIPI-QM's Q and σQ²) are the engine's own.
+    `point`, `modified` (DUIPI-QM's Q and σQ²) and `breakdown` are the engine's own. So are
+    `evidence`, `along` and `logged_models`, which `Evaluated` explains.
     """
 
     point: FixedPoint
@@ -73,6 +78,26 @@ class Solution:
     def optimistic(self) -> bool:
         """Whether the data that assess the policy also chose it, so that it looks too good."""
         return self.scheme is not None and self.model.visits is not None
+
+    @property
+    def logged(self) -> bool:
+        """Whether the policy is the log's own action frequencies."""
+        return self.point.logged
+
+    @property
+    def fits_the_noise(self) -> Tensor:
+        """(*batch,) whether the policy wins so many close calls that these data likely chose it."""
+        return fits_the_noise(self.point)
+
+    @property
+    def thin(self) -> ThinData:
+        """How much of the policy's occupancy rests on pairs seen never or once."""
+        return thin_shares(self.model, self.occupancy())
+
+    @property
+    def cautions(self) -> tuple[Caution, ...]:
+        """What else a reader must know of the return."""
+        return (_DUIPI,) * (self.method == "duipi")
 
     @property
     def q_is_return(self) -> bool:
@@ -126,7 +151,7 @@ class Solution:
         elif self.method == "autodiff":
             variance = (weights * (self._covariances[1] @ weights[..., None])[..., 0]).sum(-1)
         else:
-            variance = full.return_variance(self.point, self.point.state_occupancy(weights))
+            variance = full.return_variance(self.point, self._state_occupancy(start))
         value = (weights * self.point.centred_v).sum(-1) + self.point.level
         return Estimate(value, safe_sqrt(variance))
 
@@ -136,11 +161,11 @@ class Solution:
 
         The two are independent, so their squares add.
         """
-        return safe_sqrt(start_variance(self.model, self.start, self.point.centred_v))
+        return safe_sqrt(self.breakdown().start_variance)
 
     def occupancy(self, start: Any = None) -> Tensor:
         """d(s,a): the (*batch, S, A) discounted number of visits to each pair."""
-        return self.point.state_occupancy(self._start(start))[..., None] * self.policy
+        return self._state_occupancy(start)[..., None] * self.policy
 
     def value_at(self, states: Iterable[Any]) -> Estimate:
         """V and its exact σ at k states named by label, as (*batch, k), at any model size."""
@@ -177,6 +202,66 @@ class Solution:
     def policy_by_label(self) -> dict[Any, dict[Any, float]]:
         """{state: {action: probability}} for the states that were acted in."""
         return by_label(self.model, self.policy)
+
+    def starting_at(self, start: Any) -> "Solution":
+        """The same policy with another start distribution."""
+        return self if start is None else replace(self, start=self._start(start))
+
+    def mean_value_std(self) -> Tensor:
+        """(*batch,) Σ start·σV, which is larger than σJ unless all states err together."""
+        if not self.has_exact_std:
+            raise TooLargeError(
+                f"The score quantile needs σV of all {self.model.n_states:,} states, which is past "
+                "the limit of the full method. The score bound works at any size."
+            )
+        return (self.start * self.v_std).sum(-1)
+
+    def influence(self, log: Transitions) -> Influence:
+        """The term that each row adds to the error of the return, for the model's own log."""
+        return row_influence(self.breakdown(), self.expected_return(), log)
+
+    def breakdown(self, old: "Solution | None" = None) -> Breakdown:
+        both = (self,) if old is None else (self, old)
+        occupancies = tuple(each._own_occupancy for each in both)
+        return Breakdown(tuple(each.point for each in both), self.start, occupancies)
+
+    def evidence(self, old: "Solution | None" = None) -> Evidence:
+        breakdown = self.breakdown(old)
+        if old is None:
+            return evidence_of(breakdown, self.expected_return())
+        if self.method == "duipi":
+            # DUIPI drops every correlation, that between the two returns included.
+            variance = self.expected_return().std ** 2 + old.expected_return().std ** 2
+        else:
+            variance = breakdown.terms[0].sum((-2, -1)) + breakdown.terms[1]
+        gain = (self.start * breakdown.start_values).sum(-1)
+        return evidence_of(breakdown, Estimate(gain, safe_sqrt(variance)))
+
+    def along(self, log: Transitions, step: Tensor) -> RowValues:
+        return row_values(self.breakdown(), log, step)
+
+    def logged_models(self) -> Mapping[str, tuple["Solution", float | None]]:
+        model, table = self.model, self.model.table
+        if table is None:
+            return {}
+        models: dict[str, tuple[Model, float | None]] = {"return": (model, None)}
+        if model.episodic:
+            paid = (table.count > 0).to(model.dtype)
+            steps = replace(table, reward=paid, reward_ss=torch.zeros_like(paid))
+            labels = model.states, model.actions
+            models["length"] = fit_model(steps, model.estimator, *labels, None, None), 1.0
+        policy, start = logged_policy(model), model.start
+        return {
+            name: (Solution(FixedPoint(each, policy, self.gamma, True), "full", start), reward)
+            for name, (each, reward) in models.items()
+        }
+
+    @cached_property
+    def _own_occupancy(self) -> Tensor:
+        return self.point.state_occupancy(self.start)
+
+    def _state_occupancy(self, start: Any) -> Tensor:
+        return self.starting_at(start)._own_occupancy
 
     def _start(self, start: Any) -> Tensor:
         return self.start if start is None else as_start(start, self.model.states, self.point.v)

@@ -1,6 +1,7 @@
 """What a result takes for granted, in words."""
 
-from torchup.assessment import Comparison, Ranking
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.figures.focus import Focus
 from torchup.figures.style import shorten
 from torchup.models.empirical import Empirical
@@ -36,11 +37,11 @@ def assumptions(focus: Focus) -> dict[str, str]:
     }
     if dead_ends := _dead_ends(solution.model):
         listed["Dead ends"] = dead_ends
-    if any(policy.solution.point.logged for policy in focus.policies):
+    if any(policy.solution.logged for policy in focus.policies):
         listed["Logged policy"] = (
             "It is estimated from how often the log takes each action, and σ includes that error."
         )
-    if not solution.scheme and not solution.point.logged and not _was_split(focus):
+    if not solution.scheme and not solution.logged and not _was_split(focus):
         listed["Fresh data"] = (
             "The figures assume that no policy here was chosen or tuned on these data. One that "
             "was looks too good on them, and that cannot always be noticed."

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from torchup.assessment import Budget, Comparison, Ranking
-from torchup.assessment.reuse import fits_the_noise
-from torchup.assessment.thin import thin_shares
+from torchup.assessment.allocation import Budget
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import Estimate, rounded
 from torchup.figures.focus import Focus, Policy
 from torchup.figures.style import percent, shorten
@@ -73,11 +73,11 @@ def cautions(focus: Focus) -> list[str]:
 
 
 def is_optimistic(solution: Solution) -> bool:
-    return solution.optimistic or bool(fits_the_noise(solution))
+    return solution.optimistic or bool(solution.fits_the_noise)
 
 
 def thin_share(policy: Policy) -> float:
-    return thin_shares(policy.solution.model, policy.time).share.item()
+    return policy.solution.thin.share.item()
 
 
 def held_back_by(ranking: Ranking, index: int) -> str | None:

@@ -15,7 +15,9 @@ from matplotlib.figure import Figure
 
 import torchup
 from torchup import figures
-from torchup.assessment import Budget, Comparison, Ranking
+from torchup.assessment.allocation import Budget
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import normal_quantile
 from torchup.figures.focus import Focus, Result
 from torchup.io.files import PathLike, atomic_write, check_output

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchup.assessment import Budget, Comparison, Ranking
+from torchup.assessment.allocation import Budget
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import Estimate, rounded
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten

@@ -90,7 +90,7 @@ def command(
 
 def _policies(given: list[str], sources: list[LogSource]) -> dict[str, Any]:
     """The policies by name. One that is assessed on several logs is named after each."""
-    from torchup.assessment.ranking import check_one_log_each
+    from torchup.assessment.tables import check_one_log_each
 
     check_one_log_each(len(sources), len(given))
     policies = {}

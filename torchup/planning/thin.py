@@ -1,38 +1,18 @@
 """How far a result rests on pairs seen never or once."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from torchup.assessment.breakdown import Breakdown, from_start
 from torchup.data.estimate import Estimate
+from torchup.data.evaluated import Evidence, ThinData
 from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide, safe_sqrt
-from torchup.planning.solution import Solution
+from torchup.planning.breakdown import Breakdown
 from torchup.propagation.bellman import state_values
+from torchup.propagation.fixed_point import FixedPoint
 
 _WIDESPREAD = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class ThinData:
-    """The (*batch,) shares of a policy's occupancy on pairs seen `never` and `once`."""
-
-    never: Tensor
-    once: Tensor
-
-    @property
-    def share(self) -> Tensor:
-        """Both together, from 0 to 1."""
-        return self.never + self.once
-
-
-def thin_data(solution: Solution, *, start: Any = None) -> ThinData:
-    """How much of a policy's discounted occupancy rests on pairs seen never or once."""
-    solution = from_start(solution, start)
-    return thin_shares(solution.model, solution.occupancy())
+_SENTENCE = "it rests on state-action pairs seen never or once"
 
 
 def seen_at_most(model: Model, times: int) -> Tensor:
@@ -50,32 +30,37 @@ def thin_shares(model: Model, occupancy: Tensor) -> ThinData:
     return ThinData(*(safe_divide(share, total) for share in shares))
 
 
-def without_trusting_thin_data(breakdown: Breakdown, sign: Tensor | int) -> Estimate:
-    """The estimate after the thin pairs have turned against a claim that it is high (`sign` 1).
+def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
+    """The estimate, with what it would lose if the thin pairs turned against it.
 
     It loses all that those pairs earn beyond the alternative in their states. Where they hold
     more than a tenth of a policy's occupancy, it also loses one σ of each: they share a prior, so
     their errors need not average out. If nothing in the log varies, that σ has no scale, and the
-    loss no limit. The σ that remains is that of the other pairs.
+    loss no limit.
     """
     model, (pairs, logged) = breakdown.model, breakdown.terms
     thin = seen_at_most(model, 1)
-    policies = [each.policy for each in breakdown.solutions]
+    policies = [each.policy for each in breakdown.points]
     if len(policies) == 1:
         credit = _credit(breakdown, 0, _well_known_choice(model, policies[0], thin), thin)
     else:
         credit = _credit(breakdown, 0, policies[1], thin) - _credit(breakdown, 1, policies[0], thin)
     shares = [thin_shares(model, breakdown.occupancy(i)).share for i in range(len(policies))]
     widespread = torch.maximum(shares[0], shares[-1]) > _WIDESPREAD
-    stake = (sign * credit).relu() + widespread * (safe_sqrt(pairs) * thin).sum((-2, -1))
-    unlimited = widespread & _nothing_varies(breakdown.solutions[0]) & (sign != 0)
-    stake = torch.where(unlimited, torch.inf, stake)
-    rest = (pairs * ~thin).sum((-2, -1)) + logged
-    return Estimate(breakdown.estimate.value - sign * stake, safe_sqrt(rest))
+    risk = widespread * (safe_sqrt(pairs) * thin).sum((-2, -1))
+    return Evidence(
+        estimate=estimate,
+        rounding=breakdown.rounding,
+        start_variance=breakdown.start_variance,
+        thin_variance=(pairs * thin).sum((-2, -1)),
+        firm_variance=(pairs * ~thin).sum((-2, -1)) + logged,
+        thin_credit=credit,
+        thin_risk=torch.where(widespread & _nothing_varies(breakdown.points[0]), torch.inf, risk),
+        thin_sentence=_SENTENCE,
+    )
 
 
-def _nothing_varies(solution: Solution) -> Tensor:
-    point = solution.point
+def _nothing_varies(point: FixedPoint) -> Tensor:
     rounding = torch.finfo(point.v.dtype).eps * point.v.abs().amax(-1)
     return point.pair_variance.amax((-2, -1)) <= (16 * rounding) ** 2
 
@@ -91,6 +76,6 @@ def _well_known_choice(model: Model, policy: Tensor, thin: Tensor) -> Tensor:
 
 def _credit(breakdown: Breakdown, which: int, alternative: Tensor, thin: Tensor) -> Tensor:
     """What a policy earns by taking thin pairs in place of the alternative's actions."""
-    q = breakdown.solutions[which].point.centred_q
+    q = breakdown.points[which].centred_q
     advantage = q - state_values(q, alternative)[..., None]
     return (breakdown.occupancy(which) * advantage * thin).sum((-2, -1))

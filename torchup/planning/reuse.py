@@ -5,20 +5,20 @@ from torch import Tensor
 
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.policies import tie_tolerance
-from torchup.planning.solution import Solution
+from torchup.propagation.fixed_point import FixedPoint
 
 _LEAST_CLOSE_CALLS = 20
 
 
 @torch.no_grad()
-def fits_the_noise(solution: Solution) -> Tensor:
+def fits_the_noise(point: FixedPoint) -> Tensor:
     """(*batch,) true where the policy wins every one of at least 20 close calls.
 
     A close call is a state where the policy's action and its best tried rival differ by less than
     σ. Noise decides those, so a policy from elsewhere loses a fair share of them. This catches
     the greedy policy of a log; it cannot prove that a policy is independent of the log.
     """
-    point, visits = solution.point, solution.model.visits
+    visits = point.model.visits
     if visits is None or point.logged:
         return torch.zeros_like(point.v[..., 0], dtype=torch.bool)
     q, u, tried = point.centred_q, point.pair_variance, (visits > 0).expand_as(point.policy)

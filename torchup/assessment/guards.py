@@ -1,0 +1,60 @@
+"""The reasons to withhold a verdict that the interval alone would give."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchup.assessment.measuring import Measured
+from torchup.assessment.verdict import direction
+from torchup.data.evaluated import Evaluated
+
+REUSED = (
+    "A policy fits the noise of this log, so it was probably chosen on it, and the interval is "
+    'optimistic. Assess it on fresh data, or use --new learn (new="learn" in Python).'
+)
+_UNSURE_START = (
+    "The gain depends on the start state, and the log has too few episodes to tell how often each "
+    "one occurs. Name the start, if you know it."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """Where a guard `applies`, (*batch,), the verdict is `cannot tell` and `sentence` says why."""
+
+    name: str
+    sentence: str
+    applies: Tensor
+
+
+def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]:
+    """Those that do not depend on what is claimed."""
+    always = torch.ones_like(measured.evidence.estimate.value, dtype=torch.bool)
+    for policy in policies:
+        for caution in policy.cautions:
+            if caution.blocks:
+                yield Guard(caution.name, caution.sentence, always)
+
+
+def comparison_guards(
+    measured: Measured,
+    policies: tuple[Evaluated, Evaluated],
+    reused: tuple[Tensor, Tensor],
+    claim: Tensor,
+    level: float,
+) -> tuple[Guard, ...]:
+    """The gravest first. `claim` is the interval's own direction."""
+    evidence, gain = measured.evidence, measured.evidence.estimate
+    survives = direction(evidence.without_trusting_thin_data(claim), level) == claim
+    thin_decides = torch.where(claim == 0, evidence.thin_variance > gain.std**2 / 2, ~survives)
+    unsure_start = replace(gain, std=(gain.std**2 + evidence.start_variance).sqrt())
+    return (
+        Guard("fits the noise", REUSED, (reused[0] & (claim > 0)) | (reused[1] & (claim < 0))),
+        *standing_guards(measured, *policies),
+        Guard(
+            "thin data", f"Thin data decides the outcome: {evidence.thin_sentence}.", thin_decides
+        ),
+        Guard("start", _UNSURE_START, (claim != 0) & (direction(unsure_start, level) == 0)),
+    )

@@ -1,0 +1,73 @@
+"""Which row of a log follows which."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchup.data.transitions import Transitions
+
+# Nearly every row of a log in order of time leads to the next one.
+_LEAST_CHAINED = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A log with each episode's rows together. Without episodes, it is one long run.
+
+    Attributes:
+        follows: (N,) true where the row before leads to this one.
+        step: (N,) the number of the row in its episode, from 0.
+    """
+
+    log: Transitions
+    follows: Tensor
+    step: Tensor
+
+    @staticmethod
+    def of(log: Transitions) -> "Order | None":
+        """None where the rows are counts, or are shuffled or sorted."""
+        if log.count is not None and (log.count != 1).any():
+            return None
+        if log.episode is None:
+            if _sorted_by_state(log):
+                return None
+            goes_on = ~(log.terminated | log.truncated)[:-1]
+        else:
+            log = _episodes_together(log, log.episode)
+            assert log.episode is not None
+            goes_on = log.episode.diff() == 0
+        if log.unit is not None:
+            goes_on &= log.unit.diff() == 0
+        same = log.next_state[:-1] == log.state[1:]
+        chained = (
+            goes_on & ~log.terminated[:-1] & (same.flatten(1).all(1) if same.ndim > 1 else same)
+        )
+        if chained.sum() < _LEAST_CHAINED * goes_on.sum():
+            return None
+        never = log.first.new_zeros(1)
+        row = torch.arange(len(log), device="cpu")
+        begun = (row * ~torch.cat([never, goes_on])).cummax(0).values
+        return Order(log, torch.cat([never, chained]), row - begun)
+
+    @property
+    def episode(self) -> Tensor:
+        """(N,) numbers from 0, in the log's order."""
+        return (self.step == 0).cumsum(0) - 1
+
+
+def _sorted_by_state(log: Transitions) -> bool:
+    if log.has_vector_states:
+        return False
+    return bool((log.state.diff() != 0).sum() < log.state.bincount().count_nonzero())
+
+
+def _episodes_together(log: Transitions, episode: Tensor) -> Transitions:
+    """Interleaved episodes are taken in the order in which they begin."""
+    if (episode.diff() != 0).sum() < episode.bincount().count_nonzero():
+        return log
+    row = torch.arange(len(log), device="cpu")
+    begins = row.new_full((int(episode.max()) + 1,), len(log)).scatter_reduce(
+        0, episode, row, "amin"
+    )
+    return log[begins[episode].argsort(stable=True)]
