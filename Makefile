@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint benchmark test-gpu benchmark-gpu
+.PHONY: demo test pytest lint docs benchmark test-gpu benchmark-gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/torchup explore river-swim --steps 2000 --trials 10 --out runs/demo.csv
@@ -11,8 +11,12 @@ demo: $(VENV)/.installed
 	@$(BIN)/torchup solve runs/demo.csv --gamma 0.95 --xi 3
 	@printf '\nTo see the run: $(BIN)/tensorboard --logdir runs\n'
 
+# The lint and the site each use one core, so they take turns beside the tests.
+test: $(VENV)/.installed-dev
+	$(MAKE) --no-print-directory --jobs=2 pytest lint docs
+
 # One thread a worker: the tests are many and small.
-test: lint
+pytest: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/.installed-dev
@@ -20,6 +24,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A warning is an error: a broken link, a page in no table of contents, a public name with no entry.
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+	@echo 'The manual is at build/site/index.html'
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m experiments.benchmarks

@@ -1,7 +1,9 @@
-"""Runs the examples of the manual: Python blocks, and the torchup lines of bash blocks."""
+"""Runs the examples: the manual's Python blocks and torchup commands, and the doctests."""
 
+import doctest
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,21 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
             for command in commands(block):
                 result = cli(*command)
                 assert result.exit_code == 0, (command, result.stderr)
+
+
+def modules_with_doctests():
+    sources = [path for path in sorted(ROOT.glob("torchup/**/*.py")) if ">>> " in text_of(path)]
+    dotted = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]
+    return [name.removesuffix(".__init__") for name in dotted]
+
+
+@pytest.mark.parametrize("module", modules_with_doctests())
+def test_the_doctests_pass(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    with torch.random.fork_rng():
+        failed, tried = doctest.testmod(import_module(module), optionflags=flags)
+    assert (failed, tried > 0) == (0, True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
