@@ -90,7 +90,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser.add_argument("--out", type=Path, default=Path("runs/neural_calibration"))
     args = parser.parse_args(argv)
     n_logs, steps, n_pairs, n_large, n_bootstrapped, refits, runs = (
-        (2, 300, 2, 0, 1, 2, 100) if args.quick else (200, 2000, 100, 30, 4, 100, 50_000)
+        (10, 500, 2, 0, 1, 2, 100) if args.quick else (200, 2000, 100, 30, 4, 100, 50_000)
     )
     # Poor fits warn, and are counted like all others.
     warnings.simplefilter("ignore", tu.TorchupWarning)

@@ -66,7 +66,9 @@ def test_learning_from_pure_noise_shows_no_gain():
     log, network = problem.log(reward=noise), mlp(30, 2)
     in_sample = neural.solve(network, log, gamma=0.5).greedy()
     assert neural.compare(network, log, in_sample, uniform, gamma=0.5).verdict == "better"
-    assert neural.compare(network, log, "learn", uniform, gamma=0.5).verdict == "cannot tell"
+    splits = [neural.compare(network, log, "learn", uniform, gamma=0.5, seed=s) for s in range(6)]
+    gains = tu.Estimate.stack([each.gain for each in splits])
+    assert gains.value.mean().abs() < gains.std.mean()
 
 
 def bandit(rewards_by_action):

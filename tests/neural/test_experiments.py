@@ -14,7 +14,8 @@ def test_calibration(tmp_path):
     from experiments.neural_calibration import main
 
     row = main(["--quick", "--out", str(tmp_path)])["16 tanh"]
-    assert abs(row["bias"]) < 3 * row["median σ"] < row["truth"]
+    assert abs(row["bias"]) < 3 * row["median σ"]
+    assert 0.55 < row["σ / spread"] < 1.8
 
 
 def test_ranking(tmp_path):

@@ -9,7 +9,6 @@ here a gradient of typical length that is wholly unmatched has the σ of a typic
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -24,25 +23,6 @@ DENSE_LIMIT = 2000
 _LEAST_RIDGE = 1e-8
 _RANK_TOLERANCE = 1e-13
 _ROUNDING_SHARE = 1e-5
-
-
-@dataclass(frozen=True)
-class Sensitivity:
-    """How one quantity depends on the log.
-
-    Attributes:
-        influence: (N,) each row's independent error in it.
-        undetermined: its σ in the directions that the log says nothing about.
-        unsolved: how far it would move if the equation were solved to the end.
-    """
-
-    influence: Tensor
-    undetermined: Tensor
-    unsolved: Tensor
-
-    @property
-    def std(self) -> Tensor:
-        return torch.hypot(self.influence.norm(), self.undetermined)
 
 
 class Sandwich:
@@ -63,15 +43,18 @@ class Sandwich:
             parts.append(solver.spread(adjoints) + self._undetermined(unmatched) ** 2)
         return torch.cat(parts)
 
-    def sensitivity(self, states: Tensor, weights: Tensor) -> Sensitivity:
-        """Of the sum of Σₐ weights[i, a] · Q(states[i], a) over all rows."""
+    def row_weights(self, states: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """For the sum of Σₐ weights[i, a] · Q(states[i], a) over all rows.
+
+        Gives (N,) w for one observation of each row of the log, and the sum's σ in the directions
+        that the log says nothing about.
+        """
         iterate = self.iterate
         ones = weights.new_ones(1, len(states))
         gradient = iterate.function.pull(iterate.theta, states, weights, ones) * iterate.units
         adjoint, unmatched = self._solver().adjoints(gradient)
-        leverage = iterate.push(adjoint)[0]
-        undetermined = self._undetermined(unmatched)[0]
-        return Sensitivity(leverage * self._noise, undetermined, leverage @ iterate.residual)
+        each = iterate.push(adjoint)[0] / iterate.equation.weight.clamp(min=1)
+        return each, self._undetermined(unmatched)[0]
 
     def _undetermined(self, unmatched: Tensor) -> Tensor:
         equation = self.iterate.equation

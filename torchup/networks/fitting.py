@@ -18,6 +18,7 @@ from torchup.networks.covariance import DENSE_LIMIT, Sandwich
 from torchup.networks.equation import Equation, Iterate, Returns
 from torchup.networks.fit import Fit
 from torchup.networks.function import QFunction
+from torchup.networks.leverage import fitted_alone
 from torchup.networks.network import (
     as_states,
     first_parameter,
@@ -155,10 +156,13 @@ def _fit(
             TorchupWarning,
             stacklevel=4,
         )
+    last = kind(module, last_layer)
     return Fit(
         gamma=gamma,
         td_error=equation.typical(iterate.residual),
         optimistic=policy is None,
+        log=log,
+        _alone=fitted_alone(Iterate(equation, last, last.read())),
         _sandwich=Sandwich(iterate, exact=exact),
         _policy=policy,
         _starts=_default_starts(log, equation),

@@ -43,7 +43,7 @@ class _RandomFeatures(nn.Module):
 
 
 def error_model(fitted: Iterate) -> Sandwich:
-    """A linear model of the fit's error, as yet 0, so that its `unsolved` is the error found."""
+    """A linear model of the fit's error, as yet 0, so that its Σ w δ is the error found."""
     equation, n_actions = fitted.equation, fitted.next_q.shape[1]
     affordable = int(min(_MOST_PARAMETERS, equation.size / _ROWS_A_PARAMETER)) // n_actions
     n_features = min(max(affordable, _FEWEST_FEATURES), _MOST_FEATURES)

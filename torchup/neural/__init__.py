@@ -1,8 +1,10 @@
 """Error bars for Q-functions that are neural networks, on logs with vector states."""
 
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.networks.fit import Fit
 from torchup.networks.fitting import evaluate, solve
 from torchup.networks.training import Training
-from torchup.neural.decisions import Comparison, Ranking, compare, rank
+from torchup.neural.decisions import compare, rank
 
 __all__ = ["Comparison", "Fit", "Ranking", "Training", "compare", "evaluate", "rank", "solve"]
