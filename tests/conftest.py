@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -12,6 +13,9 @@ import torchup
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+# A background job starts with Ctrl-C ignored, and the tests that press it would wait in vain.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PACKAGE = str(Path(torchup.__file__).parent) + os.sep
 FACTORIES = {

@@ -73,18 +73,24 @@ def press_ctrl_c(done, total):
         signal.raise_signal(signal.SIGINT)
 
 
+def terminate(done, total):
+    if done >= 20:
+        signal.raise_signal(signal.SIGTERM)
+
+
 def raise_interrupt(done, total):
     if done >= 20:
         raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("progress", [press_ctrl_c, raise_interrupt])
+@pytest.mark.parametrize("progress", [press_ctrl_c, terminate, raise_interrupt])
 def test_ctrl_c_keeps_the_observations_and_the_run_goes_on(progress, tmp_path):
     with pytest.raises(online.Interrupted) as stopped:
         tu.explore("trap", steps=200, logdir=tmp_path, log_every=50, progress=progress)
     run = stopped.value.run
     assert 20 <= run.steps <= 50
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     assert torch.equal(tu.read_log(run.logdir / "observations.csv").reward, run.rewards[0])
     assert curve(events(run.logdir), "reward/total")[run.steps] == run.totals
     assert torch.equal(online.resume(run.logdir).agent.q, tu.explore("trap", steps=200).agent.q)
@@ -100,7 +106,7 @@ def test_a_failure_within_a_step_keeps_the_observations(tmp_path):
         tu.explore("trap", Failing, logdir=tmp_path)
     (folder,) = tmp_path.iterdir()
     assert len(tu.read_log(folder / "observations.csv")) == 7
-    assert not (folder / "run.safetensors").exists()
+    assert online.load_agent(folder, agent=Failing).steps == 0
 
 
 class TestCommand:

@@ -1,6 +1,5 @@
 """The compiled loops against the torch code that defines them."""
 
-import sys
 from dataclasses import replace
 
 import pytest
@@ -10,17 +9,16 @@ from torch.testing import assert_close
 import torchup as tu
 from torchup import domains
 
-pytest.importorskip("numba")
-
 COMPILED = ["auto", "full", "duipi", "duipi-qm", "r-max", "mbie-eb"]
 
 
 def awkward_domain():
-    """Noisy rewards, terminations, a time limit and action masks, all at once."""
+    """Gaussian rewards, terminations, a time limit and action masks, all at once."""
     domain = domains.garnet(states=7, actions=3, successors=3, reward_noise=0.5, seed=1)
     available = torch.ones(7, 3, dtype=torch.bool)
     available[::2, 0] = False
-    return replace(domain, terminated=domain.successor == 3, horizon=6, available=available)
+    extras = {"horizon": 6, "available": available, "reward_std": domain.probability}
+    return replace(domain, terminated=domain.successor == 3, **extras)
 
 
 def assert_same(domain, agent, **options):
@@ -29,9 +27,15 @@ def assert_same(domain, agent, **options):
         for compiled in (False, True)
     )
     for trial in range(3):
-        for column in ("state", "action", "reward", "next_state", "terminated", "truncated"):
+        for column in ("state", "action", "next_state", "terminated", "truncated"):
             assert torch.equal(*(getattr(run.transitions(trial), column) for run in (plain, fast)))
-    assert torch.equal(plain.totals, fast.totals)
+    assert_close(fast.rewards, plain.rewards, rtol=1e-13, atol=1e-13)
+    assert_close(fast.totals, plain.totals, rtol=1e-13, atol=0)
+    assert torch.equal(fast.episodes, plain.episodes)
+    assert_close(
+        fast.episode_return and tuple(fast.episode_return),
+        plain.episode_return and tuple(plain.episode_return),
+    )
     assert torch.equal(plain.agent.available, fast.agent.available)
     assert_close(fast.agent.q, plain.agent.q, rtol=1e-9, atol=1e-12)
     assert_close(fast.agent.q_std, plain.agent.q_std, rtol=1e-9, atol=1e-12)
@@ -59,14 +63,6 @@ def test_threads_and_batch_size_do_not_change_a_trial():
     assert torch.equal(many.agent.q[:1], alone.agent.q)
     assert torch.equal(many.totals[:3], three.totals)
     assert (many.agent.visits.sum((1, 2)) == 2000).all()
-
-
-def test_without_numba_the_plain_path_runs(monkeypatch):
-    assert tu.explore("trap", steps=1).agent.compiled
-    monkeypatch.setitem(sys.modules, "numba", None)
-    assert not tu.explore("trap", steps=1).agent.compiled
-    with pytest.raises(tu.MissingExtraError, match=r"\[fast\]"):
-        tu.explore("trap", steps=1, compiled=True)
 
 
 @pytest.mark.parametrize("options", [{"agent": "psrl"}, {"dtype": torch.float32}])

@@ -9,8 +9,6 @@ from experiments import (
     exploration_table3,
 )
 
-pytest.importorskip("numba")
-
 
 def test_table2_shows_duipi_falling_behind_on_the_river():
     totals = exploration_table2.main(["--quick"])

@@ -22,6 +22,8 @@ class Cued(RMax):
                     os.kill(os.getpid(), signal.SIGKILL)
                 elif cue.name.startswith("interrupt"):
                     signal.raise_signal(signal.SIGINT)
+                elif cue.name.startswith("terminate"):
+                    signal.raise_signal(signal.SIGTERM)
                 elif cue.name.startswith("fail"):
                     raise MemoryError("=no room")
         super().plan()

@@ -143,9 +143,10 @@ def test_a_passing_failure_is_recorded_and_tried_again(tmp_path):
     assert (second.reused, second.pooled[0]["status"]) == (2, "done")
 
 
-def test_ctrl_c_keeps_the_finished_cells_and_a_rerun_does_the_rest(tmp_path, ran):
+@pytest.mark.parametrize("cue", ["interrupt", "terminate"])
+def test_a_signal_keeps_the_finished_cells_and_a_rerun_does_the_rest(cue, tmp_path, ran):
     grid = {"seed": range(4), "folder": str(tmp_path), **SMALL}
-    (tmp_path / "interrupt-2").touch()
+    (tmp_path / f"{cue}-2").touch()
     with pytest.raises(tu.SweepInterrupted, match="2 of 4") as stopped:
         tu.sweep("trap", Cued, logdir=tmp_path / "a", **grid)
     assert [row["status"] for row in stopped.value.sweep.rows] == ["done"] * 2 + ["pending"] * 2

@@ -1,5 +1,6 @@
 """Checks of the arguments that are one number."""
 
+import math
 from numbers import Real
 
 from torchup.errors import InputError
@@ -24,6 +25,13 @@ def check_between(name: str, value: object, low: float, high: float) -> float:
     number = _plain(value)
     if not isinstance(number, Real) or not low <= float(number) <= high:
         raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+    return float(number)
+
+
+def check_finite(name: str, value: object) -> float:
+    number = _plain(value)
+    if not isinstance(number, Real) or not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
     return float(number)
 
 

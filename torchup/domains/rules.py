@@ -62,7 +62,7 @@ def from_rule(
         raise InputError("The rule gives no branch for any state and action.")
     table = _padded(rows).view(n_states, n_actions, -1, len(Branch._fields))
     probability, successor, reward, terminated, std = (x.contiguous() for x in table.unbind(-1))
-    derived = {
+    derived: dict[str, Any] = {
         "available": None if available.all() else available,
         "reward_std": std if std.any() else None,
     }

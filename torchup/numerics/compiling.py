@@ -13,7 +13,12 @@ from typing import Any
 # Takes a function and the options of `numba.njit`, and gives its compiled form.
 Compiler = Callable[[Callable[..., Any], Mapping[str, Any]], Any]
 
-_DEFAULTS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_DEFAULTS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
 _built: dict[tuple[Compiler, str], Any] = {}
 
 
@@ -45,18 +50,22 @@ class Loop:
         """
         return Loop(self._function, self._options, {**self._constants, **constants})
 
-    def build(self, compiler: Compiler) -> Any:
-        """The compiled function. Each compiler gets its own copy of the source's function."""
-        if (compiler, self._name) not in _built:
+    def build(self, compiler: Compiler, *, inner: bool = False) -> Any:
+        """The compiled function. Each compiler gets its own copy of the source's function.
+
+        An `inner` one can be called only by other loops, and compiles faster for it.
+        """
+        name = self._name + "_inner" * inner
+        if (compiler, name) not in _built:
             source = self._function
             scope = source.__globals__ | {
-                name: value.build(compiler) if isinstance(value, Loop) else value
-                for name, value in self._inputs.items()
+                key: value.build(compiler, inner=True) if isinstance(value, Loop) else value
+                for key, value in self._inputs.items()
             }
             copy = FunctionType(source.__code__, scope, None, source.__defaults__)
-            copy.__qualname__ = self._name
-            _built[compiler, self._name] = compiler(copy, self._options)
-        return _built[compiler, self._name]
+            copy.__qualname__ = name
+            _built[compiler, name] = compiler(copy, {**self._options, "no_cpython_wrapper": inner})
+        return _built[compiler, name]
 
     @cached_property
     def _on_cpu(self) -> Any:

@@ -1,32 +1,31 @@
-"""What all agents share: their observations, their table of Q, and acting on it."""
+"""What all tabular agents share: their observations, their table of Q, and acting on it."""
 
 import math
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.scalars import check_between, check_int64, check_seed, check_whole
+from torchup.data.scalars import check_int64, check_whole
 from torchup.data.statistics import Statistics
-from torchup.errors import InputError
-from torchup.models.arguments import as_device, check_dtype
-from torchup.online import compiled as compiled_path
+from torchup.domains.environment import allowing_some
+from torchup.errors import ConvergenceError, InputError
+from torchup.numerics.compiling import Loop
+from torchup.online import formats
 from torchup.online.arguments import as_indices, as_numbers, check_bounds
+from torchup.online.compiled import trials as compiled_trials
+from torchup.online.compiled.running import run_trials
+from torchup.online.compiled.tables import Constants, Learners
 from torchup.online.draws import ACTION, Draws
 from torchup.online.experience import Experience
-from torchup.planning.policies import best_actions
-
-if TYPE_CHECKING:
-    from torchup.io.files import PathLike
-
-# These say where and how an agent computes, not what.
-_PLACEMENT = ("device", "dtype", "compiled")
+from torchup.online.learner import Learner, built_in_name
+from torchup.online.picking import pick_best, pilot_bounds
 
 
 @dataclass(kw_only=True, eq=False)
-class Agent:
+class Agent(Learner):
     """N independent learners that advance together.
 
     To write an agent, subclass this and define `plan`. Settings are dataclass fields, and tensors
@@ -41,7 +40,7 @@ class Agent:
         replan_every: The observations between two calls of `plan`.
         sweeps: The Bellman sweeps of one `plan`, starting from the last solution.
         compiled: Whether to use the compiled loops. By default wherever they can be used: for a
-            built-in agent on the CPU in float64, with the extra `fast` installed.
+            built-in agent on the CPU in float64.
 
     Attributes:
         q: (N, S, A).
@@ -52,16 +51,10 @@ class Agent:
     """
 
     n_states: int
-    n_actions: int
     reward_bounds: tuple[float, float]
-    gamma: float
     episodic: bool = True
-    trials: int = 1
-    seed: int = 0
     replan_every: int = 1
     sweeps: int = 10
-    device: torch.device | str = "cpu"
-    dtype: torch.dtype = torch.float64
     compiled: bool | None = None
 
     q: Tensor = field(init=False, repr=False)
@@ -71,20 +64,26 @@ class Agent:
     q_is_return: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("n_states", "n_actions", "trials", "replan_every", "sweeps"):
+        super().__post_init__()
+        for name in ("n_states", "replan_every", "sweeps"):
             setattr(self, name, check_int64(name, getattr(self, name)))
-        self.gamma, self.seed = check_gamma(self.gamma), check_seed(self.seed)
-        check_dtype(self.dtype)
         self.reward_bounds = check_bounds(self.reward_bounds, self.dtype)
         self.episodic = bool(self.episodic)
-        self.device = self._device = as_device(self.device)
-        self.steps = 0
         self.experience = Experience(self.trials, self.n_states, self.n_actions, self._device)
         self.q = self.experience.visits.to(self.dtype)
         self.available = torch.ones_like(self.q, dtype=torch.bool)
         self._draws = Draws(self.seed, self.trials, self._device)
-        self._checks = True
-        self.compiled = compiled_path.decide(self)
+        self.compiled = self._chooses_compiled()
+
+    @classmethod
+    def for_task(cls, simulator: Any, **settings: Any) -> Self:
+        task = {name: getattr(simulator, name) for name in ("n_states", "n_actions", "episodic")}
+        if fixed := sorted(task.keys() & settings.keys()):
+            raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
+        if "reward_bounds" not in settings:
+            seed = settings.get("seed", 0)
+            task["reward_bounds"] = simulator.reward_bounds or pilot_bounds(simulator, seed)
+        return cls(**task, **settings)
 
     def plan(self) -> None:
         """Bring `q`, and `q_std` if there is one, up to date with `experience`."""
@@ -135,7 +134,7 @@ class Agent:
         self.steps += 1
         if self.steps % self.replan_every == 0:
             if self.compiled:
-                compiled_path.plan(self)
+                self._run_compiled(compiled_trials.plan, self.steps, 1)
             else:
                 self.plan()
 
@@ -144,23 +143,33 @@ class Agent:
         """(N, S, A) observations of each pair."""
         return self.experience.visits.long()
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that make this agent, on any device."""
-        names = (each.name for each in fields(self) if each.init and each.name not in _PLACEMENT)
-        return {name: getattr(self, name) for name in names}
-
     def statistics(self, trial: int = 0) -> Statistics:
         """One trial's observations, for `estimate`."""
         if check_whole("trial", trial, least=0) >= self.trials:
             raise InputError(f"trial must be below {self.trials}, the number of trials.")
         return self.experience.statistics(trial)
 
-    def save(self, path: "PathLike") -> None:
-        """Write the agent to a safetensors file, atomically. `load_agent` reads it."""
-        from torchup.online.saving import save_agent
+    def check_health(self) -> None:
+        if not self.q.isfinite().all():
+            raise ConvergenceError(
+                f"Q left the range of {self.dtype} by step {self.steps:,}. Use a smaller "
+                "|xi| or beta, or scale the rewards down."
+            )
 
-        save_agent(self, path)
+    def state_dict(self) -> dict[str, Tensor]:
+        public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        own = {name: x for name, x in public.items() if isinstance(x, Tensor)}
+        seen = self.experience.tables()
+        return formats.prefixed("experience", seen) | formats.prefixed("agent", own)
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        formats.indices_below(self.n_states + self.episodic, saved["experience.outcome"])
+        self.experience.load(formats.group_of("experience", saved))
+        for name, tensor in formats.group_of("agent", saved).items():
+            if built_in_name(type(self)):
+                formats.fill(getattr(self, name, None), tensor)
+            else:
+                setattr(self, name, tensor.to(self.device, copy=True))
 
     def best_action(self, scores: Tensor) -> Tensor:
         """(N, S, 1) each state's available action with the highest of (N, S, A) scores."""
@@ -170,13 +179,49 @@ class Agent:
         """(N, S) each state's highest value among its available actions."""
         return q.where(self.available, -math.inf).amax(-1)
 
-    @property
-    def _has_kernel(self) -> bool:
-        return type(self)._kernel is not Agent._kernel
+    def explore_compiled(
+        self, stop: int, horizon: int, world: tuple[Tensor, ...], record: tuple[Tensor, ...]
+    ) -> None:
+        """The engine's own: act, step and observe in one compiled loop, until step `stop`."""
+        task = self.steps, stop, horizon, world, record
+        self._run_compiled(compiled_trials.explore, task, stop - self.steps)
+        self.steps = stop
 
-    def _kernel(self) -> compiled_path.Kernel:
-        """The compiled twin of `plan`."""
+    @property
+    def _has_twin(self) -> bool:
+        return type(self)._twin is not Agent._twin
+
+    def _twin(self) -> Constants:
+        """Which compiled planner does what `plan` does."""
         raise NotImplementedError
+
+    def _chooses_compiled(self) -> bool:
+        # A subclass may change what the loops hard-code.
+        has_loop = bool(built_in_name(type(self))) and self._has_twin
+        possible = has_loop and self.q.is_cpu and self.dtype == torch.float64
+        if self.compiled and not possible:
+            raise InputError(
+                "compiled=True needs the CPU, float64, and a built-in agent other than psrl or "
+                "full with autodiff. Leave it out."
+            )
+        return possible if self.compiled is None else bool(self.compiled)
+
+    def _run_compiled(self, trial: Loop, task: Any, steps: int) -> None:
+        constants = self._twin()._replace(
+            gamma=self.gamma,
+            n_actions=self.n_actions,
+            n_outcomes=self.n_states + self.episodic,
+            sweeps=self.sweeps,
+            replan_every=self.replan_every,
+        )
+        # New tensors, as in the plain path: a table that the user has kept stays as it was.
+        self.q = self.q.clone(memory_format=torch.contiguous_format)
+        if self.q_std is not None:
+            self.q_std = self.q_std.clone(memory_format=torch.contiguous_format)
+        q_std = torch.zeros_like(self.q) if self.q_std is None else self.q_std
+        tables = *self.experience.tables().values(), self.q, q_std, self.available
+        learners = Learners._make([*(table.flatten(1, 2) for table in tables), self._draws.keys])
+        run_trials(trial, constants, learners, task, steps)
 
     def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
         self.experience.add(state, action, reward, outcome)
@@ -191,20 +236,3 @@ class Agent:
             mask = as_numbers("available", mask, (self.trials, self.n_actions), self._device) != 0
         rows = self.available.view(-1, self.n_actions)
         rows.index_copy_(0, self.experience.state_row(state), allowing_some(mask))
-
-
-def check_gamma(gamma: Any) -> float:
-    if check_between("gamma", gamma, 0, 1) == 1:
-        raise InputError("An exploring agent needs gamma below 1, such as 0.99.")
-    return float(gamma)
-
-
-def allowing_some(mask: Tensor) -> Tensor:
-    """A final state may allow no action, which would make its value −∞; it then allows all."""
-    return mask | ~mask.any(-1, keepdim=True)
-
-
-def pick_best(scores: Tensor, available: Tensor, noise: Tensor) -> Tensor:
-    """The best of (..., A) scores. Uniform (...) `noise` decides among ties."""
-    ties = best_actions(scores[..., None, :], available[..., None, :])[..., 0, :].cumsum(-1)
-    return (ties > noise[..., None] * ties[..., -1:]).byte().argmax(-1)

@@ -1,19 +1,12 @@
 """Checks of what a user's own loop passes to an agent."""
 
-import math
-from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_finite
 from torchup.errors import InputError
-
-
-def check_number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}.")
-    return float(value)
 
 
 def check_bounds(bounds: Any, dtype: torch.dtype) -> tuple[float, float]:
@@ -21,7 +14,7 @@ def check_bounds(bounds: Any, dtype: torch.dtype) -> tuple[float, float]:
         low, high = bounds
     except (TypeError, ValueError) as error:
         raise InputError(f"reward_bounds must be (smallest, largest), not {bounds!r}.") from error
-    low, high = check_number("The smallest reward", low), check_number("The largest reward", high)
+    low, high = check_finite("The smallest reward", low), check_finite("The largest reward", high)
     if low > high:
         raise InputError(f"The smallest reward, {low:g}, is above the largest, {high:g}.")
     # Variances hold squares of values, which are many rewards' worth.

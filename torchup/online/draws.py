@@ -4,6 +4,7 @@ No generator has a state, so a run is the same on any device, in a batch of any 
 or not, and however often it is stopped and resumed.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from torchup.data.scalars import check_seed
 
 ACTION, POLICY, OUTCOME, START = range(4)
 PURPOSES = 4
+# The two halves of a Gaussian number. They count from a step that no run reaches.
+RADIUS, ANGLE = 2**62, 2**62 + 1
 UNIT = 2.0**-53
 _BLOCK = 1 << 15
 _MOST_STEPS_AHEAD = 512
@@ -43,3 +46,8 @@ class Draws:
             bits = mix(self.keys ^ mix(steps * PURPOSES + purpose)[:, None])
             self._blocks[purpose] = block, ((bits >> 11) & (2**53 - 1)).double() * UNIT
         return self._blocks[purpose][1][row]
+
+    def normal(self, step: int) -> Tensor:
+        """The (trials,) standard normal numbers of one step, by Box and Muller's method."""
+        radius = (-2 * (1 - self.at(step, RADIUS)).log()).sqrt()
+        return radius * (2 * math.pi * self.at(step, ANGLE)).cos()

@@ -10,8 +10,12 @@ from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.models.layout import DenseLayout
 from torchup.models.model import check_dense_size
+from torchup.numerics.memory import check_fits
+from torchup.online import formats
 
 TABLES = ("outcome", "count", "reward_mean", "reward_ss")
+# An entry, its share of Q and σQ, and the copies that a way back and a checkpoint take.
+_BYTES_AN_ENTRY = 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class Experience:
     """
 
     def __init__(self, trials: int, n_states: int, n_actions: int, device: torch.device) -> None:
-        self._pairs = trials, n_states, n_actions
+        self._pairs, self._device = (trials, n_states, n_actions), device
         self._check_size(1)
         self.outcome = torch.zeros((*self._pairs, 1), dtype=torch.int64, device=device)
         self.count, self.reward_mean, self.reward_ss = (
@@ -61,6 +65,16 @@ class Experience:
     def layout(self) -> SlotLayout:
         _, n_states, n_actions = self._pairs
         return SlotLayout(n_states, n_actions, n_states + 1, self.outcome)
+
+    def tables(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in TABLES}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        """Replace the observations by the `tables()` of another time, which may be narrower."""
+        width = saved["outcome"].shape[-1]
+        self.widen(width)
+        for name, table in self.tables().items():
+            formats.fill(table.zero_()[..., :width], saved[name])
 
     def reserve(self, most_outcomes: int) -> None:
         """Promise that no pair has more outcomes, so that `add` never waits for the device."""
@@ -118,4 +132,6 @@ class Experience:
     def _check_size(self, width: int) -> None:
         trials, n_states, n_actions = self._pairs
         entries = len(TABLES) * trials * n_states * n_actions * width
-        check_dense_size(entries, "The agents' counts", "Run fewer trials at a time.")
+        job = "The agents' counts", "Run fewer trials at a time."
+        check_dense_size(entries, *job)
+        check_fits(_BYTES_AN_ENTRY * entries, *job, self._device)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchup.domains.domain import Domain
+from torchup.domains.environment import allowing_some
 
 # Regret is a by-product of a run, so it may not cost more than about a second.
 _MOST_ENTRIES_SWEPT = 200_000_000
@@ -19,7 +20,7 @@ def best_rate(domain: Domain) -> float | None:
     tolerance = _TOLERANCE * max(map(abs, domain.reward_bounds))
     reward = (domain.probability * domain.reward).sum(-1)
     if domain.available is not None:
-        allowed = domain.available | ~domain.available.any(-1, keepdim=True)
+        allowed = allowing_some(domain.available)
         reward = reward.where(allowed, -torch.inf)
     if domain.horizon is None:
         return _unlimited_rate(domain, reward, sweeps, tolerance)

@@ -17,7 +17,7 @@ from torchup.numerics.safe import safe_divide
 from torchup.online.experience import TABLES, Experience
 
 
-class Rows(NamedTuple):
+class FittedRows(NamedTuple):
     """The first five are (N, S, A, outcomes), and the last two (N, S, A)."""
 
     p: Tensor
@@ -38,7 +38,7 @@ class Posterior:
         self._experience, self._estimator, self._dtype = experience, estimator, dtype
         self._n_outcomes = n_outcomes
         check_dense_size(
-            len(Rows._fields) * experience.count[..., 0].numel() * n_outcomes,
+            len(FittedRows._fields) * experience.count[..., 0].numel() * n_outcomes,
             "These agents' dense models",
             "Run fewer trials, or use the agent auto, which keeps only what it has seen.",
         )
@@ -74,7 +74,7 @@ class Posterior:
     def _constants(self) -> tuple[Tensor, Tensor]:
         return torch.ones_like(self.rows.mean_reward), torch.zeros_like(self.rows.mean_reward)
 
-    def _fit(self, outcome: Tensor, *moments: Tensor) -> Rows:
+    def _fit(self, outcome: Tensor, *moments: Tensor) -> FittedRows:
         trials, n_states, n_actions, _ = outcome.shape
         shape = trials, n_states, n_actions, self._n_outcomes
         count, mean, ss = (
@@ -96,4 +96,6 @@ class Posterior:
         p, reward_noise = noise.frequencies, noise.reward_noise
         p_variance = noise.scale[..., None] * p * (1 - p)
         r_variance = safe_divide(reward_noise, p**2)
-        return Rows(p, p_variance, mean, r_variance, reward_noise, noise.concentration, mean_reward)
+        return FittedRows(
+            p, p_variance, mean, r_variance, reward_noise, noise.concentration, mean_reward
+        )

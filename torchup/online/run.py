@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -11,7 +12,6 @@ from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.files import PathLike
-from torchup.online.agent import Agent
 from torchup.online.saving import save_run
 from torchup.online.session import Session
 
@@ -45,7 +45,7 @@ class Run:
         return self._session.agent_name
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> Any:
         """The agent after the last step, with its `q`, `q_std` and `visits`."""
         return self._session.agent
 
@@ -57,9 +57,25 @@ class Run:
     @property
     def total_reward(self) -> Estimate:
         """The mean of `totals` and its standard error, which is NaN for a single trial."""
-        totals = self.totals
-        spread = totals.std() if len(totals) > 1 else totals.new_full((), math.nan)
-        return Estimate(totals.mean(), spread / math.sqrt(len(totals)))
+        return _mean_of_trials(self.totals)
+
+    @property
+    def episodes(self) -> Tensor | None:
+        """(N,) the episodes that each trial has finished, those that were cut off included.
+
+        It is None for a run that version 0.1 began, which did not count them.
+        """
+        counts = self._session.trajectory.episodes
+        return None if counts.isnan().any() else counts.long()
+
+    @property
+    def episode_return(self) -> Estimate | None:
+        """The undiscounted return of a trial's average episode: its mean over the trials, and the
+        standard error. It is None until every trial has finished an episode."""
+        record = self._session.trajectory
+        if not (record.episodes > 0).all():
+            return None
+        return _mean_of_trials(record.episode_totals / record.episodes)
 
     @property
     def regret(self) -> Estimate | None:
@@ -74,14 +90,11 @@ class Run:
 
     def transitions(self, trial: int = 0) -> Transitions:
         """A recorded trial's observations, as `estimate` and `write_log` take them."""
-        session = self._session
-        if check_whole("trial", trial, least=0) >= session.recorded:
-            raise InputError(
-                f"Trial {trial} is not among the {session.recorded} recorded. Pass a larger "
-                "record= to explore, or use run.agent.statistics(trial)."
-            )
-        labels = session.simulator.states, session.simulator.actions
-        return session.trajectory.transitions(trial, self.steps, *labels)
+        return self._session.transitions(self._recorded(trial), self.steps)
+
+    def episode_returns(self, trial: int = 0) -> Tensor:
+        """The undiscounted return of each episode that a recorded trial has finished."""
+        return self._session.trajectory.episode_returns(self._recorded(trial), self.steps)
 
     def save(self, path: PathLike) -> None:
         """Write all that `resume` needs to one safetensors file, atomically."""
@@ -92,9 +105,22 @@ class Run:
             )
         save_run(self._session, path)
 
+    def _recorded(self, trial: int) -> int:
+        if (trial := check_whole("trial", trial, least=0)) >= self._session.recorded:
+            raise InputError(
+                f"Trial {trial} is not among the {self._session.recorded} recorded. Pass a larger "
+                "record= to explore, or use run.agent.statistics(trial)."
+            )
+        return trial
+
+
+def _mean_of_trials(values: Tensor) -> Estimate:
+    spread = values.std() if len(values) > 1 else values.new_full((), math.nan)
+    return Estimate(values.mean(), spread / math.sqrt(len(values)))
+
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a run. `run` holds the steps taken until then."""
+    """Ctrl-C or SIGTERM during a run. `run` holds the steps taken until then."""
 
     def __init__(self, run: Run) -> None:
         kept = f" The observations and logs are in {run.logdir}." if run.logdir else ""

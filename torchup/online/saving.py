@@ -1,6 +1,6 @@
-"""Agents and runs in one versioned safetensors file. See docs/reference/exploration.md."""
+"""Saving runs, and loading runs and agents."""
 
-import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -15,43 +15,33 @@ from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TorchupError
 from torchup.io.container import Container, load_container, save_container
 from torchup.io.files import PathLike
-from torchup.online.agent import Agent
-from torchup.online.agents import AGENTS, agent_class, agent_name
-from torchup.online.experience import TABLES
+from torchup.online import formats
+from torchup.online.agents import agent_class
+from torchup.online.learner import Learner, agent_name, describe
 from torchup.online.session import Session
 
-RUN_FILE = "run.safetensors"
-_KIND, _VERSION = "exploration", 1
-
-
-def save_agent(agent: Agent, path: PathLike) -> None:
-    save_container(path, _KIND, _VERSION, *_describe(agent))
+_DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
 
 def save_run(session: Session, path: PathLike) -> None:
-    tensors, metadata = _describe(session.agent)
-    record, steps = session.trajectory, session.agent.steps
-    tensors["run.moves"], tensors["run.rewards"] = (
-        record.moves[:, :steps],
-        record.rewards[:, :steps],
-    )
-    tensors["run.totals"] = record.totals
+    record = session.trajectory.until(session.agent.steps)
+    tensors = session.state_dict() | formats.prefixed("run", record)
+    metadata = describe(session.agent)
     metadata["run"] = {"spelling": session.spelling, "planned": session.planned}
     if trials := session.tabular:
-        tensors["run.state"], tensors["run.age"] = trials.state, trials.age
         parts = {each.name: getattr(trials.domain, each.name) for each in fields(trials.domain)}
         tensors |= {f"domain.{k}": part for k, part in parts.items() if isinstance(part, Tensor)}
         metadata["domain"] = {k: part for k, part in parts.items() if not isinstance(part, Tensor)}
-    save_container(path, _KIND, _VERSION, tensors, metadata)
+    save_container(path, formats.KIND, formats.VERSION, tensors, metadata)
 
 
 def load_agent(
     path: PathLike,
     *,
-    agent: type[Agent] | None = None,
+    agent: type[Learner] | None = None,
     device: torch.device | str = "cpu",
     compiled: bool | None = None,
-) -> Agent:
+) -> Any:
     """The agent in a file from `Agent.save` or `Run.save`, or in a run's folder.
 
     `agent` is the class of an agent that is not built in, since a file never names code to run.
@@ -64,7 +54,7 @@ def load_session(
     path: PathLike,
     steps: int | None,
     domain: Any,
-    agent: type[Agent] | None,
+    agent: type[Learner] | None,
     device: torch.device | str,
     compiled: bool | None,
 ) -> Session:
@@ -80,50 +70,27 @@ def load_session(
                 f"beginning, so it cannot be {planned:,}."
             )
         simulator = _simulator(saved, domain)
-        if (simulator.n_states, simulator.n_actions) != (learner.n_states, learner.n_actions):
+        sizes = {"n_states", "n_actions"} & learner.settings.keys()
+        if any(getattr(simulator, size) != getattr(learner, size) for size in sizes):
             raise InputError(f"{simulator.name} does not have the saved states and actions.")
-        recorded = len(saved.tensors["run.moves"])
-        session = Session(simulator, run["spelling"], learner, planned, recorded)
-        record = session.trajectory
-        _fill(record.moves[:, : learner.steps], saved.tensors["run.moves"])
-        _fill(record.rewards[:, : learner.steps], saved.tensors["run.rewards"])
-        _fill(record.totals, saved.tensors["run.totals"])
-        if trials := session.tabular:
-            _fill(trials.state, _below(learner.n_states, saved.tensors["run.state"]))
-            _fill(trials.age, saved.tensors["run.age"])
-            trials.steps = learner.steps
+        kept = formats.group_of("run", saved.tensors)
+        if saved.version == 1:
+            # It did not count episodes.
+            kept["episodes"] = kept["episode_totals"] = torch.full_like(kept["totals"], math.nan)
+        session = Session(simulator, run["spelling"], learner, planned, len(kept["moves"]))
+        for name, table in session.trajectory.until(learner.steps).items():
+            formats.fill(table, kept[name])
+        session.load_positions(kept)
     if not session.tabular:
         session.replay()
     return session
 
 
-def _describe(agent: Agent) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    tensors = {f"experience.{name}": getattr(agent.experience, name) for name in TABLES}
-    for name, value in vars(agent).items():
-        if isinstance(value, Tensor) and not name.startswith("_"):
-            tensors[f"agent.{name}"] = value
-    check_savable(agent)
-    name = agent_name(type(agent))
-    built_in = AGENTS.get(name) is type(agent)
-    return tensors, {
-        "agent": {"name": name, "built_in": built_in, "settings": agent.settings},
-        "steps": agent.steps,
-    }
-
-
-def check_savable(agent: Agent) -> None:
-    try:
-        json.dumps(agent.settings)
-    except TypeError as error:
-        raise InputError(
-            f"An agent's settings must be numbers, text or lists of them to be saved: {error}."
-        ) from error
-
-
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Container]:
     file = Path(path).expanduser()
-    saved = load_container(file / RUN_FILE if file.is_dir() else file, _KIND, _VERSION)
+    file = file / formats.RUN_FILE if file.is_dir() else file
+    saved = load_container(file, formats.KIND, formats.VERSION)
     try:
         yield saved
     except TorchupError:
@@ -133,8 +100,8 @@ def _opened(path: PathLike) -> Iterator[Container]:
 
 
 def _restore(
-    saved: Container, kind: type[Agent] | None, device: torch.device | str, compiled: bool | None
-) -> Agent:
+    saved: Container, kind: type[Learner] | None, device: torch.device | str, compiled: bool | None
+) -> Any:
     described, tensors = saved.metadata["agent"], saved.tensors
     name = described["name"]
     if kind is None and not described["built_in"]:
@@ -142,23 +109,12 @@ def _restore(
     kind = agent_class(kind or name)
     if agent_name(kind) != name:
         raise InputError(f"The saved agent is {name}, not {agent_name(kind)}.")
-    agent = kind(
-        **described["settings"], device=device, dtype=tensors["agent.q"].dtype, compiled=compiled
-    )
+    dtype = tensors["agent.q"].dtype if saved.version == 1 else _DTYPES[described["dtype"]]
+    placement: dict[str, Any] = {"device": device, "dtype": dtype}
+    placement |= {} if compiled is None else {"compiled": compiled}
+    agent = kind(**described["settings"], **placement)
     agent.steps = check_whole("steps", saved.metadata["steps"], least=0)
-    # The compiled loops trust these indices.
-    outcome = _below(agent.n_states + agent.episodic, tensors["experience.outcome"])
-    agent.experience.widen(outcome.shape[-1])
-    for table in TABLES:
-        _fill(getattr(agent.experience, table), tensors[f"experience.{table}"])
-    for key, tensor in tensors.items():
-        group, _, attribute = key.partition(".")
-        if group != "agent":
-            continue
-        if described["built_in"]:
-            _fill(getattr(agent, attribute, None), tensor)
-        else:
-            setattr(agent, attribute, tensor.to(agent.device))
+    agent.load_state_dict(formats.agent_part(tensors))
     return agent
 
 
@@ -166,24 +122,8 @@ def _simulator(saved: Container, given: Any) -> domains.Simulator:
     if (parts := saved.metadata.get("domain")) is not None:
         if given is not None:
             raise InputError("The saved run holds its domain's table. Leave domain out.")
-        tables: dict[str, Any] = {
-            key.removeprefix("domain."): tensor
-            for key, tensor in saved.tensors.items()
-            if key.startswith("domain.")
-        }
+        tables: dict[str, Any] = formats.group_of("domain", saved.tensors)
         return domains.Domain(**tables, **parts | {"action_names": tuple(parts["action_names"])})
     if given is None and saved.metadata["run"]["spelling"] is None:
         raise InputError("A file cannot hold this run's environment. Pass it again as domain=.")
     return domains.simulator(saved.metadata["run"]["spelling"] if given is None else given)
-
-
-def _fill(table: Tensor | None, stored: Tensor) -> None:
-    if not isinstance(table, Tensor) or (table.shape, table.dtype) != (stored.shape, stored.dtype):
-        raise ValueError(f"an unexpected tensor of shape {tuple(stored.shape)}")
-    table.copy_(stored)
-
-
-def _below(size: int, indices: Tensor) -> Tensor:
-    if ((indices < 0) | (indices >= size)).any():
-        raise ValueError(f"an index outside 0 to {size - 1}")
-    return indices

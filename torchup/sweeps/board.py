@@ -1,19 +1,16 @@
 """The pooled table as TensorBoard's hyperparameter view."""
 
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from torchup import io
 from torchup.io.files import reporting
+from torchup.online.events import EventFile
 from torchup.sweeps.identity import digest
 from torchup.sweeps.result import DONE, Row, varying
 
@@ -25,6 +22,7 @@ _TAGS = {
     "total_reward": "reward/total",
     "total_reward_sem": "reward/total_sem",
     "regret": "reward/regret",
+    "episode_return": "episodes/mean_return",
 }
 
 
@@ -37,9 +35,8 @@ def write_view(logdir: Path, rows: Sequence[Row]) -> None:
         for row, settings in zip(done, _settings(done, shown), strict=True):
             path = root / _name(row, settings, shown) / _EVENTS
             path.parent.mkdir(parents=True, exist_ok=True)
-            with io.atomic_write(path) as temporary, temporary.open("wb") as file:
-                for event in _events(row, settings, path.parent.name):
-                    RecordWriter(file).write(event.SerializeToString())
+            with io.atomic_write(path) as temporary:
+                _write(EventFile(temporary), row, settings, path.parent.name)
             stale.discard(path)
         for path in stale:
             path.unlink(missing_ok=True)
@@ -70,14 +67,7 @@ def _settings(rows: Sequence[Row], swept: Sequence[str]) -> list[dict[str, Any]]
     return [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
 
 
-def _events(row: Row, settings: dict[str, Any], name: str) -> list[Event]:
-    measured = Summary()
-    for column, tag in _TAGS.items():
-        if row[column] is not None:
-            measured.value.add(tag=tag, simple_value=row[column])
-    now = time.time()
-    return [
-        Event(wall_time=now, file_version="brain.Event:2"),
-        Event(wall_time=now, summary=hparams_pb(settings, trial_id=name)),
-        Event(wall_time=now, step=row["steps"], summary=measured),
-    ]
+def _write(events: EventFile, row: Row, settings: dict[str, Any], name: str) -> None:
+    events.add(hparams_pb(settings, trial_id=name))
+    measured = {tag: row[column] for column, tag in _TAGS.items() if row[column] is not None}
+    events.add_scalars(measured, row["steps"])

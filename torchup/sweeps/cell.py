@@ -16,12 +16,14 @@ class Outcome:
         totals: Each trial's total reward.
         regret: Its mean over the trials, where the optimum is known.
         final: False after a failure that another attempt may not meet, such as a lack of memory.
+        episode_return: Its mean over the trials, if each has finished an episode.
     """
 
     totals: tuple[float, ...] = ()
     regret: float | None = None
     error: str | None = None
     final: bool = True
+    episode_return: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +65,10 @@ def run_cell(
     try:
         place = {"seed": cell.seed, "device": device, "progress": progress}
         run = explore(cell.domain, cell.agent, cell.arguments, **place)
-        regret = run.regret
-        return Outcome(tuple(run.totals.tolist()), None if regret is None else float(regret.value))
+        regret, episode_return = (
+            None if each is None else float(each.value) for each in (run.regret, run.episode_return)
+        )
+        return Outcome(tuple(run.totals.tolist()), regret, episode_return=episode_return)
     except Exception as error:
         return failure(error)
 

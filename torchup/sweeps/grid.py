@@ -10,9 +10,9 @@ from typing import Any
 from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
-from torchup.online.agent import Agent
-from torchup.online.agents import agent_class, agent_name
+from torchup.online.agents import agent_class
 from torchup.online.exploration import explore as explore_directly
+from torchup.online.learner import Learner, agent_name
 from torchup.sweeps import axes, identity
 from torchup.sweeps.cell import Cell, explore, failure
 
@@ -58,7 +58,7 @@ def build(
 
 def _tried(cell: Cell, built: Any, seed: int) -> Cell:
     """Take one step, on the CPU because the device may be a worker's, and note the defaults."""
-    kind: type[Agent] = cell.agent
+    kind: type[Learner] = cell.agent
     sizes = {name: _DEFAULTS[name].default for name in ("steps", "trials")}
     labels = cell.labels | {"agent": agent_name(kind)} | sizes | cell.arguments
     labels.setdefault("dtype", "float64")

@@ -12,8 +12,8 @@ from torch import Tensor
 
 import torchup
 from torchup.domains.domain import Domain
-from torchup.online.agent import Agent
 from torchup.online.agents import AGENTS
+from torchup.online.learner import Learner
 
 
 def digest(*parts: Any) -> str:
@@ -34,7 +34,7 @@ def domain_identity(given: Any, simulator: Any) -> str | None:
     return digest(*(_content(getattr(simulator, each.name)) for each in fields(simulator)))
 
 
-def agent_identity(kind: type[Agent]) -> str | None:
+def agent_identity(kind: type[Learner]) -> str | None:
     """The source of the classes that the user wrote. None if Python no longer has it."""
     built_in = {base for each in AGENTS.values() for base in each.__mro__}
     try:

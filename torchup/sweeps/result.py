@@ -16,7 +16,7 @@ from torchup.sweeps.cell import Cell, Outcome
 Row = Mapping[str, Any]
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
-MEASURES = ("total_reward", "total_reward_sem", "regret")
+MEASURES = ("total_reward", "total_reward_sem", "regret", "episode_return")
 RESULTS = (*MEASURES, "status", "error")
 _FIRST = ("domain", "agent")
 _LAST = ("gamma", "replan_every", "sweeps", "dtype", "steps", "trials")
@@ -29,7 +29,8 @@ class Sweep:
     Attributes:
         rows: One for each cell: the domain, the agent, the settings in force, `seed`, the mean
             `total_reward` over the trials, its standard error `total_reward_sem`, the mean `regret`
-            (with the same standard error), `status` ("done", "failed" or "pending") and `error`.
+            (with the same standard error), the mean `episode_return`, `status` ("done", "failed" or
+            "pending") and `error`.
         pooled: The same over all seeds' trials together, with their number `seeds` in place of
             `seed`. It has numbers only where every seed is done: the others would be a biased few.
         reused: The cells that were read from `logdir` and not run.
@@ -50,7 +51,7 @@ class Sweep:
 
 
 class SweepInterrupted(KeyboardInterrupt):
-    """Ctrl-C during a sweep. In `sweep`, the cells that did not finish are "pending"."""
+    """Ctrl-C or SIGTERM during a sweep. In `sweep`, the cells that did not finish are "pending"."""
 
     def __init__(self, sweep: Sweep) -> None:
         total = len(sweep.rows)
@@ -101,13 +102,17 @@ def _results(outcomes: Sequence[Outcome | None]) -> dict[str, Any]:
     if len(finished) < len(outcomes):
         return empty | {"status": PENDING}
     totals = [total for outcome in finished for total in outcome.totals]
-    regrets = [outcome.regret for outcome in finished if outcome.regret is not None]
     return empty | {
         "total_reward": fmean(totals),
         "total_reward_sem": stdev(totals) / math.sqrt(len(totals)) if len(totals) > 1 else None,
-        "regret": fmean(regrets) if regrets else None,
+        "regret": _mean_if_known([outcome.regret for outcome in finished]),
+        "episode_return": _mean_if_known([outcome.episode_return for outcome in finished]),
         "status": DONE,
     }
+
+
+def _mean_if_known(values: Sequence[Any]) -> float | None:
+    return None if None in values else fmean(values)
 
 
 def _column(name: str, rows: Sequence[Row]) -> list[Any]:

@@ -1,8 +1,8 @@
 """Runs a grid, and keeps what has finished."""
 
+import signal
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +10,9 @@ import torch
 from torchup import io
 from torchup.errors import InputError
 from torchup.io.files import PathLike
+from torchup.io.folders import local_folder
 from torchup.models.arguments import as_device
+from torchup.online.signals import StopRequest, handling_stops
 from torchup.sweeps import cluster, grid
 from torchup.sweeps.cell import Cell, Outcome, run_cell
 from torchup.sweeps.result import Sweep, SweepInterrupted, tabulate
@@ -47,14 +49,15 @@ def sweep(
         progress: Called with the cells finished, and all cells.
 
     Raises:
-        SweepInterrupted: On Ctrl-C, once the table is written. It holds the sweep so far.
+        SweepInterrupted: On Ctrl-C or SIGTERM, once the table is written. It holds the sweep so
+            far.
     """
     if scheduler is None:
         device_type = as_device(device).type
     else:
         cluster.check_scheduler(scheduler)
         device_type = _device_type(device)
-    folder = None if logdir is None else Path(logdir).expanduser()
+    folder = None if logdir is None else local_folder(logdir)
     cells = grid.build(domain, agent, seed, settings, device_type=device_type, saved=bool(folder))
     outcomes = {cell.key: cell.refusal for cell in cells if cell.refusal}
     store, reused = None, 0
@@ -65,24 +68,28 @@ def sweep(
         outcomes, reused = outcomes | saved, len(saved)
     missing = [cell for cell in cells if cell.key not in outcomes]
     report = progress or (lambda done, total: None)
-    interrupted = False
+    request = StopRequest()
     try:
         report(len(outcomes), len(cells))
-        with closing(_run(missing, str(device), scheduler)) as arriving:
+        with (
+            handling_stops(signal.default_int_handler),
+            closing(_run(missing, str(device), scheduler)) as arriving,
+        ):
             for cell, outcome in arriving:
                 if store and outcome.final:
                     store.save(cell, outcome)
                 outcomes[cell.key] = outcome
                 report(len(outcomes), len(cells))
     except KeyboardInterrupt:
-        interrupted = True
+        request.made = True
     result = tabulate(cells, outcomes, reused, folder)
     if folder:
         from torchup.sweeps.board import write_view
 
-        result.write(folder / TABLE_FILE)
-        write_view(folder, result.pooled)
-    if interrupted:
+        with request.listening():
+            result.write(folder / TABLE_FILE)
+            write_view(folder, result.pooled)
+    if request.made:
         raise SweepInterrupted(result)
     return result
 

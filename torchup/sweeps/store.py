@@ -11,6 +11,7 @@ from torchup.io.files import reporting
 from torchup.sweeps.cell import Cell, Outcome
 
 _KIND, _VERSION = "sweep cell", 1
+_FIELDS = ("regret", "episode_return", "error")
 
 
 class Store:
@@ -28,15 +29,12 @@ class Store:
             warnings.warn(f"This cell runs again: {error}", TorchupWarning, stacklevel=2)
             return None
         totals = tuple(saved.tensors["totals"].tolist())
-        return Outcome(totals, saved.metadata["regret"], saved.metadata["error"])
+        return Outcome(totals, **{name: saved.metadata[name] for name in _FIELDS})
 
     def save(self, cell: Cell, outcome: Outcome) -> None:
         totals = torch.tensor(outcome.totals, dtype=torch.float64, device="cpu")
-        metadata = {
-            "cell": cell.labels | {"seed": cell.seed},
-            "regret": outcome.regret,
-            "error": outcome.error,
-        }
+        metadata = {name: getattr(outcome, name) for name in _FIELDS}
+        metadata["cell"] = cell.labels | {"seed": cell.seed}
         io.save_container(self._path(cell), _KIND, _VERSION, {"totals": totals}, metadata)
 
     def _path(self, cell: Cell) -> Path:

@@ -178,18 +178,24 @@ def _summary(run: "Run") -> dict[str, Any]:
         "settings": run.agent.settings,
         "total_reward": mean_and_sem(run.total_reward),
         "regret": mean_and_sem(run.regret),
+        "episodes": None if run.episodes is None else float(run.episodes.double().mean()),
+        "episode_return": mean_and_sem(run.episode_return),
         "logdir": str(run.logdir),
     }
 
 
 def _show(run: "Run", logdir: Path) -> None:
-    from torchup.online.exploration import OBSERVATIONS_FILE
+    from torchup.online.formats import OBSERVATIONS_FILE
 
     trials = run.agent.trials
     length = "1 step" if run.steps == 1 else f"{run.steps:,} steps"
     size = f"{trials:,} trials of {length}" if trials > 1 else length
     output.say(f"{run.agent_name} on {run.domain}: {size}")
-    for name, estimate in (("Total reward", run.total_reward), ("Regret", run.regret)):
+    figures = {"Total reward": run.total_reward, "Regret": run.regret}
+    if run.episode_return is not None and run.episodes is not None:
+        episodes = round(float(run.episodes.double().mean()))
+        figures[f"Mean return of {episodes:,} episode{'s' * (episodes != 1)}"] = run.episode_return
+    for name, estimate in figures.items():
         if estimate is not None:
             shown = f"{estimate} (mean ± standard error)" if trials > 1 else f"{estimate.value:.7g}"
             output.say(f"{name}: {shown}", bold=name == "Total reward")

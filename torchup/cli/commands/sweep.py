@@ -192,6 +192,7 @@ def _show(result: "tu.Sweep", logdir: Path, given: set[str]) -> None:
 
     rows = result.pooled
     names = [n for n in rows[0] if n in given and len({row[n] for row in rows}) > 1]
+    has_episodes = any(row["episode_return"] is not None for row in rows)
     errors = list(dict.fromkeys(row["error"] for row in rows if row["error"]))
 
     def measured(row: Any, column: str) -> str:
@@ -206,9 +207,10 @@ def _show(result: "tu.Sweep", logdir: Path, given: set[str]) -> None:
             *("" if row[name] is None else row[name] for name in ("domain", "agent", *names)),
             measured(row, "total_reward") or row["status"] + note,
             measured(row, "regret"),
+            *["" if (mean := row["episode_return"]) is None else f"{mean:.4g}"] * has_episodes,
         ]
 
-    numbers = [*names, "total reward", "regret"]
+    numbers = [*names, "total reward", "regret", *["episode return"] * has_episodes]
     output.print_table(["domain", "agent", *numbers], map(line, rows), right=numbers)
     output.say()
     for number, error in enumerate(errors, 1):

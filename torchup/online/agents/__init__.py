@@ -10,23 +10,18 @@ from torchup.online.agents.auto import Auto
 from torchup.online.agents.counting import MbieEb, RMax
 from torchup.online.agents.propagating import Duipi, DuipiQM, Full
 from torchup.online.agents.psrl import Psrl
+from torchup.online.learner import Learner, agent_name
 
-AGENTS: MappingProxyType[str, type[Agent]] = MappingProxyType(
-    {
-        "auto": Auto,
-        "full": Full,
-        "duipi": Duipi,
-        "duipi-qm": DuipiQM,
-        "r-max": RMax,
-        "mbie-eb": MbieEb,
-        "psrl": Psrl,
-    }
+AGENTS: MappingProxyType[str, type[Learner]] = MappingProxyType(
+    {agent_name(kind): kind for kind in (Auto, Full, Duipi, DuipiQM, RMax, MbieEb, Psrl)}
 )
+# A user does not give these to an agent by name.
+_OF_THE_RUN = {each.name for each in fields(Agent)} - {"replan_every", "sweeps"}
 
 
-def agent_class(agent: str | type[Agent]) -> type[Agent]:
+def agent_class(agent: str | type[Learner]) -> type[Learner]:
     """The class of that name, or the class itself."""
-    if isinstance(agent, type) and issubclass(agent, Agent):
+    if isinstance(agent, type) and issubclass(agent, Learner):
         return agent
     if not isinstance(agent, str):
         raise InputError(
@@ -37,11 +32,7 @@ def agent_class(agent: str | type[Agent]) -> type[Agent]:
     return AGENTS[agent]
 
 
-def agent_name(kind: type[Agent]) -> str:
-    return next((name for name, each in AGENTS.items() if each is kind), kind.__name__)
-
-
-def check_settings(kind: type[Agent], settings: dict[str, Any]) -> None:
+def check_settings(kind: type[Learner], settings: dict[str, Any]) -> None:
     """Refuse a setting that the agent would not use."""
     for name in sorted(settings.keys() - _settings(kind)):
         if takers := [other for other, each in AGENTS.items() if name in _settings(each)]:
@@ -49,9 +40,9 @@ def check_settings(kind: type[Agent], settings: dict[str, Any]) -> None:
                 f"The agent {agent_name(kind)} has no setting {name}. Leave it out, or choose an "
                 f"agent that has: {', '.join(takers)}."
             )
-        own = sorted(_settings(kind) - _settings(Agent) | {"replan_every", "sweeps"})
+        own = sorted(_settings(kind) - _OF_THE_RUN)
         raise InputError(did_you_mean("setting", name, own))
 
 
-def _settings(kind: type[Agent]) -> set[str]:
+def _settings(kind: type[Learner]) -> set[str]:
     return {each.name for each in fields(kind) if each.init}

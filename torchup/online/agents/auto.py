@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from torchup.models.dirichlet import reward_variance
 from torchup.models.noise import Noise
 from torchup.online.agent import Agent
-from torchup.online.compiled import AUTO, Kernel
+from torchup.online.compiled.tables import AUTO, Constants
 from torchup.online.experience import SlotLayout
 
 # The prior count of "an outcome not seen yet".
@@ -36,6 +36,7 @@ class Auto(Agent):
 
     sweeps: int = 2
     q_std: Tensor = field(init=False, repr=False)
+    registered_as = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,7 +84,7 @@ class Auto(Agent):
         p = count / total[..., None]
         return layout, Noise(layout, p, reward, p**2 * variance, torch.ones_like(total), total)
 
-    def _kernel(self) -> Kernel:
-        return Kernel(
+    def _twin(self) -> Constants:
+        return Constants(
             AUTO, xi=_XI, prior=_PRIOR, unseen=self._unseen_reward, unseen_std=self._unseen_std
         )

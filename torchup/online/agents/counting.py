@@ -5,11 +5,10 @@ from typing import ClassVar
 
 import torch
 
-from torchup.data.scalars import check_int64
+from torchup.data.scalars import check_finite, check_int64
 from torchup.errors import InputError
 from torchup.online.agent import Agent
-from torchup.online.arguments import check_number
-from torchup.online.compiled import COUNTING, Kernel
+from torchup.online.compiled.tables import COUNTING, Constants
 
 
 @dataclass(kw_only=True, eq=False)
@@ -38,9 +37,9 @@ class _Counting(Agent):
         for _ in range(self.sweeps):
             self.q = reward + seen.layout.expect(weights, self.best_value(self.q))
 
-    def _kernel(self) -> Kernel:
+    def _twin(self) -> Constants:
         known_after, bonus = self._optimism()
-        return Kernel(COUNTING, known_after=known_after, bonus=bonus, unseen=self._highest_value)
+        return Constants(COUNTING, known_after=known_after, bonus=bonus, unseen=self._highest_value)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -49,6 +48,7 @@ class RMax(_Counting):
     `known_after` times."""
 
     known_after: int = 5
+    registered_as = "r-max"
 
     def __post_init__(self) -> None:
         self.known_after = check_int64("known_after", self.known_after)
@@ -66,9 +66,10 @@ class MbieEb(_Counting):
     """
 
     beta: float = 0.01
+    registered_as = "mbie-eb"
 
     def __post_init__(self) -> None:
-        self.beta = check_number("beta", self.beta)
+        self.beta = check_finite("beta", self.beta)
         if self.beta < 0:
             raise InputError(f"beta must be 0 or more, not {self.beta:g}.")
         super().__post_init__()

@@ -7,13 +7,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_finite
 from torchup.errors import ConvergenceError, TooLargeError, check_choice
 from torchup.models.dirichlet import Dirichlet
 from torchup.numerics.safe import safe_sqrt
-from torchup.online.agent import Agent, pick_best
-from torchup.online.arguments import check_number
-from torchup.online.compiled import DUIPI, DUIPI_QM, FULL, Kernel
+from torchup.online.agent import Agent
+from torchup.online.compiled.tables import DUIPI, DUIPI_QM, FULL, Constants
 from torchup.online.draws import POLICY
+from torchup.online.picking import pick_best
 from torchup.online.posterior import Posterior
 from torchup.propagation import autodiff, full
 from torchup.propagation.bellman import bellman
@@ -22,7 +23,7 @@ from torchup.propagation.formulas import duipi_sweep
 
 
 @dataclass(kw_only=True, eq=False)
-class _Propagating(Agent):
+class _DirichletAgent(Agent):
     """
     Args:
         xi: The weight of σQ. Negative values explore.
@@ -37,9 +38,9 @@ class _Propagating(Agent):
     q_std: Tensor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.xi = check_number("xi", self.xi)
+        self.xi = check_finite("xi", self.xi)
         if self.alpha is not None:
-            self.alpha = check_number("alpha", self.alpha)
+            self.alpha = check_finite("alpha", self.alpha)
         super().__post_init__()
         self.q_std = torch.zeros_like(self.q)
         self._n_outcomes = self.n_states + self.episodic
@@ -52,6 +53,10 @@ class _Propagating(Agent):
 
     def scores(self) -> Tensor:
         return self.q - self.xi * self.q_std
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        super().load_state_dict(saved)
+        self._posterior = None
 
     def _fitted(self) -> Posterior:
         # Built on first use: the compiled loops need no dense model, and a loaded agent has none.
@@ -69,9 +74,9 @@ class _Propagating(Agent):
     def _policy(self, action: Tensor) -> Tensor:
         return torch.zeros_like(self.q).scatter_(-1, action, 1)
 
-    def _dirichlet_kernel(self, kind: int) -> Kernel:
+    def _dirichlet_twin(self, kind: int) -> Constants:
         estimator = self._estimator
-        return Kernel(
+        return Constants(
             kind,
             xi=self.xi,
             prior=estimator.alpha,
@@ -81,7 +86,7 @@ class _Propagating(Agent):
 
 
 @dataclass(kw_only=True, eq=False)
-class Full(_Propagating):
+class Full(_DirichletAgent):
     """Full-matrix uncertainty propagation: σQ comes from the whole covariance.
 
     A sweep is one round of policy iteration: the policy becomes greedy for Q − ξσQ, and Q and σQ
@@ -91,6 +96,7 @@ class Full(_Propagating):
 
     sweeps: int = 1
     method: str = "full"
+    registered_as = "full"
 
     def __post_init__(self) -> None:
         check_choice("method of the agent full", self.method, ("full", "autodiff"))
@@ -117,16 +123,18 @@ class Full(_Propagating):
             self.q, self.q_std = point.q, safe_sqrt(variance).reshape(self.q.shape)
 
     @property
-    def _has_kernel(self) -> bool:
+    def _has_twin(self) -> bool:
         return self.method == "full"
 
-    def _kernel(self) -> Kernel:
-        return self._dirichlet_kernel(FULL)
+    def _twin(self) -> Constants:
+        return self._dirichlet_twin(FULL)
 
 
 @dataclass(kw_only=True, eq=False)
-class Duipi(_Propagating):
+class Duipi(_DirichletAgent):
     """DUIPI: σQ from the diagonal of the covariance alone."""
+
+    registered_as = "duipi"
 
     def plan(self) -> None:
         rows = self._fitted().rows
@@ -143,8 +151,8 @@ class Duipi(_Propagating):
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q, q_std
 
-    def _kernel(self) -> Kernel:
-        return self._dirichlet_kernel(DUIPI)
+    def _twin(self) -> Constants:
+        return self._dirichlet_twin(DUIPI)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -156,6 +164,7 @@ class DuipiQM(Duipi):
 
     xi: float = None  # type: ignore[assignment]
     q_is_return: ClassVar[bool] = False
+    registered_as = "duipi-qm"
 
     def __post_init__(self) -> None:
         given, self.xi = self.xi, 0.0 if self.xi is None else self.xi
@@ -178,5 +187,5 @@ class DuipiQM(Duipi):
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q - self.xi * q_std, q_std
 
-    def _kernel(self) -> Kernel:
-        return self._dirichlet_kernel(DUIPI_QM)
+    def _twin(self) -> Constants:
+        return self._dirichlet_twin(DUIPI_QM)

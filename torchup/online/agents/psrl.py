@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.online.agent import Agent, check_gamma
+from torchup.online.agent import Agent
+from torchup.online.learner import check_gamma
 
 _PRIOR_COUNT = 0.1
 # A Dirichlet this weak puts nearly all its prior on a few outcomes, so a draw spreads the prior
@@ -31,6 +32,7 @@ class Psrl(Agent):
     replan_every: int = None  # type: ignore[assignment]
     sweeps: int = None  # type: ignore[assignment]
     q_is_return: ClassVar[bool] = False
+    registered_as = "psrl"
 
     def __post_init__(self) -> None:
         horizon = round(1 / (1 - check_gamma(self.gamma)))

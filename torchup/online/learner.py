@@ -1,0 +1,131 @@
+"""What the exploration loop asks of any agent, with a table or without."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from torchup.data.scalars import check_between, check_int64, check_seed
+from torchup.errors import InputError
+from torchup.io.container import save_container
+from torchup.io.files import PathLike
+from torchup.models.arguments import as_device, check_dtype
+from torchup.online import formats
+
+# These say where and how an agent computes, not what.
+_PLACEMENT = ("device", "dtype", "compiled")
+
+
+@dataclass(kw_only=True, eq=False)
+class Learner:
+    """N independent learners that advance together. Settings are dataclass fields."""
+
+    n_actions: int
+    gamma: float
+    trials: int = 1
+    seed: int = 0
+    device: torch.device | str = "cpu"
+    dtype: torch.dtype = torch.float64
+
+    # The name in `AGENTS`. A subclass does not inherit it; see `built_in_name`.
+    registered_as: ClassVar[str | None] = None
+
+    def __post_init__(self) -> None:
+        self.n_actions = check_int64("n_actions", self.n_actions)
+        self.trials = check_int64("trials", self.trials)
+        self.gamma, self.seed = check_gamma(self.gamma), check_seed(self.seed)
+        check_dtype(self.dtype)
+        self.device = self._device = as_device(self.device)
+        self.steps = 0
+        self._checks = True
+
+    @classmethod
+    def for_task(cls, simulator: Any, **settings: Any) -> Self:
+        """An agent with the sizes of a domain or simulator."""
+        raise NotImplementedError
+
+    def act(self, state: Any, available: Any = None) -> Any:
+        """Each trial's action."""
+        raise NotImplementedError
+
+    def observe(
+        self,
+        state: Any,
+        action: Any,
+        reward: Any,
+        next_state: Any,
+        terminated: Any = False,
+        *,
+        next_available: Any = None,
+    ) -> None:
+        """Learn from one transition of each trial, and add 1 to `steps`."""
+        raise NotImplementedError
+
+    def end_episode(self, ended: Tensor) -> None:
+        """A hook that does nothing. `explore` calls it after `observe` wherever an episode has
+        terminated or was cut off. `ended` is (N,), and true for those trials."""
+
+    def check_health(self) -> None:
+        """Raise `ConvergenceError` if the values have diverged."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that the agent has learned, without copies. No name starts with run. or domain."""
+        raise NotImplementedError
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        """Go back to a `state_dict()`. `steps` has been set to that time already."""
+        raise NotImplementedError
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this agent, on any device."""
+        names = (each.name for each in fields(self) if each.init and each.name not in _PLACEMENT)
+        return {name: getattr(self, name) for name in names}
+
+    def save(self, path: PathLike) -> None:
+        """Write the agent to a safetensors file, atomically. `load_agent` reads it."""
+        save_container(path, formats.KIND, formats.VERSION, self.state_dict(), describe(self))
+
+    @contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """`act` and `observe` trust their tensors in here, and so need not wait for a GPU."""
+        self._checks = False
+        try:
+            yield
+        finally:
+            self._checks = True
+
+
+def built_in_name(kind: type[Learner]) -> str | None:
+    return vars(kind).get("registered_as")
+
+
+def agent_name(kind: type[Learner]) -> str:
+    return built_in_name(kind) or kind.__name__
+
+
+def describe(agent: Learner) -> dict[str, Any]:
+    """The metadata of a saved agent."""
+    try:
+        json.dumps(agent.settings)
+    except TypeError as error:
+        raise InputError(
+            f"An agent's settings must be numbers, text or lists of them to be saved: {error}."
+        ) from error
+    described = {
+        "name": agent_name(type(agent)),
+        "built_in": built_in_name(type(agent)) is not None,
+        "settings": agent.settings,
+        "dtype": str(agent.dtype).removeprefix("torch."),
+    }
+    return {"agent": described, "steps": agent.steps}
+
+
+def check_gamma(gamma: Any) -> float:
+    if check_between("gamma", gamma, 0, 1) == 1:
+        raise InputError("An exploring agent needs gamma below 1, such as 0.99.")
+    return float(gamma)
