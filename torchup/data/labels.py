@@ -1,6 +1,7 @@
 """The names of states and actions, and their indices."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,8 @@ from torchup.numerics.transforms import peek
 MAX_PAIRS = 200_000_000
 # What estimating and solving take at their peak.
 _BYTES_A_PAIR = 230
+# What is trimmed from both ends of a cell.
+SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})\.(0+|[0-9]+e\+0[0-9])")
 _EDGE = r"(-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?))"
@@ -27,6 +30,11 @@ def label_text(label: object) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(label_text, label))})"
     return str(label)
+
+
+def clean_text(text: str) -> str:
+    """A cell without stray spaces, and with accents and spaces in one form."""
+    return unicodedata.normalize("NFC", text.strip(SPACES)).replace("\xa0", " ")
 
 
 def plain_label(label: Any) -> Hashable:

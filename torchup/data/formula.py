@@ -1,0 +1,253 @@
+"""Formulas of columns, as in `0.1 * miles + 10 * (action == 'fix')` or `age > 60 and not smoker`.
+
+A formula is parsed as Python and never run. Each part of it has a lowest and a highest value in
+every row. They differ only where a column holds bins, which is how a comparison that cuts through
+a bin shows.
+"""
+
+import ast
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from functools import reduce
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchup.data.labels import Labels, bin_edges, clean_text
+from torchup.data.other_columns import Column
+from torchup.errors import InputError, TooLargeError, first_few
+
+MAX_LENGTH = 500
+Span = tuple[Any, Any]
+Term = Callable[[Mapping[str, Column]], Span]
+_OPERATIONS: dict[type, Any] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
+    **{ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal},
+}
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def simplify(name: str) -> str:
+    """A column name without letter case, spaces or punctuation; s' is sprime."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['′’]\s*$", "prime", plain))
+
+
+def columns_of(labels: Labels, kind: str = "state") -> dict[str, Column]:
+    """Labels as columns with one row a label: the whole as `kind`, and each part by its name.
+
+    Parts whose names are not known are `kind_0`, `kind_1` and so on.
+    """
+    whole = Column(torch.arange(len(labels), device="cpu"), labels)
+    if not all(isinstance(label, tuple) for label in labels):
+        return dict.fromkeys((kind, *labels.columns[:1]), whole)
+    columns = {kind: whole}
+    for i, part in enumerate(zip(*labels, strict=False)):
+        distinct = Labels.ordered(part)
+        name = labels.columns[i] if labels.columns else f"{kind}_{i}"
+        columns[name] = Column(distinct.positions_of(Labels(part)), distinct)
+    return columns
+
+
+class Formula:
+    """A parsed formula. Its methods take {name: `Column`, or (N,) numbers or labels}.
+
+    Attributes:
+        names: the columns that it uses. Letter case and punctuation do not count in them.
+        texts: for each of them that is compared with quoted text, those texts.
+    """
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise TooLargeError(f"A formula has at most {MAX_LENGTH} characters. Add a column.")
+        self.text = text
+        self.names: list[str] = []
+        self.texts: dict[str, list[str]] = {}
+        try:
+            self._term = self._parse(ast.parse(text.strip(), mode="eval").body)
+        except InputError:
+            raise
+        except (SyntaxError, ValueError, RecursionError) as error:
+            hint = " Compare with ==." * bool(re.search(r"[^=!<>]=[^=]", text))
+            raise InputError(f"{text!r} is not a formula.{hint}") from error
+
+    def values(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """(N,) floats. A comparison is 1 or 0, and a missing number is NaN."""
+        return self._exact(columns, *self._span(self._term, columns))
+
+    def holds(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """(N,) booleans. It is an error if a row's bin lies on both sides of a comparison."""
+        return self._exact(columns, *self.bounds(columns))
+
+    def bounds(self, columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Where it holds for certain, and where it may. They differ where it cuts through a bin."""
+        low, high = self._span(lambda found: _truth(self._term(found)), columns)
+        return low > 0, high > 0
+
+    def absent_texts(self, columns: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """Each (column, text) that it compares, but that is not among the column's labels."""
+        found = self._find(columns)
+        known = {name: found[name].as_labels().labels or () for name in self.texts}
+        return [
+            (name, t) for name, each in self.texts.items() for t in each if t not in known[name]
+        ]
+
+    def _find(self, columns: Mapping[str, Any]) -> dict[str, Column]:
+        by_name = {simplify(name): name for name in columns}
+        found = {}
+        for name in self.names:
+            if (key := name if name in columns else by_name.get(simplify(name))) is None:
+                raise InputError(
+                    f"{self.text!r} names {name!r}, but the columns are {first_few(columns, 30)}. "
+                    "Text goes in quotes."
+                )
+            found[name] = Column.of(key, columns[key], _length(columns[key]))
+        return found
+
+    def _span(self, term: Term, columns: Mapping[str, Any]) -> Span:
+        n_rows = _length(next(iter(columns.values())))
+        with np.errstate(all="ignore"):
+            low, high = term(self._find(columns))
+        return np.broadcast_to(low, n_rows).copy(), np.broadcast_to(high, n_rows)
+
+    def _exact(self, columns: Mapping[str, Any], low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        if (open_rows := low < high).any():
+            row, found = int(open_rows.argmax()), self._find(columns)
+            cells = {name: c.labels[c.values[row]] for name, c in found.items() if c.labels}
+            bins = ", ".join(f"{cell} of {name}" for name, cell in cells.items() if bin_edges(cell))
+            raise InputError(
+                f"{self.text!r} cuts through the bin {bins}. Compare with a bin's edge, by < or "
+                ">=, or give --bins a cut point there."
+            )
+        return low
+
+    def _parse(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(int() | float() as value) if abs(value) < 1e300:
+                return lambda _: (number := np.float64(value), number)
+            case ast.Name() | ast.Attribute():
+                name = self._name(node)
+                return lambda columns: _numbers(name, columns[name])
+            case ast.UnaryOp(ast.Not(), operand):
+                return _negated(self._parse(operand))
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATIONS:
+                return _applied(_OPERATIONS[type(sign)], self._parse(operand))
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATIONS:
+                return _applied(_OPERATIONS[type(operator)], self._parse(left), self._parse(right))
+            case ast.Call(ast.Name("abs"), [operand], []):
+                return _applied(np.abs, self._parse(operand))
+            case ast.BoolOp(operator, operands):
+                every = isinstance(operator, ast.And)
+                return _joined(np.minimum if every else np.maximum, [*map(self._parse, operands)])
+            case ast.Compare(left, tests, rights):
+                sides = zip(tests, pairwise([left, *rights]), strict=True)
+                return _joined(np.minimum, [self._compare(test, *pair) for test, pair in sides])
+        raise _not_allowed(node)
+
+    def _compare(self, test: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
+        match test, right:
+            case ast.NotEq() | ast.NotIn(), _:
+                opposite = ast.Eq() if isinstance(test, ast.NotEq) else ast.In()
+                return _negated(self._compare(opposite, left, right))
+            case ast.In(), ast.Tuple(items) | ast.List(items) | ast.Set(items) if items:
+                return _joined(np.maximum, [self._compare(ast.Eq(), left, x) for x in items])
+            case ast.Eq() | ast.In(), ast.Constant(str() as text):
+                name, text = self._name(left), clean_text(text)
+                self.texts.setdefault(name, []).append(text)
+                return lambda columns: _is_label(columns[name], text)
+            case ast.Eq(), _ if isinstance(left, ast.Constant) and isinstance(left.value, str):
+                return self._compare(test, right, left)
+            case ast.Eq(), _:
+                one, other = self._parse(left), self._parse(right)
+                return lambda columns: _equal(one(columns), other(columns))
+        if type(test) not in _OPERATIONS:
+            raise _not_allowed(ast.Compare(left, [test], [right]))
+        return _applied(_OPERATIONS[type(test)], self._parse(left), self._parse(right))
+
+    def _name(self, node: ast.expr) -> str:
+        name = ast.unparse(node)
+        if not all(map(str.isidentifier, name.split("."))):
+            raise _not_allowed(node)
+        self.names += [name] * (name not in self.names)
+        return name
+
+
+def _not_allowed(node: ast.expr) -> InputError:
+    return InputError(
+        f"A formula cannot hold {ast.unparse(node)!r}. It takes columns, numbers, + - * / **, "
+        "abs(), and, or, not, and comparisons such as x >= 2 or a in ('up', 'down')."
+    )
+
+
+def _length(column: Any) -> int:
+    return len(column.values if isinstance(column, Column) else column)
+
+
+def _numbers(name: str, column: Column) -> Span:
+    values = column.values.numpy()
+    if column.labels is None:
+        return values, values
+    edges = [bin_edges(label) or (_as_number(name, label),) * 2 for label in column.labels]
+    # The −1 of a missing value finds the last row. A bin does not hold its upper edge.
+    low, high = np.array([*edges, (np.nan, np.nan)]).T
+    return low[values], np.where(low < high, np.nextafter(high, -np.inf), high)[values]
+
+
+def _as_number(name: str, label: object) -> float:
+    try:
+        return float(_TRUTHS.get(str(label).lower(), str(label)))
+    except ValueError:
+        raise InputError(
+            f"A formula takes {name!r} as a number, but it holds {label!r}. Compare it with text "
+            f"in quotes, as in {name} == {str(label)!r}."
+        ) from None
+
+
+def _is_label(column: Column, text: str) -> Span:
+    column = column.as_labels()
+    index = column.labels.find(text) if column.labels else None
+    equal = 1.0 * (column.values.numpy() == index)
+    return equal, equal
+
+
+def _equal(one: Span, other: Span) -> Span:
+    overlap = (one[0] <= other[1]) & (other[0] <= one[1])
+    return 1.0 * (overlap & (one[0] == one[1]) & (other[0] == other[1])), 1.0 * overlap
+
+
+def _truth(span: Span) -> Span:
+    """Zero and a missing number are false."""
+    low, high = span
+    return 1.0 * ((low > 0) | (high < 0)), 1.0 * ((low < 0) | (high > 0))
+
+
+def _negated(term: Term) -> Term:
+    def negate(columns: Mapping[str, Column]) -> Span:
+        low, high = _truth(term(columns))
+        return 1 - high, 1 - low
+
+    return negate
+
+
+def _joined(join: Any, terms: list[Term]) -> Term:
+    def combine(columns: Mapping[str, Column]) -> Span:
+        lows, highs = zip(*(_truth(term(columns)) for term in terms), strict=True)
+        return reduce(join, lows), reduce(join, highs)
+
+    return combine
+
+
+def _applied(operation: Any, *terms: Term) -> Term:
+    """Every operation has its extremes at the ends of a span, or at zero."""
+
+    def apply(columns: Mapping[str, Column]) -> Span:
+        spans = [term(columns) for term in terms]
+        points = [[lo] if lo is hi else [lo, hi, np.clip(0.0, lo, hi)] for lo, hi in spans]
+        results = [1.0 * operation(*point) for point in product(*points)]
+        return reduce(np.fmin, results), reduce(np.fmax, results)
+
+    return apply

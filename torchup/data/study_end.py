@@ -1,0 +1,66 @@
+"""The end of a study is no hazard of the last state and action."""
+
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+
+from torchup.data.piecewise import PiecewiseLog, total_by_key
+from torchup.data.streamed import StreamedLog
+from torchup.data.transitions import Transitions
+
+Log = TypeVar("Log", bound=StreamedLog)
+
+
+def study_length(log: StreamedLog) -> int | None:
+    """The one length of all terminated episodes, if they have one and no episode is longer."""
+    ended = [np.zeros(0, np.int64)]
+
+    def episodes_of(piece: Transitions) -> tuple[np.ndarray, None]:
+        if piece.episode is None:
+            return ended[0], None
+        ended.append(piece.episode[piece.terminated].numpy())
+        return piece.episode.numpy(), None
+
+    lengths = total_by_key(map(episodes_of, log.pieces()))
+    flagged = lengths[np.concatenate(ended)]
+    return int(lengths.max()) if len(flagged) and (flagged == lengths.max()).all() else None
+
+
+def with_study_end_as_cut(log: Log) -> Log:
+    """The log with its terminations as cuts if it has a `study_length`; else as it is.
+
+    A cut row without a next state says nothing of where its pair leads, and is left out. Only if
+    no other row shows the pair does it stay terminal, with its reward. The cut rows have no next
+    state if they all repeat their own state there, or all name the same one.
+    """
+    if study_length(log) is None:
+        return log
+    repeats_state, shown = True, np.zeros(0, np.int64)
+    targets: set[tuple[float, ...]] = set()
+    for piece in log.pieces():
+        ends = piece.terminated
+        following = piece.next_state[ends].reshape(int(ends.sum()), piece.state[:1].numel())
+        repeats_state &= torch.equal(piece.next_state[ends], piece.state[ends])
+        targets.update(map(tuple, following.unique(dim=0)[:2].tolist()))
+        shown = np.union1d(shown, _pairs(piece)[~ends.numpy()])
+
+    def cut(piece: Transitions) -> Transitions:
+        ends = piece.terminated
+        if not repeats_state and len(targets) > 1:
+            return piece.with_fields(terminated=ends & False, truncated=piece.truncated | ends)
+        # No vector state is shown twice, so its last rows go.
+        known = np.isin(_pairs(piece), shown) | (piece.has_vector_states and len(shown) > 0)
+        return piece[~(ends & torch.from_numpy(known))]
+
+    if isinstance(log, Transitions):
+        return cast(Log, cut(log))
+    read = log.read if isinstance(log, PiecewiseLog) else lambda _: log.pieces()
+    n_rows = sum(len(cut(piece)) for piece in log.pieces())
+    return cast(Log, PiecewiseLog(lambda others: map(cut, read(others)), n_rows))
+
+
+def _pairs(piece: Transitions) -> np.ndarray:
+    if piece.has_vector_states:
+        return np.zeros(len(piece), np.int64)
+    return (piece.state * piece.n_actions + piece.action).numpy()
