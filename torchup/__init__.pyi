@@ -4,12 +4,16 @@ from . import neural as neural
 from . import online as online
 from .assessment.allocation import Budget as Budget
 from .assessment.allocation import budget as budget
+from .assessment.auditing.result import Audit as Audit
+from .assessment.auditing.result import Check as Check
+from .assessment.auditing.result import Rung as Rung
 from .assessment.clusters import Units as Units
 from .assessment.comparison import Comparison as Comparison
 from .assessment.guards import Guard as Guard
 from .assessment.ranking import Ranking as Ranking
 from .assessment.scores import score as score
 from .assessment.scores import thin_data as thin_data
+from .assessment.single import audit as audit
 from .assessment.splitting import Split as Split
 from .assessment.tables import compare as compare
 from .assessment.tables import rank as rank

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy import stats
 
 import torchup as tu
 from torchup import figures
@@ -24,7 +25,7 @@ def test_bars_span_sigma_and_the_interval(comparison):
         expected = [
             (each.value - z * each.std, each.value + z * each.std)
             for each in estimates
-            for z in (1.644854, 1)
+            for z in (stats.t.ppf(0.95, each.degrees_of_freedom.item()), 1)
         ]
         assert torch.allclose(torch.tensor(spans(axes)), torch.tensor(expected))
 

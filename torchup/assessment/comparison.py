@@ -7,9 +7,10 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from torchup.assessment.auditing.result import Audit
 from torchup.assessment.clusters import Units
 from torchup.assessment.guards import REUSED, Guard, comparison_guards
-from torchup.assessment.measuring import measure
+from torchup.assessment.measuring import AuditOptions, measure
 from torchup.assessment.splitting import Split, halve
 from torchup.assessment.verdict import direction, pick, verdict
 from torchup.data.estimate import Estimate, normal_quantile
@@ -52,17 +53,19 @@ class Comparison(Generic[Policy]):
     """The result of `compare`, for a table or a network. Every tensor is (*batch,).
 
     Attributes:
-        gain: the new policy's expected return less the old one's, with its paired σ.
+        gain: the new policy's expected return less the old one's, with its paired σ. Like the two
+            returns, it is the figure to act on: clustered, and corrected if a check failed.
+        audit: the checks against the episodes, and what the model alone says.
         direction: the verdict as a number: 1 for better, −1 for worse, 0 for cannot tell.
         guards: the named reasons to withhold a verdict, each with where it applies.
         new, old: the two policies, evaluated on the data that assess them.
         level: the probability that the verdict's interval holds.
-        units: what σ takes to be independent.
         optimistic: whether a policy was found to fit the noise of these data.
         split: how the log was halved for "learn"; otherwise None.
     """
 
     gain: Estimate
+    audit: Audit
     direction: Tensor
     guards: tuple[Guard, ...]
     level: float
@@ -72,7 +75,6 @@ class Comparison(Generic[Policy]):
     old_return: Estimate
     new_thin: ThinData
     old_thin: ThinData
-    units: Units
     optimistic: Tensor
     split: Split | None
     _learner: Learner[Policy]
@@ -96,6 +98,11 @@ class Comparison(Generic[Policy]):
             sentences.append(guard.sentence)
         return pick(sentences, chosen)
 
+    @property
+    def units(self) -> Units:
+        """What σ takes to be independent, and how many of them there are."""
+        return self.audit.units
+
     def policy_by_label(self) -> dict[Any, dict[Any, float]]:
         """The new policy as {state: {action: probability}}, for the states of the whole log."""
         return self._learner.by_label(self.new)
@@ -106,7 +113,7 @@ def is_learn(policy: Any) -> bool:
 
 
 def judge(
-    learner: Learner[Policy], new: Any, old: Any, *, level: float, seed: int
+    learner: Learner[Policy], new: Any, old: Any, *, level: float, seed: int, audit: AuditOptions
 ) -> Comparison[Policy]:
     """Compare two policies. A new one that is "learn" is learned on half of the log."""
     normal_quantile(level)
@@ -124,7 +131,7 @@ def judge(
     before = assessing.evaluate(old, "old")
     after = assessing.evaluate(new if split is None else learning.learn(before), "new")
 
-    measured = measure(assessing.log, after, before)
+    measured = measure(assessing.log, (after, before), audit)
     gain = measured.evidence.estimate
     claim = direction(gain, level, measured.evidence.rounding)
     reused = after.fits_the_noise & (split is None), before.fits_the_noise
@@ -144,7 +151,7 @@ def judge(
         old_return=measured.returns[1],
         new_thin=after.thin,
         old_thin=before.thin,
-        units=measured.units,
+        audit=measured.audit,
         optimistic=optimistic,
         split=split,
         _learner=learner,

@@ -31,7 +31,14 @@ class Guard:
 
 def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]:
     """Those that do not depend on what is claimed."""
+    audit = measured.audit
     always = torch.ones_like(measured.evidence.estimate.value, dtype=torch.bool)
+    members = audit.members or (audit,)
+    if unsupported := [each for each in members if not each.supported]:
+        applies = always.new_tensor([not each.supported for each in members]).reshape(always.shape)
+        failures = unsupported[0].failures
+        sentences = dict.fromkeys((failures[0].sentence, failures[-1].sentence))
+        yield Guard("support", " ".join(sentences), applies)
     for policy in policies:
         for caution in policy.cautions:
             if caution.blocks:

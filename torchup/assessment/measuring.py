@@ -1,13 +1,25 @@
-"""From evaluated policies to the figures to act on."""
+"""From evaluated policies to the figures to act on: clustered, audited and corrected."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from torchup.assessment.clusters import NO_ROWS, Units, clustered
+from torchup.assessment.auditing.result import Audit
+from torchup.assessment.auditing.running import Figures, run_audit, unchecked
+from torchup.assessment.clusters import NO_ROWS, clustered
+from torchup.assessment.order import Order
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated, Evidence
 from torchup.data.influence import Influence
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    """Whether to audit, and which unused columns to pass over."""
+
+    enabled: bool = True
+    ignore: Collection[str] | str = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,27 +28,42 @@ class Measured:
 
     evidence: Evidence
     returns: tuple[Estimate, ...]
-    units: Units
+    audit: Audit
 
 
-def measure(log: StreamedLog | None, *policies: Evaluated) -> Measured:
+def measure(
+    log: StreamedLog | None, policies: Sequence[Evaluated], options: AuditOptions
+) -> Measured:
     """`log` has the rows that the policies were evaluated on, if there are any."""
     evidence = policies[0].evidence(*policies[1:])
-    estimates = [evidence.estimate]
+    independent = [evidence.estimate]
     if len(policies) > 1:
-        estimates += [each.expected_return() for each in policies]
+        independent += [each.expected_return() for each in policies]
 
     def influences(piece: Transitions) -> list[Influence]:
         each = [policy.influence(piece) for policy in policies]
         return each if len(each) == 1 else [each[0] - each[1], *each]
 
-    units = NO_ROWS
-    if log is not None:
-        estimates, units = clustered(log, influences, estimates)
-    return Measured(_restated(evidence, estimates[0]), tuple(estimates[-len(policies) :]), units)
+    if log is None:
+        figures = Figures(independent, independent, NO_ROWS)
+        audit, estimates = unchecked(figures, "a model or its statistics have no rows")
+    else:
+        figures = Figures(independent, *clustered(log, influences, independent))
+        audit, estimates = _audited(log, policies, figures, options)
+    # What σ has gained does not come from thin data.
+    gained = (estimates[0].std ** 2 - evidence.estimate.std**2).clamp(min=0)
+    evidence = replace(
+        evidence, estimate=estimates[0], firm_variance=evidence.firm_variance + gained
+    )
+    return Measured(evidence, tuple(estimates[-len(policies) :]), audit)
 
 
-def _restated(evidence: Evidence, estimate: Estimate) -> Evidence:
-    """What σ has gained does not come from thin data."""
-    gained = (estimate.std**2 - evidence.estimate.std**2).clamp(min=0)
-    return replace(evidence, estimate=estimate, firm_variance=evidence.firm_variance + gained)
+def _audited(
+    log: StreamedLog, policies: Sequence[Evaluated], figures: Figures, options: AuditOptions
+) -> tuple[Audit, Sequence[Estimate]]:
+    if not options.enabled:
+        return unchecked(figures, "the audit is turned off")
+    if (order := Order.of(log.sample())) is None:
+        return unchecked(figures, "the rows are not in order of time")
+    ignore = [options.ignore] if isinstance(options.ignore, str) else options.ignore
+    return run_audit(order, len(order.log) / len(log), policies, figures, ignore)

@@ -8,10 +8,10 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
-from torchup.assessment.clusters import Units
+from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Policy
 from torchup.assessment.guards import Guard, standing_guards
-from torchup.assessment.measuring import Measured, measure
+from torchup.assessment.measuring import AuditOptions, Measured, measure
 from torchup.assessment.scores import SCORES, score_of
 from torchup.assessment.verdict import pick
 from torchup.data.estimate import Estimate
@@ -31,7 +31,7 @@ class Ranking(Generic[Policy]):
         score, xi, minimum: as passed to `rank`.
         passes: whether a policy reaches the minimum; all true without one.
         guards: for each policy, the named reasons why its score would not be enough to pass.
-        units: for each policy, what its σ takes to be independent.
+        audits: each policy's checks against the episodes. `returns` and `scores` follow them.
         thin_decides: whether its score reaches the minimum only by trusting thin data, or a start
             distribution counted from too few episodes.
         optimistic: whether it was found to fit the noise of the data that assess it. Such a
@@ -46,7 +46,7 @@ class Ranking(Generic[Policy]):
     order: Tensor
     passes: Tensor
     guards: tuple[tuple[Guard, ...], ...]
-    units: tuple[Units, ...]
+    audits: tuple[Audit, ...]
     thin_decides: Tensor
     optimistic: Tensor
     score: str
@@ -81,13 +81,14 @@ def order_policies(
     score: str,
     xi: float,
     minimum: float | None,
+    audit: AuditOptions,
 ) -> Ranking[Policy]:
     """Rank evaluated policies, each given by name with the rows that it was evaluated on."""
     check_choice("score", score, SCORES)
     minimum = None if minimum is None else as_number("minimum", minimum)
     least = -torch.inf if minimum is None else minimum
     policies = tuple(policy for _, policy in candidates.values())
-    measured = [measure(log, policy) for log, policy in candidates.values()]
+    measured = [measure(log, [policy], audit) for log, policy in candidates.values()]
     both = list(zip(measured, policies, strict=True))
     scores = _stacked(score_of(policy, each.returns[0], score, xi) for each, policy in both)
     guarded = _stacked(
@@ -114,7 +115,7 @@ def order_policies(
         order=scores.argsort(dim=0, descending=True, stable=True),
         passes=(scores >= least) & ~(held_back & (minimum is not None)),
         guards=guards,
-        units=tuple(each.units for each in measured),
+        audits=tuple(each.audit for each in measured),
         thin_decides=thin_decides,
         optimistic=optimistic,
         score=score,

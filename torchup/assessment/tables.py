@@ -1,6 +1,6 @@
 """`compare` and `rank` for tables: how a log becomes evaluated policies for the judge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchup.assessment.comparison import Comparison, is_learn, judge
+from torchup.assessment.measuring import AuditOptions
 from torchup.assessment.ranking import Ranking, by_name, order_policies
 from torchup.data.statistics import Statistics
 from torchup.data.streamed import StreamedLog
@@ -38,13 +39,16 @@ def compare(
     xi: float = 1.5,
     seed: int = 0,
     progress: Progress | None = None,
+    audit: bool = True,
+    ignore: Collection[str] = (),
     **options: Any,
 ) -> Comparison[Solution]:
     """The gain of one policy over another, its interval, and a verdict.
 
     The interval is honest only for policies that were not chosen on this log. "learn" sees to
     that: it learns a cautious policy on half of the log and assesses it on the other half.
-    Where the rows form episodes or one long run, σ is clustered by unit.
+    Where the rows form episodes or one long run, σ is clustered by unit, the model is checked
+    against them, and the gain is corrected if a check fails.
 
     Args:
         log: Transitions; Statistics or a Model also do, except for "learn".
@@ -52,14 +56,21 @@ def compare(
         gamma, start, method: as in `evaluate`.
         xi, seed, progress: for "learn": the caution of `solve(scheme="safe")`, the seed of the
             split, and a callback.
+        audit, ignore: whether to check the model against the episodes, as `audit` does, and the
+            unused columns to pass over.
         options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
+
+    >>> import torchup as tu
+    >>> log = tu.domains.sample(tu.domains.make("fatigue", cost=0), episodes=1000, seed=0)
+    >>> tu.compare(log, {0: 1, 1: 1, 2: 1}, "logged", gamma=0.9).verdict
+    'better'
     """
     problem = {"gamma": gamma, "start": start}
     table = _Table(*_read(log, options), options, problem, method, xi, progress)
     if is_learn(new) and not isinstance(old, str):
         # Half of the log may lack states that the policy has to cover.
         old = as_policy(table.model, old, read_problem(table.model, gamma, method, start)[1])
-    return judge(table, new, old, level=level, seed=seed)
+    return judge(table, new, old, level=level, seed=seed, audit=AuditOptions(audit, ignore))
 
 
 def rank(
@@ -72,6 +83,8 @@ def rank(
     minimum: float | None = None,
     start: Any = None,
     method: str = "full",
+    audit: bool = True,
+    ignore: Collection[str] = (),
     **options: Any,
 ) -> Ranking[Solution]:
     """Rank policies on one log, or each on its own.
@@ -84,7 +97,14 @@ def rank(
         score, xi: the `kind` and `xi` of `score`.
         minimum: the score that a policy must reach, without trusting thin data, to pass.
         gamma, start, method: as in `evaluate`.
+        audit, ignore: whether to check the model against the episodes, as `audit` does, and the
+            unused columns to pass over.
         options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
+
+    >>> import torchup as tu
+    >>> log = tu.domains.sample(tu.domains.make("fatigue", cost=0), episodes=1000, seed=0)
+    >>> tu.rank(log, {"never": [0, 0, 0], "always": [1, 1, 1]}, gamma=0.9).best
+    'always'
     """
     if (xi := as_number("xi", xi)) < 0:
         raise InputError(
@@ -99,7 +119,9 @@ def rank(
         name: (rows, evaluate(model, policy, gamma=gamma, method=method, start=start))
         for (model, rows), (name, policy) in zip(data, named.items(), strict=True)
     }
-    return order_policies(candidates, score=score, xi=xi, minimum=minimum)
+    return order_policies(
+        candidates, score=score, xi=xi, minimum=minimum, audit=AuditOptions(audit, ignore)
+    )
 
 
 def check_one_log_each(logs: int, policies: int) -> None:
@@ -150,14 +172,15 @@ class _Table:
             ends = part.terminated | whole.statistics.dead_ends[part.next_state]
             part = part.with_fields(terminated=ends, marks_termination=True)
         statistics = replace(part.statistics(), start_counts=whole.statistics.start_counts)
-        model = estimate(statistics, **self.options | {"dead_ends": "unknown"})
+        options = dict(self.options, dead_ends="unknown")
+        model = estimate(statistics, **options)
         if model.table is not None and model.episodic and whole.terminal.any():
             ending, labels = (
                 replace(model.table, live=~whole.terminal),
                 (model.states, model.actions),
             )
             model = fit_model(
-                ending, model.estimator, *labels, self.options.get("available"), model.start
+                ending, model.estimator, *labels, options.get("available"), model.start
             )
             model = replace(model, statistics=statistics, dead_ends=whole.dead_ends)
         if whole.episodic and not model.episodic and self.problem["gamma"] == 1:

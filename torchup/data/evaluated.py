@@ -73,6 +73,7 @@ class RowValues:
         td_error: (*batch, N) δ = r + γ V(s') − Q(s,a).
         q, v: (*batch, N) Q(s,a) and V(s), up to one constant.
         policy: (*batch, N) π(a|s) of the logged action.
+        logged: (*batch, N) true where the policy is the logged one, whatever that is.
         weight: (*batch, N) w, for these rows alone; a table's is d(s,a) / n(s,a).
         occupancy, start: (*batch, N) the discounted visits d and the start share μ of the cell.
         total: (*batch,) Σ d over all states, also those that no row shows.
@@ -85,6 +86,7 @@ class RowValues:
     q: Tensor
     v: Tensor
     policy: Tensor
+    logged: Tensor
     weight: Tensor
     occupancy: Tensor
     start: Tensor

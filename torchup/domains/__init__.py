@@ -11,6 +11,7 @@ from torchup.domains.environment import Environment, Simulator, Step
 from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.domains.garnet import garnet
 from torchup.domains.grid import grid
+from torchup.domains.hidden.world import HiddenWorld
 from torchup.domains.icu_sepsis import icu_sepsis
 from torchup.domains.inventory import inventory
 from torchup.domains.river_swim import river_swim
@@ -29,6 +30,7 @@ __all__ = [
     "Domain",
     "Environment",
     "GymnasiumSimulator",
+    "HiddenWorld",
     "Simulator",
     "Step",
     "archery",

@@ -15,6 +15,10 @@ from torchup.domains.environment import Simulator
 from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.domains.garnet import garnet
 from torchup.domains.grid import grid
+from torchup.domains.hidden.binned_pole import BinnedPole
+from torchup.domains.hidden.fatigue import Fatigue
+from torchup.domains.hidden.units import DifferentUnits
+from torchup.domains.hidden.world import HiddenWorld
 from torchup.domains.icu_sepsis import icu_sepsis
 from torchup.domains.inventory import inventory
 from torchup.domains.river_swim import river_swim
@@ -43,23 +47,25 @@ _BUILDERS: MappingProxyType[str, Callable[..., Domain]] = MappingProxyType(
     }
 )
 NAMES = tuple(_BUILDERS)
+_HIDDEN_WORLDS = {world.name: world for world in (BinnedPole, DifferentUnits, Fatigue)}
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
 
 
-def make(name: str, /, **options: Any) -> Domain:
-    """A built-in domain, or the table of a Gymnasium environment that publishes one.
+def make(name: str, /, **options: Any) -> Any:
+    """A built-in `Domain` or `HiddenWorld`, or the table of a Gymnasium environment with one.
 
     `make("deep-sea", size=30)` and `make("deep-sea:size=30")` are the same.
     """
     found = _find(name, options)
-    return found if isinstance(found, Domain) else found.tabulate()
+    return found.tabulate() if isinstance(found, GymnasiumSimulator) else found
 
 
 def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> Simulator:
     """What to explore: a name as for `make`, a `Domain`, or a function that makes a Gymnasium
     environment. A Gymnasium id gives the running environment, not its table."""
     if isinstance(task, str):
-        return _find(task, options)
+        task, options = _find(task, options), {}
+    _refuse_hidden(task)
     if options:
         raise InputError("Options go with a domain's name, not with a domain that is built.")
     if callable(task):
@@ -81,6 +87,7 @@ def gymnasium_env(domain: str | Domain, /, **options: Any) -> Any:
         domain = make(domain, **options)
     elif options:
         raise InputError("Options go with a domain's name, not with a domain that is built.")
+    _refuse_hidden(domain)
     env = DomainEnv(domain)
     env.spec = gymnasium.envs.registration.EnvSpec(
         f"torchup/{domain.name.rpartition('/')[2]}", entry_point=lambda: DomainEnv(domain)
@@ -88,22 +95,28 @@ def gymnasium_env(domain: str | Domain, /, **options: Any) -> Any:
     return env
 
 
-def _find(spelling: str, options: dict[str, Any]) -> Domain | GymnasiumSimulator:
+def _refuse_hidden(world: object) -> None:
+    if isinstance(world, HiddenWorld):
+        raise InputError(f"{world.name} only gives logs and simulated returns. Use sample.")
+
+
+def _find(spelling: str, options: dict[str, Any]) -> Any:
     if not isinstance(spelling, str):
         raise InputError(f"A domain's name is text, such as 'river-swim'; got {spelling!r}.")
     name, _, listed = spelling.partition(":")
     name, options = name.strip(), _parse(listed) | options
-    if name in _BUILDERS:
-        known = list(inspect.signature(_BUILDERS[name]).parameters)
+    builders: dict[str, Callable[..., Any]] = {**_BUILDERS, **_HIDDEN_WORLDS}
+    if name in builders:
+        known = list(inspect.signature(builders[name]).parameters)
         for option in options:
             if not known:
                 raise InputError(f"{name} has no options, so it cannot take {option!r}.")
             check_choice(f"{name} option", option, known)
-        return _BUILDERS[name](**options)
+        return builders[name](**options)
     if _GYMNASIUM_ID.fullmatch(name):
         return GymnasiumSimulator(partial(_make_gymnasium, name, options))
     raise InputError(
-        f"{did_you_mean('domain', name, NAMES)} A Gymnasium id with its version, such as "
+        f"{did_you_mean('domain', name, builders)} A Gymnasium id with its version, such as "
         "FrozenLake-v1, works too."
     )
 

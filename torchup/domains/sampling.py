@@ -14,6 +14,7 @@ from torchup.data.transitions import Transitions
 from torchup.domains.domain import Domain
 from torchup.domains.draws import CategoricalRows, RandomStream
 from torchup.domains.environment import allowing_some
+from torchup.domains.hidden.world import HiddenWorld
 from torchup.domains.limits import check_entries
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.models.arguments import as_tensor
@@ -25,7 +26,7 @@ _STEPS_BETWEEN_CHECKS = 1000
 
 
 def sample(
-    domain: Domain,
+    domain: Domain | HiddenWorld,
     *,
     steps: int | None = None,
     episodes: int | None = None,
@@ -40,6 +41,9 @@ def sample(
             or else uniform.
         horizon: Cut episodes off after so many steps, in place of the domain's own horizon.
     """
+    if isinstance(domain, HiddenWorld):
+        size = {"steps": steps, "episodes": episodes, "horizon": horizon}
+        return domain.sample(**size, policy=policy, seed=seed)
     if (steps is None) == (episodes is None):
         raise InputError("Give either steps or episodes.")
     domain = domain.to("cpu")

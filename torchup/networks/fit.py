@@ -200,6 +200,7 @@ class Fit:
             q=own,
             v=(q * policy).sum(1),
             policy=chance,
+            logged=torch.zeros_like(log.first),
             weight=total * chance / log.action.bincount()[log.action],
             occupancy=total.expand_as(own),
             start=torch.ones_like(own),

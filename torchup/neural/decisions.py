@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from torchup.assessment.comparison import Comparison, is_learn, judge
+from torchup.assessment.measuring import AuditOptions
 from torchup.assessment.ranking import Ranking, order_policies
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
@@ -52,7 +53,7 @@ def compare(
     stages = ("old", "learn", "new") if is_learn(new) else ("old", "new")
     options = {"gamma": gamma, "training": training, "seed": seed}
     learner = _Networks(network, log, start_states, options, logdir, stages, progress)
-    result = judge(learner, new, old, level=level, seed=seed)
+    result = judge(learner, new, old, level=level, seed=seed, audit=AuditOptions(False))
     if progress is not None:
         progress(len(stages), len(stages))
     _warn({"The old policy": result.old, "The new policy": result.new})
@@ -81,7 +82,7 @@ def rank(
     started = {name: fit.starting_at(start_states).quietly() for name, fit in named.items()}
     _warn({f"Policy {name!r}": fit for name, fit in started.items()})
     candidates = {name: (fit.log, fit) for name, fit in started.items()}
-    return order_policies(candidates, score="bound", xi=xi, minimum=None)
+    return order_policies(candidates, score="bound", xi=xi, minimum=None, audit=AuditOptions(False))
 
 
 def _warn(fits: Mapping[str, Fit]) -> None:

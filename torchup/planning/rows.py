@@ -81,6 +81,7 @@ def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValue
     return RowValues(
         cell=places.state.cpu(),
         ends=(places.terminated | model.terminal[places.next_state]).cpu(),
+        logged=torch.full_like(log.first, point.logged),
         discount=float(peek(point.gamma)),
         **{name: peek(values).cpu().double() for name, values in figures.items()},
     )

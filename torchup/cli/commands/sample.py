@@ -53,9 +53,11 @@ def command(
     if steps is not None and episodes is not None:
         raise InputError("Give either --steps or --episodes.")
     world = tu.domains.make(domain)
+    if steps is None and episodes is None and not isinstance(world, tu.domains.HiddenWorld):
+        steps = _DEFAULT_STEPS
     log = tu.domains.sample(
         world,
-        steps=_DEFAULT_STEPS if steps is None and episodes is None else steps,
+        steps=steps,
         episodes=episodes,
         horizon=horizon,
         policy=tu.read_policy(policy_files[0]) if policy_files else policy,

@@ -1,0 +1,1 @@
+"""Worlds whose logged state hides something, to try the audit on."""
