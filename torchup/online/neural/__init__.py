@@ -1,0 +1,1 @@
+"""An agent for vector observations, which explores by a propagated σQ."""
