@@ -85,7 +85,9 @@ class Dqn:
             return int(self.rng.integers(self.n_actions))
         x, member = self.inputs(state), slice(self.member, self.member + 1)
         q = self.online(x, member)
-        return int((q + self.prior_scale * self.prior(x, member) if self.prior_scale else q).argmax())
+        return int(
+            (q + self.prior_scale * self.prior(x, member) if self.prior_scale else q).argmax()
+        )
 
     def end_episode(self) -> None:
         self.member = int(self.rng.integers(self.members))

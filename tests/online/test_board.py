@@ -174,6 +174,6 @@ class TestCommand:
 
     def test_a_continuous_space_and_a_missing_extra_name_the_remedy(self, cli, monkeypatch):
         pytest.importorskip("gymnasium")
-        assert "Wrap the environment" in cli("explore", "CartPole-v1").stderr
+        assert "Wrap the environment" in cli("explore", "Pendulum-v1").stderr
         monkeypatch.setitem(sys.modules, "gymnasium", None)
         assert ".[gymnasium]" in cli("explore", "Taxi-v4").stderr

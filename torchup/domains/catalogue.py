@@ -25,6 +25,7 @@ from torchup.domains.river_swim import river_swim
 from torchup.domains.six_arms import six_arms
 from torchup.domains.trap import trap
 from torchup.domains.two_state import two_state
+from torchup.domains.vectors import VectorSimulator, gymnasium_simulator
 from torchup.domains.wet_chicken import wet_chicken
 from torchup.domains.wet_chicken_2d import wet_chicken_2d
 from torchup.errors import InputError, check_choice, did_you_mean, import_extra
@@ -57,10 +58,10 @@ def make(name: str, /, **options: Any) -> Any:
     `make("deep-sea", size=30)` and `make("deep-sea:size=30")` are the same.
     """
     found = _find(name, options)
-    return found.tabulate() if isinstance(found, GymnasiumSimulator) else found
+    return found.tabulate() if isinstance(found, GymnasiumSimulator | VectorSimulator) else found
 
 
-def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> Simulator:
+def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> Any:
     """What to explore: a name as for `make`, a `Domain`, or a function that makes a Gymnasium
     environment. A Gymnasium id gives the running environment, not its table."""
     if isinstance(task, str):
@@ -69,7 +70,7 @@ def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> S
     if options:
         raise InputError("Options go with a domain's name, not with a domain that is built.")
     if callable(task):
-        return GymnasiumSimulator(task)
+        return gymnasium_simulator(task)
     if not hasattr(task, "environment"):
         raise InputError(
             f"Cannot simulate a {type(task).__name__}. Give a domain, its name, or a function "
@@ -114,7 +115,7 @@ def _find(spelling: str, options: dict[str, Any]) -> Any:
             check_choice(f"{name} option", option, known)
         return builders[name](**options)
     if _GYMNASIUM_ID.fullmatch(name):
-        return GymnasiumSimulator(partial(_make_gymnasium, name, options))
+        return gymnasium_simulator(partial(_make_gymnasium, name, options))
     raise InputError(
         f"{did_you_mean('domain', name, builders)} A Gymnasium id with its version, such as "
         "FrozenLake-v1, works too."

@@ -10,7 +10,7 @@ import torch
 from torchup.data.labels import Labels, check_size
 from torchup.domains.domain import Domain
 from torchup.domains.environment import Environment
-from torchup.domains.gymnasium_trials import GymnasiumTrials, single_environment
+from torchup.domains.gymnasium_trials import GymnasiumTrials, environment_name, single_environment
 from torchup.domains.rules import Branch, from_rule
 from torchup.domains.spaces import Numbering
 from torchup.errors import InputError, import_extra
@@ -33,7 +33,7 @@ class GymnasiumSimulator:
         self._env = env = single_environment(make_env)
         self._states = Numbering(env.observation_space, "observation")
         self._actions = Numbering(env.action_space, "action")
-        self.name: str = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self.name = environment_name(env)
         self.n_states, self.n_actions = self._states.size, self._actions.size
         check_size(self.n_states, self.n_actions)
         self.actions = self._actions.labels()

@@ -45,6 +45,10 @@ def single_environment(make_env: Callable[[], Any]) -> Any:
     return env
 
 
+def environment_name(env: Any) -> str:
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
+
+
 class GymnasiumTrials:
     """Resets by hand, since a vector environment's automatic reset passes for a transition.
 

@@ -12,6 +12,14 @@ from torchup.data.labels import Labels
 from torchup.errors import InputError, import_extra
 
 
+def is_countable(space: Any) -> bool:
+    """Whether `Numbering` takes the space."""
+    spaces = import_extra("gymnasium", "gymnasium").spaces
+    if isinstance(space, spaces.Tuple):
+        return all(map(is_countable, space))
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+
+
 class Numbering:
     """Numbers the elements of a Discrete, MultiDiscrete or Tuple space from 0, row-major."""
 
@@ -30,12 +38,7 @@ class Numbering:
             sizes = zip(space.nvec.tolist(), space.start.tolist(), strict=True)
             space = spaces.Tuple(part(n, start=start) for n, start in sizes)
         if not isinstance(space, spaces.Tuple):
-            raise InputError(
-                f"The {role} space is a {type(space).__name__}, but a table needs a Discrete "
-                "space or a Tuple of them. Wrap the environment to bin it (see "
-                f"gymnasium.wrappers.Discretize{role.title()}), or give a log of it to "
-                "torchup.neural."
-            )
+            raise InputError(not_countable(space, role))
         self._parts = [Numbering(each, role) for each in space]
         self.factors = [size for each in self._parts for size in each.factors]
         self.size = math.prod(self.factors)
@@ -78,6 +81,17 @@ class Numbering:
                 f"needs {' + '.join(map(str, self.factors))}."
             )
         return entries
+
+
+def not_countable(space: Any, role: str) -> str:
+    """The message for a space of observations or actions that has no indices."""
+    needs = "every agent needs" if role == "action" else "a table needs"
+    other_way = "" if role == "action" else ", or explore it with the agent neural"
+    return (
+        f"The {role} space is a {type(space).__name__}, but {needs} a Discrete space or a Tuple "
+        f"of them. Wrap the environment to bin it (see gymnasium.wrappers.Discretize{role.title()})"
+        f"{other_way}."
+    )
 
 
 def _flattened(mask: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from torchup.online.agent import Agent
 from torchup.online.agents import AGENTS, Auto, Duipi, DuipiQM, Full, MbieEb, Psrl, RMax
 from torchup.online.exploration import explore, resume
+from torchup.online.neural.agent import Neural
 from torchup.online.run import Interrupted, Run
 from torchup.online.saving import load_agent
 
@@ -15,6 +16,7 @@ __all__ = [
     "Full",
     "Interrupted",
     "MbieEb",
+    "Neural",
     "Psrl",
     "RMax",
     "Run",

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchup.data.scalars import check_int64, check_whole
 from torchup.data.statistics import Statistics
 from torchup.domains.environment import allowing_some
+from torchup.domains.vectors import VectorSimulator
 from torchup.errors import ConvergenceError, InputError
 from torchup.numerics.compiling import Loop
 from torchup.online import formats
@@ -77,6 +78,8 @@ class Agent(Learner):
 
     @classmethod
     def for_task(cls, simulator: Any, **settings: Any) -> Self:
+        if isinstance(simulator, VectorSimulator):
+            raise InputError(simulator.why_no_table)
         task = {name: getattr(simulator, name) for name in ("n_states", "n_actions", "episodic")}
         if fixed := sorted(task.keys() & settings.keys()):
             raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")

@@ -11,12 +11,15 @@ from torch.utils.tensorboard.summary import hparams
 
 from torchup.online.agent import Agent
 from torchup.online.events import EventFile
+from torchup.online.neural.agent import Neural
+from torchup.online.neural.panel import NeuralPanel
 from torchup.online.session import Session
 from torchup.online.table_panel import TablePanel
 
 _SECONDS_BETWEEN_PICTURES = 5.0
 # TensorBoard takes its table's columns from one run, so every run declares those of all agents.
 _COLUMNS = {"xi": 0.0, "alpha": 0.0, "beta": 0.0, "known_after": 0, "method": ""}
+_COLUMNS |= {"learning_rate": 0.0, "cells": 0}
 _METRICS = ("reward/total", "reward/regret", "episodes/return")
 
 
@@ -94,4 +97,6 @@ class Board:
 
 def _panels(session: Session) -> list[Panel]:
     agent = session.agent
+    if isinstance(agent, Neural):
+        return [NeuralPanel(agent)]
     return [TablePanel(agent, session.simulator)] if isinstance(agent, Agent) else []

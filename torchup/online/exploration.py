@@ -7,7 +7,7 @@ import torch
 from torchup import domains
 from torchup.data.scalars import check_whole
 from torchup.io.files import PathLike
-from torchup.online.agents import agent_class, check_settings
+from torchup.online.agents import agent_class, check_settings, suited_to
 from torchup.online.driver import Progress, complete
 from torchup.online.learner import Learner
 from torchup.online.run import Run
@@ -37,8 +37,8 @@ def explore(
     Args:
         domain: A name such as "river-swim", "deep-sea:size=30" or "Taxi-v4", a `Domain`, or a
             function that makes a Gymnasium environment.
-        agent: "auto", "full", "duipi", "duipi-qm", "r-max", "mbie-eb", "psrl", or a subclass of
-            `Agent`.
+        agent: "auto", "full", "duipi", "duipi-qm", "r-max", "mbie-eb", "psrl", "neural", or a
+            subclass of `Agent`. Where observations are vectors, "auto" stands for "neural".
         gamma, reward_bounds: By default the domain's. Where its γ is 1, 0.99 is used.
         record: The trials whose every step is kept, for `Run.rewards` and `Run.transitions`.
         logdir: The run makes a new folder in here, for TensorBoard's log, the first trial's
@@ -51,6 +51,7 @@ def explore(
         Interrupted: On Ctrl-C or SIGTERM, once the logs are complete. It holds the run so far.
     """
     kind, simulator = agent_class(agent), domains.simulator(domain)
+    kind = suited_to(simulator, kind)
     if reward_bounds is not None:
         settings["reward_bounds"] = reward_bounds
     check_settings(kind, settings)
@@ -70,6 +71,7 @@ def resume(
     steps: int | None = None,
     domain: Any = None,
     agent: type[Learner] | None = None,
+    network: torch.nn.Module | None = None,
     device: torch.device | str = "cpu",
     compiled: bool | None = None,
     logdir: PathLike | None = None,
@@ -81,9 +83,12 @@ def resume(
     Args:
         path: A file from `Run.save`, or a logged run's folder.
         steps: The length of the whole run; by default as first planned.
-        domain, agent: Needed only for what a file cannot hold: a function that makes a Gymnasium
-            environment, and the class of an agent that is not built in.
+        domain, agent, network: Needed only for what a file cannot hold: a function that makes a
+            Gymnasium environment, the class of an agent that is not built in, and the layers of
+            your own network.
         logdir: As in `explore`. The saved run's own folder stays as it is.
     """
-    session = load_session(path, steps, domain, agent, device, compiled)
+    session = load_session(
+        path, steps, domain, agent, device=device, compiled=compiled, network=network
+    )
     return complete(session, logdir, log_every, progress)

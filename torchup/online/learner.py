@@ -31,7 +31,7 @@ class Learner:
     device: torch.device | str = "cpu"
     dtype: torch.dtype = torch.float64
 
-    # The name in `AGENTS`. A subclass does not inherit it; see `built_in_name`.
+    # The name in `BUILT_IN`. A subclass does not inherit it; see `built_in_name`.
     registered_as: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:

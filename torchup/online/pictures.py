@@ -28,7 +28,7 @@ def evenly(count: int, most: int) -> np.ndarray:
 class _Canvas:
     """A frame with the states from left to right."""
 
-    def __init__(self, states: Sequence[Any]) -> None:
+    def __init__(self, states: Sequence[Any], caption: str = "state") -> None:
         self.image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
         self.draw = ImageDraw.Draw(self.image, "RGBA")
         self._font, self._n_states = ImageFont.load_default(11), len(states)
@@ -36,7 +36,7 @@ class _Canvas:
         most = _MOST_TICKS if longest < 3 else 5 if longest < 7 else 3
         for state in range(0, len(states), -(-len(states) // most)):
             self.text(self.x(state), _BOTTOM + 12, str(states[state])[:12], "mm")
-        self.text((_LEFT + _RIGHT) / 2, _BOTTOM + 30, "state", "mm")
+        self.text((_LEFT + _RIGHT) / 2, _BOTTOM + 30, caption, "mm")
 
     def x(self, state: Any) -> Any:
         return _LEFT + (state + 0.5) / self._n_states * (_RIGHT - _LEFT)
@@ -69,14 +69,19 @@ def _height(share: Any) -> Any:
 
 
 def heat_map(
-    table: np.ndarray, states: Sequence[Any], actions: Sequence[str], *, log_scale: bool = False
+    table: np.ndarray,
+    states: Sequence[Any],
+    actions: Sequence[str],
+    *,
+    log_scale: bool = False,
+    caption: str = "state",
 ) -> Image.Image:
     """An (S, A) table, thinned evenly if it is large. NaN is grey; so is 0 under `log_scale`."""
     cells = table[np.ix_(evenly(len(states), _MOST_STATES), evenly(len(actions), _MOST_ACTIONS))].T
     if log_scale:
         cells = np.log(np.where(cells > 0, cells, np.nan))
     low, high = _range(cells, cells)
-    canvas = _Canvas(states)
+    canvas = _Canvas(states, caption)
     canvas.paste((cells - low) / (high - low), _LEFT, _RIGHT)
     canvas.paste(np.linspace(1, 0, 64)[:, None], _RIGHT + 8, _RIGHT + 20)
     for share in (0, 0.5, 1):

@@ -16,8 +16,9 @@ from torchup.errors import InputError, TorchupError
 from torchup.io.container import Container, load_container, save_container
 from torchup.io.files import PathLike
 from torchup.online import formats
-from torchup.online.agents import agent_class
+from torchup.online.agents import agent_class, check_settings
 from torchup.online.learner import Learner, agent_name, describe
+from torchup.online.neural.agent import Neural
 from torchup.online.session import Session
 
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
@@ -39,15 +40,17 @@ def load_agent(
     path: PathLike,
     *,
     agent: type[Learner] | None = None,
+    network: torch.nn.Module | None = None,
     device: torch.device | str = "cpu",
     compiled: bool | None = None,
 ) -> Any:
     """The agent in a file from `Agent.save` or `Run.save`, or in a run's folder.
 
-    `agent` is the class of an agent that is not built in, since a file never names code to run.
+    `agent` is the class of an agent that is not built in, and `network` a module like your own
+    network in a neural agent, since a file never names code to run.
     """
     with _opened(path) as saved:
-        return _restore(saved, agent, device, compiled)
+        return _restore(saved, agent, device=device, compiled=compiled, network=network)
 
 
 def load_session(
@@ -55,14 +58,13 @@ def load_session(
     steps: int | None,
     domain: Any,
     agent: type[Learner] | None,
-    device: torch.device | str,
-    compiled: bool | None,
+    **given: Any,
 ) -> Session:
-    """A saved run, ready to go on until `steps`."""
+    """A saved run, ready to go on until `steps`. `given` holds settings that no file has."""
     with _opened(path) as saved:
         if "run" not in saved.metadata:
             raise InputError(f"{path} holds an agent without a run. load_agent reads it.")
-        learner, run = _restore(saved, agent, device, compiled), saved.metadata["run"]
+        learner, run = _restore(saved, agent, **given), saved.metadata["run"]
         planned = check_whole("steps", run["planned"] if steps is None else steps)
         if planned < learner.steps:
             raise InputError(
@@ -70,8 +72,8 @@ def load_session(
                 f"beginning, so it cannot be {planned:,}."
             )
         simulator = _simulator(saved, domain)
-        sizes = {"n_states", "n_actions"} & learner.settings.keys()
-        if any(getattr(simulator, size) != getattr(learner, size) for size in sizes):
+        sizes = {"n_states", "shape", "n_actions"} & learner.settings.keys()
+        if any(getattr(simulator, size, None) != getattr(learner, size) for size in sizes):
             raise InputError(f"{simulator.name} does not have the saved states and actions.")
         kept = formats.group_of("run", saved.tensors)
         if saved.version == 1:
@@ -99,9 +101,7 @@ def _opened(path: PathLike) -> Iterator[Container]:
         raise InputError(f"{path} does not hold what its format promises: {error!r}") from error
 
 
-def _restore(
-    saved: Container, kind: type[Learner] | None, device: torch.device | str, compiled: bool | None
-) -> Any:
+def _restore(saved: Container, kind: type[Learner] | None, **given: Any) -> Any:
     described, tensors = saved.metadata["agent"], saved.tensors
     name = described["name"]
     if kind is None and not described["built_in"]:
@@ -110,9 +110,14 @@ def _restore(
     if agent_name(kind) != name:
         raise InputError(f"The saved agent is {name}, not {agent_name(kind)}.")
     dtype = tensors["agent.q"].dtype if saved.version == 1 else _DTYPES[described["dtype"]]
-    placement: dict[str, Any] = {"device": device, "dtype": dtype}
-    placement |= {} if compiled is None else {"compiled": compiled}
-    agent = kind(**described["settings"], **placement)
+    given = {setting: value for setting, value in given.items() if value is not None}
+    check_settings(kind, given)
+    if issubclass(kind, Neural) and described["settings"]["network"] and "network" not in given:
+        raise InputError(
+            "The saved agent has your own network, of which a file holds only the weights. In "
+            "Python, pass a module with the same layers as network=."
+        )
+    agent = kind(**described["settings"] | given, dtype=dtype)
     agent.steps = check_whole("steps", saved.metadata["steps"], least=0)
     agent.load_state_dict(formats.agent_part(tensors))
     return agent

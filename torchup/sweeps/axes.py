@@ -14,7 +14,7 @@ from torchup.online.agents import check_settings
 from torchup.online.learner import Learner, agent_name
 
 MAX_CELLS = 100_000
-_NOT_SETTINGS = ("n_states", "n_actions", "episodic", "record", "log_every")
+_NOT_SETTINGS = ("n_states", "shape", "n_actions", "episodic", "record", "log_every")
 
 Axes = dict[str, list[Any]]
 
@@ -91,7 +91,7 @@ def _setting_values(name: str, given: Any) -> list[Any]:
     for value in values:
         if name == "dtype" and value is not None:
             check_choice("dtype", value, ("float64", "float32"))
-        if not is_plain(value):
+        if not (is_plain(value) or (name == "network" and isinstance(value, torch.nn.Module))):
             raise InputError(f"A sweep takes numbers, text and tuples for {name}, not {value!r}.")
     return values
 

@@ -54,8 +54,9 @@ def explore(domain: Any, agent: Any, arguments: dict[str, Any], **more: Any) -> 
     """`torchup.explore` on a cell's arguments, keeping no single steps."""
     import torch
 
-    dtype = getattr(torch, arguments.get("dtype", "float64"))
-    return torchup.explore(domain, agent, **arguments | more | {"dtype": dtype}, record=0)
+    if "dtype" in arguments:
+        more["dtype"] = getattr(torch, arguments["dtype"])
+    return torchup.explore(domain, agent, **arguments | more, record=0)
 
 
 def run_cell(

@@ -5,12 +5,13 @@ import secrets
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
-from torchup.online.agents import agent_class
+from torchup.online.agents import agent_class, suited_to
 from torchup.online.exploration import explore as explore_directly
 from torchup.online.learner import Learner, agent_name
 from torchup.sweeps import axes, identity
@@ -18,7 +19,7 @@ from torchup.sweeps.cell import Cell, explore, failure
 
 _DEFAULTS = inspect.signature(explore_directly).parameters
 # The domain decides these. Its reward bounds may come from random steps, and so from the seed.
-_OF_THE_DOMAIN = ("n_states", "n_actions", "episodic", "reward_bounds", "seed")
+_OF_THE_DOMAIN = ("n_states", "shape", "n_actions", "episodic", "reward_bounds", "seed")
 
 
 def build(
@@ -34,10 +35,9 @@ def build(
     domains = axes.values_of("domain", domains)
     kinds = list(dict.fromkeys(map(agent_class, axes.values_of("agent", agents))))
     seeds = list(dict.fromkeys(map(check_seed, axes.values_of("seed", seeds))))
-    own_axes = axes.axes_by_agent(kinds, settings)
-    axes.check_cells(len(domains) * sum(map(axes.size, own_axes)) * len(seeds))
     agent_ids = [_or_new(identity.agent_identity(kind), agent_name(kind), saved) for kind in kinds]
     _check_names("agents", zip(map(agent_name, kinds), kinds, strict=True))
+    network_label = cache(partial(_network_label, saved=saved))
     groups: dict[str, Cell] = {}
     domain_ids = []
     for domain in domains:
@@ -45,9 +45,14 @@ def build(
         name = domain if isinstance(domain, str) else built.name
         domain_id = _or_new(identity.domain_identity(domain, built), name, saved)
         domain_ids.append((name, domain_id))
-        for kind, agent_id, own in zip(kinds, agent_ids, own_axes, strict=True):
+        suited = [suited_to(built, kind) for kind in kinds]
+        own_axes = axes.axes_by_agent(suited, settings)
+        axes.check_cells(len(domains) * sum(map(axes.size, own_axes)) * len(seeds))
+        for kind, agent_id, own in zip(suited, agent_ids, own_axes, strict=True):
             for arguments in axes.combinations(own):
                 cell = _tried(Cell(domain, kind, arguments, {"domain": name}, ""), built, seeds[0])
+                if (network := arguments.get("network")) is not None:
+                    cell.labels["network"] = network_label(network)
                 group = identity.digest(
                     identity.library_identity(), device_type, domain_id, agent_id, cell.labels
                 )
@@ -61,7 +66,7 @@ def _tried(cell: Cell, built: Any, seed: int) -> Cell:
     kind: type[Learner] = cell.agent
     sizes = {name: _DEFAULTS[name].default for name in ("steps", "trials")}
     labels = cell.labels | {"agent": agent_name(kind)} | sizes | cell.arguments
-    labels.setdefault("dtype", "float64")
+    labels.setdefault("dtype", str(kind.dtype).removeprefix("torch."))
     check_whole("steps", labels["steps"])
     try:
         run = explore(built, kind, cell.arguments, steps=1, seed=seed)
@@ -74,6 +79,11 @@ def _tried(cell: Cell, built: Any, seed: int) -> Cell:
         if chosen and value is not None and axes.is_plain(value):
             labels[name] = value
     return replace(cell, labels=labels)
+
+
+def _network_label(network: Any, saved: bool) -> str:
+    name = type(network).__name__
+    return f"{name}-{_or_new(identity.network_identity(network), name, saved)[:12]}"
 
 
 def _or_new(known: str | None, name: str, saved: bool) -> str:

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 import torchup
 from torchup.domains.domain import Domain
-from torchup.online.agents import AGENTS
+from torchup.online.agents import BUILT_IN
 from torchup.online.learner import Learner
 
 
@@ -36,11 +36,23 @@ def domain_identity(given: Any, simulator: Any) -> str | None:
 
 def agent_identity(kind: type[Learner]) -> str | None:
     """The source of the classes that the user wrote. None if Python no longer has it."""
-    built_in = {base for each in AGENTS.values() for base in each.__mro__}
+    built_in = {base for each in BUILT_IN.values() for base in each.__mro__}
     try:
         return digest(*(inspect.getsource(base) for base in kind.__mro__ if base not in built_in))
     except (OSError, TypeError):
         return None
+
+
+def network_identity(network: nn.Module) -> str | None:
+    """A network's layers, weights and own source. None if Python no longer has the source."""
+    kinds = dict.fromkeys(map(type, network.modules()))
+    try:
+        own = [
+            inspect.getsource(each) for each in kinds if not each.__module__.startswith("torch.")
+        ]
+    except (OSError, TypeError):
+        return None
+    return digest(repr(network), own, [_content(x) for x in network.state_dict().values()])
 
 
 def _content(value: Any) -> Any:

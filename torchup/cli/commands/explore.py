@@ -38,7 +38,8 @@ def command(
         str | None,
         _agent_flag(
             "--agent",
-            "auto (the default), full, duipi, duipi-qm, r-max, mbie-eb or psrl.",
+            "auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl or neural. For "
+            "observations that are vectors, auto stands for neural.",
             metavar="NAME",
         ),
     ] = None,
@@ -48,15 +49,25 @@ def command(
     ] = None,
     xi: Annotated[
         float | None,
-        _agent_flag("--xi", "For full, duipi and duipi-qm: the weight of σQ. Negative explores."),
+        _agent_flag(
+            "--xi", "For full, duipi, duipi-qm, neural: the weight of σQ. Negative explores."
+        ),
     ] = None,
     alpha: Annotated[
         float | None,
-        _agent_flag("--alpha", "For the same three: the paper's estimator, with this prior count."),
+        _agent_flag(
+            "--alpha", "For the first three: the paper's estimator, with this prior count."
+        ),
     ] = None,
     beta: Annotated[float | None, _agent_flag("--beta", "For mbie-eb: the bonus.")] = None,
     known_after: Annotated[
         int | None, _agent_flag("--known-after", "For r-max: the visits that make a pair known.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, _agent_flag("--learning-rate", "For neural: that of its network.")
+    ] = None,
+    cells: Annotated[
+        int | None, _agent_flag("--cells", "For neural: more cells search more finely.")
     ] = None,
     gamma: Annotated[
         float | None, _agent_flag("--gamma", "The discount, below 1. By default the domain's.")
@@ -124,6 +135,8 @@ def command(
         "alpha": alpha,
         "beta": beta,
         "known_after": known_after,
+        "learning_rate": learning_rate,
+        "cells": cells,
         "gamma": gamma,
         "reward_bounds": reward_bounds,
         "replan_every": replan_every,
@@ -202,4 +215,8 @@ def _show(run: "Run", logdir: Path) -> None:
     if run.logdir is not None and run.steps:
         log = shlex.quote(str(run.logdir / OBSERVATIONS_FILE))
         output.say(f"\nSee the curves:    tensorboard --logdir {shlex.quote(str(logdir))}")
-        output.say(f"A cautious policy: torchup solve {log} --gamma {run.agent.gamma:g} --xi 3")
+        if run.agent.settings.get("shape") is None:
+            gamma = run.agent.gamma
+            output.say(f"A cautious policy: torchup solve {log} --gamma {gamma:g} --xi 3")
+        else:
+            output.say(f"The observations:  {log}")

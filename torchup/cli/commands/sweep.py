@@ -30,18 +30,26 @@ def command(
     ],
     agent: Annotated[
         list[str] | None,
-        _axis("--agent", "Of auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl."),
+        _axis(
+            "--agent", "Of auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl, neural."
+        ),
     ] = None,
     xi: Annotated[
-        list[str] | None, _axis("--xi", "For full, duipi and duipi-qm: the weight of σQ.")
+        list[str] | None, _axis("--xi", "For full, duipi, duipi-qm and neural: the weight of σQ.")
     ] = None,
     alpha: Annotated[
-        list[str] | None, _axis("--alpha", "For the same three: the prior count.")
+        list[str] | None, _axis("--alpha", "For the first three: the prior count.")
     ] = None,
     method: Annotated[list[str] | None, _axis("--method", "For full: full or autodiff.")] = None,
     beta: Annotated[list[str] | None, _axis("--beta", "For mbie-eb: the bonus.")] = None,
     known_after: Annotated[
         list[str] | None, _axis("--known-after", "For r-max: the visits that make a pair known.")
+    ] = None,
+    learning_rate: Annotated[
+        list[str] | None, _axis("--learning-rate", "For neural: that of its network.")
+    ] = None,
+    cells: Annotated[
+        list[str] | None, _axis("--cells", "For neural: more cells search more finely.")
     ] = None,
     gamma: Annotated[
         list[str] | None, _axis("--gamma", "The discount. By default the domain's.")
@@ -53,7 +61,7 @@ def command(
         list[str] | None, _axis("--sweeps", "The Bellman sweeps of one plan.")
     ] = None,
     dtype: Annotated[
-        list[str] | None, _axis("--dtype", "float64 (the default) or float32.")
+        list[str] | None, _axis("--dtype", "float64 (the default for tables) or float32.")
     ] = None,
     steps: Annotated[
         list[str] | None, _axis("--steps", "The length of each trial; 5,000 by default.")
@@ -102,6 +110,8 @@ def command(
         "method": (method, str),
         "beta": (beta, float),
         "known_after": (known_after, int),
+        "learning_rate": (learning_rate, float),
+        "cells": (cells, int),
         "gamma": (gamma, float),
         "replan_every": (replan_every, int),
         "sweeps": (sweeps, int),

@@ -4,6 +4,7 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
+from torchup.domains.vectors import VectorSimulator
 from torchup.errors import InputError, check_choice, did_you_mean
 from torchup.online.agent import Agent
 from torchup.online.agents.auto import Auto
@@ -11,12 +12,15 @@ from torchup.online.agents.counting import MbieEb, RMax
 from torchup.online.agents.propagating import Duipi, DuipiQM, Full
 from torchup.online.agents.psrl import Psrl
 from torchup.online.learner import Learner, agent_name
+from torchup.online.neural.agent import Neural
 
 AGENTS: MappingProxyType[str, type[Learner]] = MappingProxyType(
     {agent_name(kind): kind for kind in (Auto, Full, Duipi, DuipiQM, RMax, MbieEb, Psrl)}
 )
+# AGENTS has the agents with tables, since released programs loop over it and read those.
+BUILT_IN = MappingProxyType({**AGENTS, agent_name(Neural): Neural})
 # A user does not give these to an agent by name.
-_OF_THE_RUN = {each.name for each in fields(Agent)} - {"replan_every", "sweeps"}
+_OF_THE_RUN = {each.name for each in fields(Agent)} - {"replan_every", "sweeps"} | {"shape"}
 
 
 def agent_class(agent: str | type[Learner]) -> type[Learner]:
@@ -28,14 +32,19 @@ def agent_class(agent: str | type[Learner]) -> type[Learner]:
             f"agent must be a name or a subclass of Agent, not a {type(agent).__name__} object. "
             "Pass the class, and its settings as further keywords."
         )
-    check_choice("agent", agent, AGENTS)
-    return AGENTS[agent]
+    check_choice("agent", agent, BUILT_IN)
+    return BUILT_IN[agent]
+
+
+def suited_to(simulator: Any, kind: type[Learner]) -> type[Learner]:
+    """`auto` stands for `neural` where observations are vectors."""
+    return Neural if kind is Auto and isinstance(simulator, VectorSimulator) else kind
 
 
 def check_settings(kind: type[Learner], settings: dict[str, Any]) -> None:
     """Refuse a setting that the agent would not use."""
     for name in sorted(settings.keys() - _settings(kind)):
-        if takers := [other for other, each in AGENTS.items() if name in _settings(each)]:
+        if takers := [other for other, each in BUILT_IN.items() if name in _settings(each)]:
             raise InputError(
                 f"The agent {agent_name(kind)} has no setting {name}. Leave it out, or choose an "
                 f"agent that has: {', '.join(takers)}."

@@ -1,9 +1,12 @@
 """Groups of similar observations, in which the neural agent counts what it has tried."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
+
+from torchup.errors import TorchupWarning
 
 NO_CELL = -1
 LARGEST_OBSERVATION = 1e100
@@ -13,6 +16,7 @@ _GROWTH = 1.2
 _TOO_CLOSE = 0.85
 # Bits are told apart until there are this many cells.
 _MOST_EXACT_CELLS = 2048
+_OUTLYING = 100
 _DISTANCES_AT_ONCE = 1 << 20
 
 
@@ -75,6 +79,19 @@ class Cells:
     def crowded(self) -> bool:
         """Whether cells overlap much, as they do once the radius or the range has grown."""
         return bool((pdist(self.centres / self.width) < _TOO_CLOSE * self.radius).any())
+
+    def warn_of_outliers(self, points: np.ndarray) -> None:
+        low, high = np.quantile(points, [0.05, 0.95], axis=0, method="nearest")
+        for coordinate in np.flatnonzero((high > low) & (self.width > _OUTLYING * (high - low)))[
+            :1
+        ]:
+            warnings.warn(
+                f"Coordinate {coordinate} of the observations has outliers, which stretch its range "
+                f"over {_OUTLYING}-fold. The neural agent may not tell its usual values apart. Clip "
+                "it or take its logarithm, as with gymnasium.wrappers.TransformObservation.",
+                TorchupWarning,
+                stacklevel=1,
+            )
 
     def cover(self, points: np.ndarray) -> None:
         """Choose the centres anew, so that each of (N, D) points is in a cell."""

@@ -108,8 +108,9 @@ class Trial:
         if self.unplanned < max(steps, self.memory.size // _ROWS_A_STEP):
             return
         cells, rows = self.cells, self.memory.rows()
-        changed = cells.widen(self._rules.cells) or (cells.width != self.width).any()
-        if changed and cells.crowded():
+        if stretched := (cells.width != self.width).any():
+            cells.warn_of_outliers(self.memory["observation"][rows])
+        if (cells.widen(self._rules.cells) or stretched) and cells.crowded():
             self._regroup(rows)
         self.origin, self.width = cells.centres.mean(0), cells.width
         if len(with_targets := rows[: -self.unplanned]):

@@ -1,0 +1,198 @@
+"""The neural agent as a user and the exploration loop see it."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchup.data.scalars import check_finite, check_int64, check_whole
+from torchup.data.transitions import Transitions
+from torchup.domains.environment import allowing_some
+from torchup.domains.vectors import VectorSimulator
+from torchup.errors import InputError
+from torchup.numerics.memory import check_fits
+from torchup.online import formats
+from torchup.online.arguments import as_indices, as_numbers
+from torchup.online.draws import ACTION, Draws
+from torchup.online.learner import Learner
+from torchup.online.neural import storing
+from torchup.online.neural.network import Regressor, default_network
+from torchup.online.neural.observations import Encoding
+from torchup.online.neural.trial import Rules, Trial
+from torchup.online.picking import pick_best
+
+_CPU = torch.device("cpu")
+# A trial's network, its optimiser and its first rows.
+_BYTES_A_TRIAL, _BYTES_A_COORDINATE = 200_000, 4000
+
+
+@dataclass(kw_only=True, eq=False)
+class Neural(Learner):
+    """Learns Q with a network, and takes the action with the highest Q − ξσQ.
+
+    Similar observations share a cell. Over the cells, the agent corrects what the network has not
+    learned yet, and propagates σQ back from the actions that it has rarely tried.
+
+    Args:
+        shape: The shape of one observation, or its length.
+        n_states: In place of `shape`, for states that are indices. They become one-hot vectors.
+        network: Maps (N, *shape) observations to (N, A) values. Each trial trains its own copy,
+            on centred and scaled observations. The default has two hidden layers of 64 units.
+        xi: The weight of σQ. Negative explores.
+        cells: With more cells than this, they are made larger. More cells search more finely, and
+            for longer.
+        replan_every: The steps after which it learns and plans, if no episode has ended before.
+        device, dtype: The network's. Planning takes place on the CPU.
+
+    >>> import torchup as tu
+    >>> agent = tu.online.Neural(shape=1, n_actions=2)
+    >>> for _ in range(3):
+    ...     action = agent.act([0.5])
+    ...     agent.observe([0.5], action, 10.0 * action, [0.5], terminated=True)
+    >>> round(float(agent.q([0.5])[0, 1]), 3)
+    10.0
+    """
+
+    gamma: float = 0.99
+    dtype: torch.dtype = torch.float32
+    shape: int | tuple[int, ...] | None = None
+    n_states: int | None = None
+    network: nn.Module | None = None
+    xi: float = -1.5
+    learning_rate: float = 3e-3
+    cells: int = 128
+    replan_every: int = 64
+
+    registered_as: ClassVar[str | None] = "neural"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._encoding = Encoding.of(self.shape, self.n_states)
+        if self._encoding.one_hot:
+            self.n_states = self._encoding.size
+        else:
+            self.shape = self._encoding.shape
+        self.xi, self.cells = check_finite("xi", self.xi), check_int64("cells", self.cells)
+        self.replan_every = check_int64("replan_every", self.replan_every)
+        self.learning_rate = check_finite("learning_rate", self.learning_rate)
+        if self.learning_rate < 0:
+            raise InputError(f"learning_rate must not be negative, but is {self.learning_rate:g}.")
+        check_fits(
+            self.trials * (_BYTES_A_TRIAL + _BYTES_A_COORDINATE * self._encoding.size),
+            f"Making {self.trials:,} neural agents for {self._encoding.size:,} coordinates",
+            "Run fewer trials, or make the observations smaller.",
+        )
+        self._draws = Draws(self.seed, self.trials, _CPU)
+        self._trials = [self._new_trial(index) for index in range(self.trials)]
+
+    @classmethod
+    def for_task(cls, simulator: Any, **settings: Any) -> Self:
+        if fixed := sorted({"shape", "n_states", "n_actions"} & settings.keys()):
+            raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
+        size = "shape" if isinstance(simulator, VectorSimulator) else "n_states"
+        return cls(n_actions=simulator.n_actions, **{size: getattr(simulator, size)}, **settings)
+
+    def act(self, state: Any, available: Any = None) -> Any:
+        """The action with the highest Q − ξσQ; a random one among ties. It changes nothing.
+
+        `state` is (N, *shape), and gives an (N,) tensor. A single trial may pass one observation,
+        and then gets an int. `available` is the state's (N, A) or (A,) action mask.
+        """
+        points, single = self._encoding.read("state", state, self.trials)
+        estimates = (each.estimate(x[None]) for each, x in zip(self._trials, points, strict=True))
+        scores = torch.from_numpy(np.concatenate([q - self.xi * std for q, std in estimates]))
+        action = pick_best(scores, self._mask(available), self._draws.at(self.steps, ACTION))
+        return int(action) if single else action.to(self.device)
+
+    def observe(
+        self,
+        state: Any,
+        action: Any,
+        reward: Any,
+        next_state: Any,
+        terminated: Any = False,
+        *,
+        next_available: Any = None,
+    ) -> None:
+        """Learn from one transition of each trial. A truncated one is not `terminated`."""
+        points, _ = self._encoding.read("state", state, self.trials)
+        next_points, _ = self._encoding.read("next_state", next_state, self.trials)
+        if self._checks:
+            action = as_indices("action", action, self.n_actions, self.trials, _CPU)
+            reward = as_numbers("reward", reward, (self.trials,), _CPU)
+            terminated = as_indices("terminated", terminated, 2, self.trials, _CPU).bool()
+        columns = points, action.tolist(), reward.tolist(), next_points, terminated.tolist()
+        masks = self._mask(next_available).numpy()
+        for trial, *row in zip(self._trials, *columns, masks, strict=True):
+            trial.observe(*row)
+        self.steps += 1
+
+    def end_episode(self, ended: Any = True) -> None:
+        """Learn and plan, since an episode has ended or was cut off in these of the (N,) trials."""
+        for index in as_indices("ended", ended, 2, self.trials, _CPU).nonzero():
+            self._trials[index].end_episode()
+
+    def q(self, states: Any, trial: int = 0) -> Tensor:
+        """(M, A) Q at M states. It is the prior's 0 for an action not yet tried near a state."""
+        return self._estimate(states, trial)[0]
+
+    def q_std(self, states: Any, trial: int = 0) -> Tensor:
+        """(M, A) σQ at M states. It steers exploration, and is no calibrated error bar."""
+        return self._estimate(states, trial)[1]
+
+    def policy(self, states: Any, trial: int = 0) -> Tensor:
+        """(M, A) probabilities that take the tried action with the highest Q, and do not explore.
+
+        `torchup.neural` takes this method as a policy.
+        """
+        points, _ = self._encoding.read("states", states)
+        best = self.trial(trial).preferences(points).argmax(1)
+        return torch.from_numpy(np.eye(self.n_actions)[best])
+
+    def transitions(self, trial: int = 0) -> Transitions:
+        """One trial's observations with vector states, as `torchup.neural` takes them."""
+        return storing.transitions(self.trial(trial), self._encoding.shape)
+
+    def trial(self, index: int) -> Trial:
+        """What one trial has learned. It is the engine's own."""
+        if (index := check_whole("trial", index, least=0)) >= self.trials:
+            raise InputError(f"trial must be below {self.trials}, the number of trials.")
+        return self._trials[index]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this agent, with only the class name of a user's network."""
+        own = None if self.network is None else type(self.network).__name__
+        return super().settings | {"network": own}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state: dict[str, Tensor] = {}
+        for index, trial in enumerate(self._trials):
+            state |= formats.prefixed(f"trial{index}", storing.state_of(trial))
+        return state
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        for index, trial in enumerate(self._trials):
+            storing.restore(trial, formats.group_of(f"trial{index}", saved))
+
+    def _new_trial(self, index: int) -> Trial:
+        key, network, shape = (self.seed, index), self.network, self._encoding.shape
+        if network is None:
+            network = default_network(
+                self._encoding.size, self.n_actions, np.random.default_rng(key)
+            )
+        regressor = Regressor(network, shape, self.n_actions, self._device, self.dtype)
+        rules = Rules(self.gamma, self.xi, self.learning_rate, self.cells, self.replan_every, key)
+        return Trial(regressor, self._encoding.size, self.n_actions, rules)
+
+    def _estimate(self, states: Any, index: int) -> list[Tensor]:
+        trial, (points, _) = self.trial(index), self._encoding.read("states", states)
+        return [torch.from_numpy(trial.scale * table) for table in trial.estimate(points)]
+
+    def _mask(self, mask: Any) -> Tensor:
+        shape = self.trials, self.n_actions
+        if mask is None:
+            return torch.ones(shape, dtype=torch.bool, device=_CPU)
+        return allowing_some(as_numbers("available", mask, shape, _CPU) != 0)
