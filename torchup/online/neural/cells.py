@@ -86,8 +86,8 @@ class Cells:
             :1
         ]:
             warnings.warn(
-                f"Coordinate {coordinate} of the observations has outliers, which stretch its range "
-                f"over {_OUTLYING}-fold. The neural agent may not tell its usual values apart. Clip "
+                f"Coordinate {coordinate} of the observations has outliers, which stretch its "
+                f"range over {_OUTLYING}-fold. The agent may not tell its usual values apart. Clip "
                 "it or take its logarithm, as with gymnasium.wrappers.TransformObservation.",
                 TorchupWarning,
                 stacklevel=1,
