@@ -4,13 +4,13 @@ import pytest
 from support.pretend_device import PRETEND, pretending
 
 import torchup as tu
-from torchup.numerics import moves
+from torchup.numerics import matrix
 
 
 @pytest.mark.parametrize("name", ["garnet:states=500,successors=2", "grid:size=25"])
 def test_a_solve_reads_far_less_often_than_it_sweeps(name, monkeypatch):
-    sweeps, multiply = [], moves.multiply
-    monkeypatch.setattr(moves, "multiply", lambda *a, **k: sweeps.append(1) or multiply(*a, **k))
+    sweeps, multiply = [], matrix.multiply
+    monkeypatch.setattr(matrix, "multiply", lambda *a, **k: sweeps.append(1) or multiply(*a, **k))
     with pretending() as device:
         model, counts = tu.domains.make(name).model(device=PRETEND), []
         for gamma in (0.1, 0.99):

@@ -24,9 +24,7 @@ from torchup.figures.style import (
     shorten,
     tidy,
 )
-from torchup.numerics.safe import safe_sqrt
 from torchup.planning.solution import Solution
-from torchup.propagation.full import pair_sum_variance
 
 MOST_PANELS = 6
 MOST_ACTIONS = 5
@@ -94,7 +92,8 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
         tidy(axes, title=f"State {titles[state]} · {percent(time[state])} of the time", grid="x")
         shares = solution.policy[state, actions].tolist()
         taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
-        estimates = [_q_at(solution, state, action) for action in actions]
+        with torch.no_grad():
+            estimates = [solution.pair_q(state, action) for action in actions]
         _bars(axes, estimates, [BLUE if each else MUTED for each in taken], focus.level, ticks=4)
         notes = [percent(share) if each else "" for share, each in zip(shares, taken, strict=True)]
         label_rows(axes, names[state], notes, rows=most)
@@ -106,17 +105,6 @@ def _actions_to_show(solution: Solution, state: int) -> list[int]:
     offered = (solution.model.available[state] | (solution.policy[state] > 0)).nonzero()[:, 0]
     order = sorted(offered.tolist(), key=lambda a: (-round(shares[a], 2), -q[a]))
     return sorted(order[:MOST_ACTIONS])
-
-
-@torch.no_grad()
-def _q_at(solution: Solution, state: int, action: int) -> Estimate:
-    """One adjoint solve, where `q_std` would invert an S × S matrix."""
-    value = solution.q[state, action].detach()
-    if solution.method != "full":
-        return Estimate(value, solution.q_std[state, action])
-    weights = torch.zeros_like(solution.policy)
-    weights[state, action] = 1
-    return Estimate(value, safe_sqrt(pair_sum_variance(solution.point, weights)))
 
 
 def _bars(

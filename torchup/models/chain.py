@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
-from torchup.models.layout import Layout, SparseLayout
+from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.dense import Factored
-from torchup.numerics.implicit import How, solve_sparse
+from torchup.numerics.implicit import SolveSettings, solve_sparse
 from torchup.numerics.krylov import approach
-from torchup.numerics.moves import Moves, Parts
+from torchup.numerics.matrix import ChainTerms, TransitionMatrix
 from torchup.numerics.refinement import Solver
 
 
@@ -25,7 +25,7 @@ class Chain:
     Dense models factor I − T once; sparse ones iterate.
     """
 
-    layout: Layout
+    layout: EntryLayout
     entries: Tensor
     weights: Tensor
     left: Tensor
@@ -61,7 +61,7 @@ class Chain:
             return self._factored.solve(b, adjoint=adjoint)
         pattern = self.layout.pattern
         if self.weights.ndim == 2:
-            return solve_sparse(self.parts, b, How(self._solver, adjoint, loose, guess))
+            return solve_sparse(self.terms, b, SolveSettings(self._solver, adjoint, loose, guess))
         batch = np.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
         flat = [
             tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
@@ -69,7 +69,9 @@ class Chain:
         ]
         members = [
             solve_sparse(
-                Parts(w, shares, left, self.right), y, How(Solver(pattern), adjoint, loose)
+                ChainTerms(w, shares, left, self.right),
+                y,
+                SolveSettings(Solver(pattern), adjoint, loose),
             )
             for w, shares, left, y in zip(*flat, strict=True)
         ]
@@ -77,12 +79,12 @@ class Chain:
 
     def approach(self, b: Tensor, reduction: float, steps: int) -> Tensor:
         """A rough (S,) solution on a sparse model, without derivatives; see `krylov.approach`."""
-        moves = Moves.of(self._solver.pattern, self.parts).rough
+        moves = TransitionMatrix.of(self._solver.pattern, self.terms).rough
         return approach(moves, b[:, None], False, reduction, level=True, steps=steps)[:, 0]
 
     @property
-    def parts(self) -> Parts:
-        return Parts(self.entries, self.weights, self.left, self.right)
+    def terms(self) -> ChainTerms:
+        return ChainTerms(self.entries, self.weights, self.left, self.right)
 
     def inverse(self) -> Tensor:
         """(I − T)⁻¹ as a dense (*batch, S, S)."""

@@ -10,8 +10,8 @@ from torch import Tensor
 from torchup.errors import InputError
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import SparseLayout
-from torchup.models.noise import Noise, Unstored
-from torchup.models.table import Fit, Table
+from torchup.models.noise import ParameterNoise, Unstored
+from torchup.models.table import CountTable, EstimatedParameters
 from torchup.numerics.safe import safe_divide
 
 
@@ -35,7 +35,7 @@ class Dirichlet:
         _check_amount("alpha", self.alpha)
         _check_amount("reward_max", self.reward_max or 0)
 
-    def fit(self, table: Table) -> Fit:
+    def fit(self, table: CountTable) -> EstimatedParameters:
         prior = self.alpha * table.possible.sum(-1, dtype=table.count.dtype)[..., None, None]
         return _fit(self, table, prior, concentration=table.visits + prior)
 
@@ -56,7 +56,7 @@ class Frequentist:
     def __post_init__(self) -> None:
         _check_amount("reward_max", self.reward_max or 0)
 
-    def fit(self, table: Table) -> Fit:
+    def fit(self, table: CountTable) -> EstimatedParameters:
         concentration = (table.visits - 1).clamp(min=0)
         return _fit(self, table, torch.zeros_like(table.visits), concentration)
 
@@ -76,8 +76,8 @@ def reward_variance(
 
 
 def _fit(
-    estimator: Dirichlet | Frequentist, table: Table, prior: Tensor, concentration: Tensor
-) -> Fit:
+    estimator: Dirichlet | Frequentist, table: CountTable, prior: Tensor, concentration: Tensor
+) -> EstimatedParameters:
     layout, visits = table.layout, table.visits
     own = safe_divide(visits, visits + prior)
     base = torch.where(visits > 0, safe_divide(prior, visits + prior), 1) * table.live[..., None]
@@ -102,8 +102,10 @@ def _fit(
             reward_noise=each**2 * unknown,
         )
         mean_reward = mean_reward + rest.count * rest.frequency * rest.reward
-    return Fit(
+    return EstimatedParameters(
         Dynamics(layout, table.frequencies, own, base, uniform),
         mean_reward,
-        Noise(layout, p, table.reward, p**2 * variance, torch.ones_like(own), concentration, rest),
+        ParameterNoise(
+            layout, p, table.reward, p**2 * variance, torch.ones_like(own), concentration, rest
+        ),
     )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.models.layout import Layout
+from torchup.models.layout import EntryLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Dynamics:
         base_distribution: (*batch, K).
     """
 
-    layout: Layout
+    layout: EntryLayout
     frequencies: Tensor
     own_share: Tensor
     base_share: Tensor

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
-from torchup.models.noise import Noise
-from torchup.models.table import Fit, Table
+from torchup.models.noise import ParameterNoise
+from torchup.models.table import CountTable, EstimatedParameters
 from torchup.numerics.safe import safe_divide
 
 # Below about this many observations, a sample's own spread understates its error.
@@ -27,7 +27,7 @@ class Empirical:
 
     tried_actions_only: ClassVar[bool] = True
 
-    def fit(self, table: Table) -> Fit:
+    def fit(self, table: CountTable) -> EstimatedParameters:
         layout, n = table.layout, table.visits
         live, at_least_one = table.live[..., None], n.clamp(min=1)
         m = _borrowed(n, layout.staying(table.count))
@@ -58,7 +58,9 @@ class Empirical:
             reward_ss=layout.per_pair(table.reward_ss),
             outcome_weight=live / (at_least_one.sqrt() * (n + m) ** 2),
         )
-        return Fit(dynamics, dynamics.mix(reward[..., None], log_reward)[..., 0], noise)
+        return EstimatedParameters(
+            dynamics, dynamics.mix(reward[..., None], log_reward)[..., 0], noise
+        )
 
     @staticmethod
     def relative_variance(n: Tensor) -> Tensor:
@@ -77,17 +79,18 @@ def _allowance(n: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _EmpiricalNoise(Noise):
+class _EmpiricalNoise(ParameterNoise):
     visits: Tensor
     reward_ss: Tensor
     outcome_weight: Tensor
 
-    def added(self, continuation: Tensor, other: Tensor, spread: Tensor) -> Tensor:
+    def added(self, continuation: Tensor, other: Tensor, spread: Tensor | None = None) -> Tensor:
         """The covariance of one outcome of the state, fading with n.
 
         A state that was seldom visited may yet lead to any outcome of the log.
         """
         n = self.visits
+        within = self.spread(continuation, other) if spread is None else spread
         state_visits = n.sum(-1, keepdim=True)
         first = self.mean_target(continuation)
         second = first if other is continuation else self.mean_target(other)
@@ -97,7 +100,7 @@ class _EmpiricalNoise(Noise):
                 return values.sum(dims, keepdim=True)
 
             x, y = (mean - safe_divide(total(n * mean), total(n)) for mean in (first, second))
-            return total(n * (spread + x * y) + self.reward_ss)
+            return total(n * (within + x * y) + self.reward_ss)
 
         in_state = safe_divide(squares((-1,)), state_visits)
         over_log = safe_divide(squares((-2, -1)), _total(n))

@@ -15,9 +15,9 @@ from torchup.errors import InputError, TorchupWarning, check_choice
 from torchup.models import arguments
 from torchup.models.empirical import Empirical
 from torchup.models.given import dense_layout_of
-from torchup.models.layout import DenseLayout, Layout, sparse_layout
+from torchup.models.layout import DenseLayout, EntryLayout, sparse_layout
 from torchup.models.model import Model, check_dense_size
-from torchup.models.table import Estimator, Table, centre_rewards
+from torchup.models.table import CountTable, Estimator, centre_rewards
 
 # Up to here a direct solve beats iterating; past it, dense storage must be well filled.
 _SMALL_MODEL = 100_000
@@ -115,7 +115,7 @@ def estimate_from_counts(
 
 
 def fit_model(
-    table: Table,
+    table: CountTable,
     estimator: Estimator | None,
     states: Labels,
     actions: Labels,
@@ -164,7 +164,7 @@ def _warn_of_dead_ends(statistics: Statistics) -> None:
 
 def _lay_out(
     statistics: Statistics, storage: str, device: torch.device
-) -> tuple[Layout, tuple[Tensor, Tensor, Tensor]]:
+) -> tuple[EntryLayout, tuple[Tensor, Tensor, Tensor]]:
     n_states, n_actions = len(statistics.states), len(statistics.actions)
     shape = n_states, n_actions, n_states + bool((statistics.outcome == n_states).any())
     sparse = sparse_layout(statistics.pair.to(device), statistics.outcome.to(device), *shape)
@@ -182,17 +182,17 @@ def _lay_out(
 
 
 def _table(
-    layout: Layout,
+    layout: EntryLayout,
     count: Tensor,
     mean: Tensor,
     ss: Tensor,
     live: Tensor,
     largest: Tensor,
     dtype: torch.dtype,
-) -> Table:
+) -> CountTable:
     possible = live.new_ones((*live.shape[:-1], layout.n_outcomes))
     can_end = possible[..., layout.n_states :].any(-1)
     reward, offset = centre_rewards(layout, count, mean, can_end, dtype)
-    return Table(
+    return CountTable(
         layout, count.to(dtype), reward, ss.to(dtype), offset, largest.to(dtype), possible, live
     )

@@ -1,4 +1,4 @@
-"""Models whose parameters the user supplies; see `Model.from_tensors` and `from_entries`."""
+"""The fields of a model that the user supplies; see `Model.from_tensors` and `from_entries`."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -10,9 +10,8 @@ from torchup.data.labels import check_size
 from torchup.errors import InputError, check_choice
 from torchup.models import arguments
 from torchup.models.dynamics import Dynamics
-from torchup.models.layout import DenseLayout, Layout, sparse_layout
-from torchup.models.model import Model
-from torchup.models.noise import Noise
+from torchup.models.layout import DenseLayout, EntryLayout, sparse_layout
+from torchup.models.noise import ParameterNoise
 from torchup.models.table import centre_rewards
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, peek
@@ -43,10 +42,10 @@ def from_tensors(
     start: Any,
     names: Names,
     storage: str,
-) -> Model:
+) -> dict[str, Any]:
     check_choice("storage", storage, ("dense", "sparse"))
     p = arguments.as_tensor("p", p)
-    layout: Layout = dense_layout_of("p", p)
+    layout: EntryLayout = dense_layout_of("p", p)
     r = arguments.as_tensor("r", r).to(p.device)
     std = arguments.as_tensor("reward_std", 0 if reward_std is None else reward_std, p)
     given = {"r": r, "reward_std": std}
@@ -76,7 +75,7 @@ def from_entries(
     available: Any,
     start: Any,
     names: Names,
-) -> Model:
+) -> dict[str, Any]:
     n_states, n_actions = size
     check_size(n_states, n_actions)
     p = arguments.as_tensor("p", p)
@@ -102,7 +101,7 @@ def from_entries(
 
 
 def _assemble(
-    layout: Layout,
+    layout: EntryLayout,
     p: Tensor,
     r: Tensor,
     counts: Any,
@@ -110,7 +109,7 @@ def _assemble(
     available: Any,
     start: Any,
     names: Names,
-) -> Model:
+) -> dict[str, Any]:
     states = arguments.as_labels("states", names[0], layout.n_states)
     actions = arguments.as_labels("actions", names[1], layout.n_actions)
     totals = layout.per_pair(p)
@@ -130,7 +129,7 @@ def _assemble(
     can_end = has_empty_row | (layout.n_outcomes > layout.n_states)
     reward, offset = centre_rewards(layout, p, r, can_end, p.dtype)
     weight, concentration = (zeros, zeros) if visits is None else (ones, visits)
-    return Model(
+    return dict(
         states=states,
         actions=actions,
         available=allowed,
@@ -138,7 +137,7 @@ def _assemble(
         visits=visits,
         terminal=torch.zeros_like(allowed[..., 0]),
         dynamics=Dynamics(layout, p, ones, zeros, layout.outcomes(zeros[..., 0])),
-        noise=Noise(layout, p, reward, (p * reward_std) ** 2, weight, concentration),
+        noise=ParameterNoise(layout, p, reward, (p * reward_std) ** 2, weight, concentration),
         centred_reward=layout.per_pair(p * reward),
         reward_offset=offset,
     )

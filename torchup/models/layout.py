@@ -156,7 +156,7 @@ class SparseLayout(_Shape):
         return torch.unique(self._state_outcome(), return_inverse=True)
 
 
-Layout = DenseLayout | SparseLayout
+EntryLayout = DenseLayout | SparseLayout
 
 
 def sparse_layout(

@@ -10,10 +10,12 @@ from torch import Tensor
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.errors import TooLargeError
+from torchup.models import given
+from torchup.models.backup import backup
 from torchup.models.dynamics import Dynamics
-from torchup.models.layout import Layout, SparseLayout
-from torchup.models.noise import Noise
-from torchup.models.table import Estimator, Table
+from torchup.models.layout import EntryLayout, SparseLayout
+from torchup.models.noise import ParameterNoise
+from torchup.models.table import CountTable, Estimator
 from torchup.numerics.safe import safe_divide
 
 MAX_DENSE_ENTRIES = 200_000_000
@@ -50,10 +52,10 @@ class Model:
     visits: Tensor | None
     terminal: Tensor
     dynamics: Dynamics
-    noise: Noise
+    noise: ParameterNoise
     centred_reward: Tensor
     reward_offset: Tensor
-    table: Table | None = None
+    table: CountTable | None = None
     statistics: Statistics | None = None
     estimator: Estimator | None = None
     dead_ends: str = "unknown"
@@ -81,10 +83,10 @@ class Model:
             reward_std: the independent σ of each number in `r`. Without it, `r` is exact.
             storage: "sparse" keeps only the nonzero entries of an unbatched `p`.
         """
-        from torchup.models.given import from_tensors
-
         names = states, actions
-        return from_tensors(p, r, counts, reward_std, available, start, names, storage)
+        return Model(
+            **given.from_tensors(p, r, counts, reward_std, available, start, names, storage)
+        )
 
     @staticmethod
     def from_entries(
@@ -107,10 +109,10 @@ class Model:
 
         The other arguments are those of `from_tensors`, with `reward_std` of shape (E,).
         """
-        from torchup.models.given import from_entries
-
         index, size, names = (state, action, next_state), (n_states, n_actions), (states, actions)
-        return from_entries(index, size, p, r, counts, reward_std, available, start, names)
+        return Model(
+            **given.from_entries(index, size, p, r, counts, reward_std, available, start, names)
+        )
 
     def __repr__(self) -> str:
         batch = f", batch {tuple(self.batch_shape)}" if self.batch_shape else ""
@@ -120,7 +122,7 @@ class Model:
         )
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> EntryLayout:
         return self.dynamics.layout
 
     @property
@@ -159,7 +161,7 @@ class Model:
 
     def backup(self, v: Tensor, gamma: float | Tensor) -> Tensor:
         """The Bellman operator on state values: (..., S) → (..., S, A)."""
-        return self.mean_reward + gamma * self.dynamics.expect(v)
+        return backup(self, gamma * v).mean + self.reward_offset[..., None, None]
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """P and R written out, as `bellman` takes them: (*batch, S, A, S), or S + 1."""

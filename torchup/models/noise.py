@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchup.models.layout import Layout
+from torchup.models.layout import EntryLayout
 from torchup.numerics.caching import cached_property
 
 
@@ -24,7 +24,7 @@ class Unstored:
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class ParameterNoise:
     """Each row of P varies as `weight` times a Dirichlet with mean f and total `concentration`:
 
         Cov(P) = weight² (diag f − f fᵀ) / (concentration + 1)
@@ -36,7 +36,7 @@ class Noise:
         weight, concentration: (*batch, S, A).
     """
 
-    layout: Layout
+    layout: EntryLayout
     frequencies: Tensor
     reward: Tensor
     reward_noise: Tensor
@@ -62,9 +62,12 @@ class Noise:
         spread = self.spread(continuation, other)
         return self.scale * spread + self.reward_term + self.added(continuation, other, spread)
 
-    def added(self, continuation: Tensor, other: Tensor, spread: Tensor) -> Tensor:
-        """The (..., S, A) covariance of an error that an estimator adds to each backup."""
-        return torch.zeros_like(spread)
+    def added(self, continuation: Tensor, other: Tensor, spread: Tensor | None = None) -> Tensor:
+        """The (..., S, A) covariance of an error that an estimator adds to each backup.
+
+        Passing the `spread` of the two saves computing it again.
+        """
+        return torch.zeros_like(self.weight)
 
     def mean_target(self, continuation: Tensor) -> Tensor:
         """(..., S, A) the mean of g under f."""
@@ -80,13 +83,11 @@ class Noise:
         given = self.frequencies, self.reward
         if other is continuation:
             second_mean = first_mean
-            spread = self.layout.summed(
-                lambda f, r, mean, x: f * (r + x - mean) ** 2, given, [first_mean], [x]
-            )
+            spread = self.layout.summed(_squared_deviation, given, [first_mean], [x])
         else:
             second_mean = self.mean_target(other)
             spread = self.layout.summed(
-                lambda f, r, x_mean, y_mean, x, y: f * (r + x - x_mean) * (r + y - y_mean),
+                _product_of_deviations,
                 given,
                 [first_mean, second_mean],
                 [x, self.layout.outcomes(other)],
@@ -100,7 +101,7 @@ class Noise:
         """DUIPI's (..., S, A) Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
         shifted = self.layout.outcomes(continuation) + offset[..., None]
         given = self.frequencies, self.reward
-        total = self.layout.summed(lambda f, r, x: f * (1 - f) * (r + x) ** 2, given, [], [shifted])
+        total = self.layout.summed(_uncentred_square, given, [], [shifted])
         if (rest := self.unstored) is not None:
             squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
             total = total + rest.frequency * (1 - rest.frequency) * squares
@@ -112,7 +113,7 @@ class Noise:
 
     def _unstored_sum(self, rest: Unstored, values: Tensor) -> Tensor:
         values = self.layout.outcomes(values)
-        stored = self.layout.summed(lambda x: x, [], [], [values])
+        stored = self.layout.summed(torch.positive, [], [], [values])
         return torch.where(rest.count > 0, values.sum(-1)[..., None, None] - stored, 0)
 
     def _unstored_products(
@@ -125,3 +126,17 @@ class Noise:
         y, y_shift = y - y_mean, y_shift + y_mean[..., None]
         cross = x_shift * self._unstored_sum(rest, y) + y_shift * self._unstored_sum(rest, x)
         return self._unstored_sum(rest, x * y) + cross + rest.count * x_shift * y_shift
+
+
+def _squared_deviation(f: Tensor, r: Tensor, mean: Tensor, x: Tensor) -> Tensor:
+    return f * (r + x - mean) ** 2
+
+
+def _product_of_deviations(
+    f: Tensor, r: Tensor, x_mean: Tensor, y_mean: Tensor, x: Tensor, y: Tensor
+) -> Tensor:
+    return f * (r + x - x_mean) * (r + y - y_mean)
+
+
+def _uncentred_square(f: Tensor, r: Tensor, x: Tensor) -> Tensor:
+    return f * (1 - f) * (r + x) ** 2

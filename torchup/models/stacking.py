@@ -9,7 +9,7 @@ from torchup.errors import InputError
 from torchup.models.estimation import fit_model
 from torchup.models.layout import DenseLayout
 from torchup.models.model import Model, check_dense_size
-from torchup.models.table import Table
+from torchup.models.table import CountTable
 from torchup.numerics.safe import safe_divide, safe_sqrt
 
 
@@ -45,15 +45,15 @@ def _joined(layout: DenseLayout, tensors: Iterable[Tensor]) -> Tensor:
     return torch.stack([layout.outcomes(tensor) for tensor in tensors])
 
 
-def _stack_tables(layout: DenseLayout, tables: Sequence[Table]) -> Table:
-    def reward(table: Table) -> Tensor:
+def _stack_tables(layout: DenseLayout, tables: Sequence[CountTable]) -> CountTable:
+    def reward(table: CountTable) -> Tensor:
         unseen = -table.reward_offset[..., None, None].expand_as(table.visits)
         return table.layout.to_dense(table.reward, unseen)
 
     offset = torch.stack([table.reward_offset for table in tables])
     possible = _joined(layout, (table.possible for table in tables))
     rewards = _joined(layout, map(reward, tables))
-    return Table(
+    return CountTable(
         layout,
         count=_joined(layout, (table.layout.to_dense(table.count) for table in tables)),
         reward=torch.where(layout.at_outcome(possible), rewards, -offset[..., None, None, None]),

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from torchup.errors import InputError
 from torchup.models.dynamics import Dynamics
-from torchup.models.layout import Layout
-from torchup.models.noise import Noise
+from torchup.models.layout import EntryLayout
+from torchup.models.noise import ParameterNoise
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import largest
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class CountTable:
     """Counts and reward moments, in a layout and in the model's dtype.
 
     Attributes:
@@ -28,7 +28,7 @@ class Table:
         live: (*batch, S), false for terminal states, which get no prior.
     """
 
-    layout: Layout
+    layout: EntryLayout
     count: Tensor
     reward: Tensor
     reward_ss: Tensor
@@ -48,12 +48,12 @@ class Table:
         return self.count / self.layout.at_pair(torch.where(self.visits > 0, self.visits, 1))
 
 
-class Fit(NamedTuple):
-    """What an estimator makes of a table. `mean_reward` is (*batch, S, A), less the offset."""
+class EstimatedParameters(NamedTuple):
+    """What an estimator makes of a table. `centred_reward` is (*batch, S, A), less the offset."""
 
     dynamics: Dynamics
-    mean_reward: Tensor
-    noise: Noise
+    centred_reward: Tensor
+    noise: ParameterNoise
 
 
 class Estimator(Protocol):
@@ -63,11 +63,11 @@ class Estimator(Protocol):
     def tried_actions_only(self) -> bool:
         """Whether `solve` keeps, by default, to the actions tried in each state."""
 
-    def fit(self, table: Table) -> Fit: ...
+    def fit(self, table: CountTable) -> EstimatedParameters: ...
 
 
 def centre_rewards(
-    layout: Layout, weight: Tensor, reward: Tensor, can_end: Tensor, dtype: torch.dtype
+    layout: EntryLayout, weight: Tensor, reward: Tensor, can_end: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """The entries of `reward` less their mean, and that (*batch,) offset, both in `dtype`.
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.numerics.moves import Moves
+from torchup.numerics.matrix import TransitionMatrix
 
 _MOST_ENTRIES, _MOST_OPERATIONS = 50_000_000, 2e10
 # A state with so many times the mean number of neighbours, such as a restart, is ordered last.
@@ -20,7 +20,7 @@ class Banded:
         self._lu, self._order, self._rank_one = lu, order, rank_one
 
     @classmethod
-    def of(cls, moves: Moves) -> "Banded | None":
+    def of(cls, moves: TransitionMatrix) -> "Banded | None":
         """None if the factors would fill in past the limits, or do not exist."""
         from scipy.sparse import csr_array, eye_array
         from scipy.sparse.linalg import splu

@@ -1,4 +1,4 @@
-"""Differentiate the solution of x = b + T x implicitly, for a sparse T; see `moves.Parts`.
+"""Differentiate the solution of x = b + T x implicitly, for a sparse T; see `matrix.ChainTerms`.
 
 Every derivative is another solve, so memory does not grow with the number of iterations.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.numerics.moves import Parts
+from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.refinement import Solver
 from torchup.numerics.sparse import members, product
@@ -17,7 +17,7 @@ from torchup.numerics.transforms import refuse_nested_forward_mode
 
 
 @dataclass(frozen=True)
-class How:
+class SolveSettings:
     """The arguments of `Solver.solve` that no derivative passes through."""
 
     solver: Solver
@@ -26,10 +26,10 @@ class How:
     guess: Tensor | None = None
 
 
-def solve_sparse(parts: Parts, b: Tensor, how: How) -> Tensor:
+def solve_sparse(terms: ChainTerms, b: Tensor, settings: SolveSettings) -> Tensor:
     """The (S, k) solution."""
     refuse_nested_forward_mode()
-    return _Solve.apply(*parts, b, how)
+    return _Solve.apply(*terms, b, settings)
 
 
 def _padded(pattern: Pattern, x: Tensor) -> Tensor:
@@ -54,24 +54,31 @@ def _rank_one_step(left: Tensor, right: Tensor, x: Tensor, adjoint: bool) -> Ten
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(
-        values: Tensor, weights: Tensor, left: Tensor, right: Tensor, b: Tensor, how: How
+        values: Tensor,
+        weights: Tensor,
+        left: Tensor,
+        right: Tensor,
+        b: Tensor,
+        settings: SolveSettings,
     ) -> Tensor:
-        parts = Parts(*(each.detach() for each in (values, weights, left, right)))
-        return how.solver.solve(parts, b.detach(), how.adjoint, how.guess, how.loose).detach()
+        terms = ChainTerms(*(each.detach() for each in (values, weights, left, right)))
+        return settings.solver.solve(
+            terms, b.detach(), settings.adjoint, settings.guess, settings.loose
+        ).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        *operator, _, how = inputs
-        ctx.how = How(how.solver, how.adjoint)
+        *operator, _, settings = inputs
+        ctx.settings = SolveSettings(settings.solver, settings.adjoint)
         ctx.save_for_backward(*operator, output)
         ctx.save_for_forward(*operator, output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values, weights, left, right, x = ctx.saved_tensors
-        solver, adjoint, needed = ctx.how.solver, ctx.how.adjoint, ctx.needs_input_grad
+        solver, adjoint, needed = ctx.settings.solver, ctx.settings.adjoint, ctx.needs_input_grad
         pattern = solver.pattern
-        by_b = _Solve.apply(values, weights, left, right, grad, How(solver, not adjoint))
+        by_b = _Solve.apply(values, weights, left, right, grad, SolveSettings(solver, not adjoint))
         # The gradient with respect to T is row columnᵀ.
         row, column = (x, by_b) if adjoint else (by_b, x)
         by_values = by_weights = None
@@ -87,21 +94,23 @@ class _Solve(torch.autograd.Function):
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
         values, weights, left, right, x = ctx.saved_tensors
         d_values, d_weights, d_left, d_right, d_b = tangents[:5]
-        pattern, adjoint = ctx.how.solver.pattern, ctx.how.adjoint
+        pattern, adjoint = ctx.settings.solver.pattern, ctx.settings.adjoint
         change = d_b + _sparse_step(pattern, d_values, weights, x, adjoint)
         change = change + _sparse_step(pattern, values, d_weights, x, adjoint)
         change = change + _rank_one_step(d_left, right, x, adjoint)
         change = change + _rank_one_step(left, d_right, x, adjoint)
-        return _Solve.apply(values, weights, left, right, change, ctx.how)
+        return _Solve.apply(values, weights, left, right, change, ctx.settings)
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
-        *operator, b, how = inputs
+        *operator, b, settings = inputs
         if all(dim is None for dim in dims[:4]):
             columns = b.movedim(dims[4], 1)
-            result = _Solve.apply(*operator, columns.flatten(1), replace(how, guess=None))
+            result = _Solve.apply(*operator, columns.flatten(1), replace(settings, guess=None))
             return result.unflatten(1, columns.shape[1:]), 1
         each = members(info.batch_size, dims[:5], inputs[:5])
-        pattern = how.solver.pattern
-        solved = [_Solve.apply(*member, replace(how, solver=Solver(pattern))) for member in each]
+        pattern = settings.solver.pattern
+        solved = [
+            _Solve.apply(*member, replace(settings, solver=Solver(pattern))) for member in each
+        ]
         return torch.stack(solved), 0

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from torchup.numerics.buffers import copied, empty_like
-from torchup.numerics.moves import Moves
+from torchup.numerics.matrix import TransitionMatrix
 from torchup.numerics.safe import safe_divide
 
 _STEPS = 1000
@@ -18,7 +18,13 @@ _SLOW = 0.8
 
 
 def approach(
-    moves: Moves, b: Tensor, adjoint: bool, reduction: float, *, level: bool, steps: int = 0
+    moves: TransitionMatrix,
+    b: Tensor,
+    adjoint: bool,
+    reduction: float,
+    *,
+    level: bool,
+    steps: int = 0,
 ) -> Tensor:
     """(S, k) whose residual is `reduction` times that of 0, unless it runs out of `steps`.
 
@@ -35,7 +41,7 @@ def approach(
 
 
 def _levelled_sweeps(
-    moves: Moves, b: Tensor, adjoint: bool, target: float
+    moves: TransitionMatrix, b: Tensor, adjoint: bool, target: float
 ) -> tuple[Tensor, Tensor]:
     """x and its residual, from plain sweeps for as long as they are fast.
 
@@ -58,7 +64,9 @@ def _levelled_sweeps(
         moves.times(x, adjoint, r).add_(b).sub_(x)
 
 
-def _bicgstab(moves: Moves, x: Tensor, r: Tensor, adjoint: bool, target: float, steps: int) -> None:
+def _bicgstab(
+    moves: TransitionMatrix, x: Tensor, r: Tensor, adjoint: bool, target: float, steps: int
+) -> None:
     """Improves x and its residual r in place."""
     # The textbook shadow vector, the first residual, often breaks down on these matrices.
     generator = torch.Generator(x.device).manual_seed(0)

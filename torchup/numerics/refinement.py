@@ -16,7 +16,7 @@ from torchup.numerics.banded import Banded
 from torchup.numerics.buffers import empty_like
 from torchup.numerics.dense import Factored
 from torchup.numerics.krylov import approach
-from torchup.numerics.moves import Moves, Parts
+from torchup.numerics.matrix import ChainTerms, TransitionMatrix
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.safe import safe_divide
 
@@ -44,13 +44,13 @@ class Solver:
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
-        self._exact: Moves | None = None
+        self._exact: TransitionMatrix | None = None
         self._direct: Factored | Banded | None = None
 
     def solve(
-        self, parts: Parts, b: Tensor, adjoint: bool, guess: Tensor | None, loose: float
+        self, terms: ChainTerms, b: Tensor, adjoint: bool, guess: Tensor | None, loose: float
     ) -> Tensor:
-        """(S, k) for T, or for Tᵀ if `adjoint`. `parts` must be the same in every call.
+        """(S, k) for T, or for Tᵀ if `adjoint`. `terms` must be the same in every call.
 
         A `loose` solve is for random columns of one distribution. It is done when each state's
         residual is that share of its entries, and raises `NotSettledError` if that is slow to come.
@@ -61,9 +61,9 @@ class Solver:
             return b * 0 * size
         if not 1 / _SAFE_SCALE < size < _SAFE_SCALE:
             guess = None if guess is None else guess / size
-            return size * self.solve(parts, b / size, adjoint, guess, loose)
+            return size * self.solve(terms, b / size, adjoint, guess, loose)
         if self._exact is None:
-            self._exact = Moves.of(self.pattern, parts)
+            self._exact = TransitionMatrix.of(self.pattern, terms)
         if loose:
             return _Refinement(self._exact, b, adjoint, None).settle(loose)
         if self._direct is None and len(b) > DIRECT_STATES:
@@ -89,12 +89,14 @@ class Solver:
 
 
 class _Refinement:
-    def __init__(self, exact: Moves, b: Tensor, adjoint: bool, guess: Tensor | None) -> None:
+    def __init__(
+        self, exact: TransitionMatrix, b: Tensor, adjoint: bool, guess: Tensor | None
+    ) -> None:
         self.exact, self.b, self.adjoint, self.level = exact, b, adjoint, bool(b.all())
         self.x = empty_like(b).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
-    def run(self, moves: Moves, *, patient: bool) -> bool:
+    def run(self, moves: TransitionMatrix, *, patient: bool) -> bool:
         """Whether it got done. Unless `patient`, it gives up after a round of little gain."""
         floor = _ROUND_REDUCTION * (moves.dtype == torch.float32)
         for _ in range(_ROUNDS):
@@ -135,7 +137,7 @@ class _Refinement:
     def _scale(self) -> Tensor:
         return _size(self.b)
 
-    def _attempt(self, moves: Moves, reduction: float) -> tuple[Tensor, Tensor]:
+    def _attempt(self, moves: TransitionMatrix, reduction: float) -> tuple[Tensor, Tensor]:
         x = approach(moves, self.residual, self.adjoint, reduction, level=self.level).add_(self.x)
         return x, self._residual(x)
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError
+from torchup.numerics.torch_private import forward_mode_depth
 
 
 def peek(tensor: Tensor) -> Tensor:
@@ -23,8 +24,7 @@ def largest(values: Tensor) -> float:
 
 def refuse_nested_forward_mode() -> None:
     """torch drops terms, in silence, when it nests forward mode through a custom Function."""
-    levels = torch._C._functorch.get_interpreter_stack() or []
-    if sum(level.key().name == "Jvp" for level in levels) > 1:
+    if forward_mode_depth() > 1:
         raise InputError(
             "jacfwd(jacfwd(...)) cannot be right on a sparse model. Use torch.func.hessian or "
             'jacrev(jacrev(...)), or build the model with storage="dense".'

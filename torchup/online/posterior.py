@@ -11,8 +11,8 @@ from torchup.models.dirichlet import Dirichlet
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import DenseLayout
 from torchup.models.model import Model, check_dense_size
-from torchup.models.noise import Noise
-from torchup.models.table import Table
+from torchup.models.noise import ParameterNoise
+from torchup.models.table import CountTable
 from torchup.numerics.safe import safe_divide
 from torchup.online.experience import TABLES, Experience
 
@@ -65,7 +65,9 @@ class Posterior:
             visits=None,
             terminal=zeros[..., 0].bool(),
             dynamics=Dynamics(layout, rows.p, ones, zeros, torch.zeros_like(rows.p[:, 0, 0])),
-            noise=Noise(layout, rows.p, rows.r, rows.reward_noise, ones, rows.concentration),
+            noise=ParameterNoise(
+                layout, rows.p, rows.r, rows.reward_noise, ones, rows.concentration
+            ),
             centred_reward=rows.mean_reward,
             reward_offset=zeros[:, 0, 0],
         )
@@ -82,7 +84,7 @@ class Posterior:
             for slots in moments
         )
         nothing = count.new_zeros(trials)
-        table = Table(
+        table = CountTable(
             layout=DenseLayout(*shape[1:]),
             count=count,
             reward=mean,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchup.models.backup import backup
 from torchup.models.chain import Chain
 from torchup.numerics import refinement
 from torchup.numerics.transforms import largest
@@ -35,7 +36,8 @@ def head_start(problem: Problem, limit: int) -> HeadStart:
     model = problem.model
     if model.storage == "dense" or model.n_states <= refinement.DIRECT_STATES:
         return HeadStart(greedy(model, model.centred_reward))
-    reward = torch.where(model.available, model.centred_reward, -torch.inf)
+    barred = torch.zeros_like(model.centred_reward).masked_fill_(~model.available, -torch.inf)
+    reward = model.centred_reward + barred
     v, q, action, rounds = torch.zeros_like(reward[:, 0]), reward, None, 0
     to_beat, deadline = math.inf, _PATIENCE
     while rounds < min(limit - 1, deadline):
@@ -51,6 +53,6 @@ def head_start(problem: Problem, limit: int) -> HeadStart:
             to_beat, deadline = size / 2, rounds + _PATIENCE
         chain = Chain.of([model.dynamics], problem.gamma * deterministic(model, action))
         v = v + chain.approach(residual, min(0.1, changing), _STEPS)
-        q = model.dynamics.expect(problem.gamma * v).add_(reward)
+        q = backup(model, problem.gamma * v).mean.add_(barred)
         problem.report(rounds, limit)
     return HeadStart(greedy(model, q.nan_to_num(neginf=0)), v, rounds)

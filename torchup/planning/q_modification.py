@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError
+from torchup.models.backup import backup
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.policies import greedy, uniform
 from torchup.planning.problem import Problem
@@ -31,11 +32,13 @@ def q_modification(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     policy = uniform(model)
     q = variance = torch.zeros_like(policy)
     for sweep in range(1, limit + 1):
-        v = state_values(q, policy)
-        x = gamma * v
-        local = noise.uncentred(x, model.reward_offset) + noise.added(x, x, noise.spread(x, x))
+        step = backup(model, gamma * state_values(q, policy))
+        local = step.diagonal_variance(model.reward_offset)
         variance = local + carried(squared, state_values(variance, policy**2), gamma)
-        previous, q = q, model.backup(v, gamma) - problem.xi * safe_sqrt(variance)
+        previous, q = (
+            q,
+            step.mean + model.reward_offset[..., None, None] - problem.xi * safe_sqrt(variance),
+        )
         if sweep <= free_sweeps + _AVERAGED_SWEEPS:
             policy = policy + (greedy(model, q) - policy) / max(sweep - free_sweeps, 1)
         if sweep % _CHECK_EVERY == 0 or sweep == limit:

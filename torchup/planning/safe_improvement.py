@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
+from torchup.models.backup import backup
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.policies import logged_policy, uniform
 from torchup.planning.problem import Problem
@@ -106,7 +107,7 @@ class _Objective:
         (moved, reused), reward = charges(policy), state_values(model.centred_reward, policy)
         marginal = moved + 2 * reused - live * (share * reused).sum(-1, keepdim=True)
         values = point.chain.solve(reward - marginal)
-        q = model.centred_reward + self.problem.gamma * model.dynamics.expect(values)
+        q = backup(model, self.problem.gamma * values).mean
         target = self._best_response(q, curvature)
         gain = state_values(q, target - policy) + moved + reused - sum(charges(target))
         rounding = torch.finfo(q.dtype).eps ** 0.75 * values.abs()

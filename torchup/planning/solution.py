@@ -177,17 +177,18 @@ class Solution:
 
     def q_at(self, states: Iterable[Any]) -> Estimate:
         """Q and its exact σ at k states named by label, as (*batch, k, A), at any model size."""
-        index, n_actions = self._indices(states), self.model.n_actions
+        index, actions = self._indices(states), range(self.model.n_actions)
+        std = torch.stack([self.pair_q(s, a).std for s in index for a in actions], -1)
+        return Estimate(self.q[..., index, :], std.unflatten(-1, (len(index), len(actions))))
+
+    def pair_q(self, state: int, action: int) -> Estimate:
+        """(*batch,) Q and its exact σ at one pair, given by its indices, at any model size."""
         if self.method != "full":
-            return Estimate(self.q[..., index, :], self.q_std[..., index, :])
-        pairs = torch.arange(self.model.n_states * n_actions, device=self.model.device)
-        each = [
-            full.pair_sum_variance(self.point, (pairs == pair).to(self.q).reshape(-1, n_actions))
-            for i in index
-            for pair in range(i * n_actions, (i + 1) * n_actions)
-        ]
-        std = safe_sqrt(torch.stack(each, -1)).unflatten(-1, (len(index), n_actions))
-        return Estimate(self.q[..., index, :], std)
+            return Estimate(self.q[..., state, action], self.q_std[..., state, action])
+        weights = self.q.new_zeros(self.q.shape[-2:])
+        weights[state, action] = 1
+        std = safe_sqrt(full.pair_sum_variance(self.point, weights))
+        return Estimate(self.q[..., state, action], std)
 
     def probe_std(self, *, probes: int, seed: int) -> ProbedStd:
         """Estimate the full method's `q_std` and `v_std`, at the cost of one solve a probe."""

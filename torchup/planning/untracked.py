@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd.forward_ad import unpack_dual
 
 from torchup.errors import InputError
 from torchup.numerics.pattern import Pattern
+from torchup.numerics.torch_private import outside_transforms
 from torchup.numerics.transforms import peek
 
 
 @contextmanager
 def plain_autograd() -> Iterator[None]:
     """Leaves `no_grad`, inference mode and `torch.func`, so that a search can use gradients."""
-    with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.enable_grad():
+    with outside_transforms(), torch.inference_mode(False), torch.enable_grad():
         yield
 
 

@@ -1,6 +1,4 @@
-"""DUIPI, the papers' diagonal approximation: Hans and Udluft (2010), equation 12.
-
-    σQ²(s,a) = Σ γ² P² σV² + g² σP² + P² σR²,     σV²(s) = Σₐ π² σQ²
+"""DUIPI, the papers' diagonal approximation: the limit of `formulas.duipi_sweep`, on any model.
 
 It is uncentred, as printed, so it grows when a constant is added to all rewards.
 """
@@ -24,7 +22,7 @@ def carried(squared: Sequence[Dynamics], v_variance: Tensor, gamma: Tensor) -> T
 def variances(point: FixedPoint) -> tuple[Tensor, Tensor]:
     """σQ² and σV² at the fixed point. The recursion is linear, so one solve finds it."""
     squared, weights = point.model.dynamics.squared(), point.policy**2
-    local = point.model.noise.uncentred(point.continuation, point.level) + point.added_variance
+    local = point.backup.diagonal_variance(point.level)
     source = state_values(local, weights) + point.state_variance
     v_variance = Chain.of(squared, point.gamma**2 * weights).solve(source)
     return local + carried(squared, v_variance, point.gamma), v_variance

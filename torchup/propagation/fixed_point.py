@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchup.models.backup import Backup, backup
 from torchup.models.chain import Chain
 from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
@@ -51,8 +52,12 @@ class FixedPoint:
         return self.gamma * self.centred_v
 
     @cached_property
+    def backup(self) -> Backup:
+        return backup(self.model, self.continuation)
+
+    @cached_property
     def centred_q(self) -> Tensor:
-        return self.model.centred_reward + self.model.dynamics.expect(self.continuation)
+        return self.backup.mean
 
     @cached_property
     def v(self) -> Tensor:
@@ -65,13 +70,12 @@ class FixedPoint:
     @cached_property
     def pair_variance(self) -> Tensor:
         """u: the (*batch, S, A) variance of each pair's backup."""
-        return self.model.noise.covariance(self.continuation)
+        return self.backup.variance
 
     @cached_property
     def added_variance(self) -> Tensor:
         """The part of u that comes from neither P nor R."""
-        noise, x = self.model.noise, self.continuation
-        return noise.added(x, x, noise.spread(x, x))
+        return self.backup.added_covariance(self.backup)
 
     @cached_property
     def state_variance(self) -> Tensor:

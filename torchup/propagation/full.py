@@ -39,7 +39,7 @@ def gain_variances(
     Both returns move with the same errors, which cancel as far as the policies agree.
     """
     d_new, d_old = new_occupancy[..., None] * new.policy, old_occupancy[..., None] * old.policy
-    both = new.model.noise.covariance(new.continuation, old.continuation)
+    both = new.backup.covariance(old.backup)
     pairs = d_new * (d_new * new.pair_variance - d_old * both)
     pairs = pairs + d_old * (d_old * old.pair_variance - d_new * both)
     states = new_occupancy**2 * new.state_variance + old_occupancy**2 * old.state_variance

@@ -15,7 +15,7 @@ class Parameters(NamedTuple):
     """Q − level = bellman(Q − level, p, r, policy, γ) + shift, with every input uncertain.
 
     `shift` holds the rewards that an estimator borrows and the error that it adds; `v_shift`
-    is the error of a logged policy. Cov(P) is given as in `Noise`.
+    is the error of a logged policy. Cov(P) is given as in `ParameterNoise`.
     """
 
     p: Tensor

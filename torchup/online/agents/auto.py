@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchup.models.dirichlet import reward_variance
-from torchup.models.noise import Noise
+from torchup.models.noise import ParameterNoise
 from torchup.online.agent import Agent
 from torchup.online.compiled.tables import AUTO, Constants
 from torchup.online.experience import SlotLayout
@@ -67,7 +67,7 @@ class Auto(Agent):
         values = self.gamma * table.gather(-1, action)[..., 0]
         return torch.cat([pad(values, (0, 1)), values.mean(-1, keepdim=True)], -1)
 
-    def _model(self) -> tuple[SlotLayout, Noise]:
+    def _model(self) -> tuple[SlotLayout, ParameterNoise]:
         seen, unseen = self.experience, self.n_states + 1
         variance = reward_variance(seen.count, seen.reward_ss, seen.count.new_zeros(()), False)
         count, reward, variance = (
@@ -82,7 +82,9 @@ class Auto(Agent):
         layout = SlotLayout(self.n_states, self.n_actions, unseen + 1, outcome)
         total = count.sum(-1)
         p = count / total[..., None]
-        return layout, Noise(layout, p, reward, p**2 * variance, torch.ones_like(total), total)
+        return layout, ParameterNoise(
+            layout, p, reward, p**2 * variance, torch.ones_like(total), total
+        )
 
     def _twin(self) -> Constants:
         return Constants(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.numerics.torch_private import standard_gamma
 from torchup.online.agent import Agent
 from torchup.online.learner import check_gamma
 
@@ -74,4 +75,4 @@ class Psrl(Agent):
 
 def _gamma(shape: Tensor, generator: torch.Generator) -> Tensor:
     # torch.distributions.Gamma calls this too, but takes no generator.
-    return torch._standard_gamma(shape, generator=generator)
+    return standard_gamma(shape, generator)

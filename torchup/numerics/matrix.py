@@ -13,7 +13,7 @@ from torchup.numerics.pattern import Pattern, multiply
 _NEGLIGIBLE = 1e-4
 
 
-class Parts(NamedTuple):
+class ChainTerms(NamedTuple):
     """T = Σₐ diag(weights[:, a]) Wₐ + left rightᵀ, where row (s, a) of W is row s of Wₐ.
 
     `values` are the (E,) entries of W, whose columns past S are ignored. `weights` is (S, A), and
@@ -26,7 +26,7 @@ class Parts(NamedTuple):
     right: Tensor
 
 
-class Moves:
+class TransitionMatrix:
     """T, from only the rows of W that have weight: row i belongs to state `owner[i]`."""
 
     def __init__(
@@ -39,23 +39,23 @@ class Moves:
         self._row_sums: dict[bool, Tensor] = {}
 
     @classmethod
-    def of(cls, pattern: Pattern, parts: Parts) -> "Moves":
-        (n_states, n_actions), weights = parts.weights.shape, parts.weights.flatten()
+    def of(cls, pattern: Pattern, terms: ChainTerms) -> "TransitionMatrix":
+        (n_states, n_actions), weights = terms.weights.shape, terms.weights.flatten()
         used = weights.nonzero()[:, 0].int()
         if 2 * len(used) > len(weights):
             # The whole pattern needs no copy, and keeps its transpose for the next policy.
             used = torch.arange(len(weights), dtype=used.dtype, device=used.device)
-            moves = cls(pattern, parts.values, weights, used // n_actions, n_states)
+            moves = cls(pattern, terms.values, weights, used // n_actions, n_states)
         else:
-            moves = cls._of_rows(pattern, parts.values, weights, used, used // n_actions, n_states)
-        if parts.left.any():
-            moves.rank_one = parts.left, parts.right
+            moves = cls._of_rows(pattern, terms.values, weights, used, used // n_actions, n_states)
+        if terms.left.any():
+            moves.rank_one = terms.left, terms.right
         return moves
 
     @classmethod
     def _of_rows(
         cls, pattern: Pattern, values: Tensor, weights: Tensor, rows: Tensor, owner: Tensor, n: int
-    ) -> "Moves":
+    ) -> "TransitionMatrix":
         taken, index = pattern.take(rows)
         one_each = len(rows) == n and bool(owner.diff().all())
         return cls(
@@ -67,7 +67,7 @@ class Moves:
         return self.values.dtype
 
     @cached_property
-    def rough(self) -> "Moves":
+    def rough(self) -> "TransitionMatrix":
         """Nearly T, in float32."""
         moves = self._without_traces()
         if moves.dtype != torch.float32:
@@ -76,7 +76,7 @@ class Moves:
             moves.rank_one = self.rank_one[0].float(), self.rank_one[1].float()
         return moves
 
-    def _without_traces(self) -> "Moves":
+    def _without_traces(self) -> "TransitionMatrix":
         """What a state borrows in traces goes to its other rows, if that halves the work."""
         pattern, weights, owner = self.pattern, self.weights.float(), self.owner
         if owner is not None:
@@ -87,7 +87,7 @@ class Moves:
                 weights = weights * picked(total / self._per_state(size * kept), owner)
                 owner = picked(owner, rows)
                 return self._of_rows(pattern, self.values, weights, rows, owner, self.n_states)
-        return Moves(pattern, self.values, weights, owner, self.n_states)
+        return TransitionMatrix(pattern, self.values, weights, owner, self.n_states)
 
     def times(
         self, x: Tensor, adjoint: bool, out: Tensor | None = None, *, seldom: bool = False

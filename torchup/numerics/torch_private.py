@@ -1,0 +1,24 @@
+"""Every use of torch's private functions, so that an upgrade of torch has one file to check."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+
+
+def forward_mode_depth() -> int:
+    """How many of the `torch.func` transforms around the caller are of forward mode."""
+    levels = torch._C._functorch.get_interpreter_stack() or []
+    return sum(level.key().name == "Jvp" for level in levels)
+
+
+def outside_transforms() -> AbstractContextManager[Any]:
+    """Suspends the `torch.func` transforms around the caller."""
+    return temporarily_clear_interpreter_stack()
+
+
+def standard_gamma(shape: Tensor, generator: torch.Generator) -> Tensor:
+    """Gamma variates. `torch.distributions` takes no generator."""
+    return torch._standard_gamma(shape, generator=generator)
