@@ -33,6 +33,7 @@ from .errors import TorchupWarning as TorchupWarning
 from .io.logs import read_log as read_log
 from .io.logs import read_statistics as read_statistics
 from .io.policies import read_policy as read_policy
+from .io.probabilities import read_model as read_model
 from .io.saved import load_model as load_model
 from .io.saved import save_model as save_model
 from .io.writing import write_log as write_log

@@ -121,7 +121,7 @@ def test_rewards_keep_their_digits(file):
     [
         (["300000", "1", "20"], [1, 20, 300000]),
         (["007", "7", "10"], ["007", "7", "10"]),
-        (["NA", "yes", "null", "#x", "1e3", "東京"], ["#x", "1e3", "NA", "null", "yes", "東京"]),
+        (["None", "yes", "#x", "1e3", "東京"], ["#x", "1e3", "None", "yes", "東京"]),
         (["a b", " a b", "a b\t", "a\xa0b"], ["a b"]),
         (["1" * 30, "-2"], [-2, int("1" * 30)]),
     ],
@@ -155,6 +155,11 @@ def test_whole_numbers_with_a_point_are_in_numerical_order(file):
 def test_a_missing_value_among_numbers_stays_a_label_and_gets_a_warning(file, gap):
     with pytest.warns(tu.TorchupWarning, match=f"'{gap}' among its numbers"):
         assert gap in tu.read_log(file(f"s,a,r,sp\n1,0,1,{gap}\n{gap},0,1,2\n")).states
+
+
+def test_a_missing_value_among_words_gets_a_warning(file):
+    with pytest.warns(tu.TorchupWarning, match="'s' has 'NA' among its labels"):
+        assert "NA" in tu.read_log(file("s,a,r,sp\nill,NA,1,NA\nNA,go,1,ill\n")).states
 
 
 def test_prices_can_be_binned(file):

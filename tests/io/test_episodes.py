@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support.logs import assert_same_statistics, read_both_ways, rows_of
 
 import torchup as tu
-from torchup.io import scan, text
+from torchup.io import database, logs, reader
+from torchup.io.options import ReadOptions
 
 CUT_OFF = "no next state"
 
@@ -61,7 +62,8 @@ def test_done_beside_a_time_limit(file):
 def test_na_after_a_terminal_step_is_a_state_only_if_some_row_starts_there(file):
     log = read_both_ways(file("s,a,r,sp,done\n1,0,0,2,0\n2,0,1,NA,1\n"))
     assert list(log.states) == [1, 2]
-    log = read_both_ways(file("s,a,r,sp,done\nNA,0,0,EU,0\nEU,0,1,NA,1\n"))
+    with pytest.warns(tu.TorchupWarning, match="'NA' among its labels"):
+        log = read_both_ways(file("s,a,r,sp,done\nNA,0,0,EU,0\nEU,0,1,NA,1\n"))
     assert [log.states[i] for i in log.next_state] == ["EU", "NA"]
 
 
@@ -208,17 +210,16 @@ def test_reading_in_pieces_equals_reading_whole(file, monkeypatch, columns):
         lines.append(",".join(str(row[name]) for name in columns.split(",")))
         state, episode, t = (0, episode + 1, 0) if row["done"] else (row["sp"], episode, t + 1)
     path = file("\n".join(lines))
-    whole = tu.read_log(path).statistics()
-
-    outcomes, try_quickly = [], scan.Scan._try_quickly
-    monkeypatch.setattr(
-        scan.Scan, "_try_quickly", lambda *args: outcomes.append(try_quickly(*args)) or outcomes[-1]
-    )
-    monkeypatch.setattr(scan, "QUICK_ROWS", 0)
-    monkeypatch.setattr(text, "PIECE_BYTES", 100)
-    pieces, cut = [], text.cut
-    monkeypatch.setattr(text, "cut", lambda *args: pieces.extend(cut(*args)) or pieces)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
-    assert_same_statistics(tu.read_statistics(path), whole)
-    # Cells with line breaks leave no safe place to cut.
-    assert "note" in columns or (outcomes == [True] and len(pieces) == 5)
+    whole = tu.read_log(path)
+    monkeypatch.setattr(database, "_PIECE_CELLS", 90)
+    monkeypatch.setattr(reader, "ROWS_WORTH_HOLDING", 50)
+    monkeypatch.setattr(logs, "ROWS_WORTH_HOLDING", 50)
+    streamed = logs.stream_log(path, ReadOptions())
+    assert not isinstance(streamed, tu.Transitions) and len(streamed) == len(whole)
+    assert_same_statistics(streamed.statistics(), whole.statistics())
+    for log in (tu.read_log(path), streamed.sample()):
+        assert rows_of(log) == rows_of(whole)
+        assert log.other_columns.keys() == whole.other_columns.keys()
+        for name in ("first", "truncated", "episode", "time"):
+            one, other = getattr(log, name), getattr(whole, name)
+            assert one is other is None or torch.equal(one, other)

@@ -6,12 +6,12 @@ import os
 import threading
 
 import pytest
-import torch
 from support.logs import read_both_ways, rows_of
 
 import torchup as tu
-from torchup.io import limits, pieces, reader, write_table
+from torchup.io import limits, write_table
 from torchup.io.database import Database
+from torchup.numerics import memory
 
 HEADER = "state,action,reward,next_state,terminated\n"
 CLEAN = HEADER + "low,wait,1.5,café,0\ncafé,sell,-1234.25,low,1\n"
@@ -90,7 +90,7 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
     "utf-16 without a mark": (HEADER.encode("utf-16-le"), "--encoding utf-16"),
     "two of a name": ("state,state,action,reward\n1,2,3,4\n", "could be the state.*--state"),
-    "json": ('{"state": 1}\n', "is JSON"),
+    "json": ('{"state": 1}\n{"state": 2\n', "cut short or damaged.*line"),
     "pickle": (b"\x80\x04\x95", "pickle"),
     "parquet cut short": (b"PAR1" + bytes(20), "cut short"),
 }
@@ -175,8 +175,9 @@ def test_limits(file, monkeypatch):
         tu.read_log(file("x" * (limits.MAX_LINE_BYTES + 1)))
     with pytest.raises(tu.TooLargeError, match="columns"):
         tu.read_log(file("s,a,r" + ",x" * limits.MAX_COLUMNS))
-    monkeypatch.setattr(reader, "MAX_ROWS_IN_MEMORY", 100)
-    path = file(HEADER + "a,b,1,a,0\n" * 1000 + "a bad row that is never reached\n")
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 10**7)
+    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    path = file(HEADER + "a,b,1,a,0\n" * 200_000 + "a bad row that is never reached\n")
     with pytest.raises(tu.TooLargeError, match="read_statistics"):
         tu.read_log(path)
 
@@ -210,14 +211,3 @@ def test_ctrl_c_stays_an_interrupt():
     with pytest.raises(KeyboardInterrupt), Database() as database:
         timer.start()
         database.first(f"SELECT max(hash(i)) FROM range({10**10}) AS numbers(i)")
-
-
-def test_ctrl_c_in_a_piece_does_not_start_another_attempt(file, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(pieces._PieceFile, "read", interrupt)
-    monkeypatch.setattr("torchup.io.text.PIECE_BYTES", 100)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    with pytest.raises(KeyboardInterrupt):
-        tu.read_statistics(file(HEADER + "a,b,1,a,1\n" * 50_000))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from torchup.data.transitions import Transitions
     from torchup.io.policies import Policy
     from torchup.io.saved import Saved
+    from torchup.models.model import Model
     from torchup.models.table import Estimator
 
 
@@ -41,13 +43,26 @@ class LogSource:
         """The rows: `Transitions` unless they are too many, and None beside a saved model."""
         return self._log
 
+    def exact_model(self) -> "Model | None":
+        """The model, if the files give probabilities. Else they are read, as by `log`."""
+        from torchup.io.column_checks import ModelNotLogError
+        from torchup.io.probabilities import read_model
+
+        try:
+            self.log()
+        except ModelNotLogError as error:
+            return read_model(self.paths, probability=error.column, **asdict(self.options))
+        return None
+
     def statistics(self) -> "Statistics":
         """The statistics of all the logs and saved models together."""
         return self._statistics
 
     @functools.cached_property
     def _log(self) -> "StreamedLog | None":
-        return None if self.saved else self.transitions()
+        from torchup.io.logs import stream_log
+
+        return None if self.saved else stream_log(self.paths, self.options)
 
     @functools.cached_property
     def _statistics(self) -> "Statistics":
@@ -117,15 +132,16 @@ def open_source(
         list[str],
         typer.Argument(
             metavar="LOG...",
-            help="Files or globs that make one log (CSV, gzip, Parquet, npz, Minari), "
-            "or saved models.",
+            help="Files or globs that make one log (CSV, Excel, JSON Lines, Parquet, npz, "
+            "Minari), or saved models.",
         ),
     ],
     state: Annotated[
-        Text, _flag("--state", "COLUMNS", "The state's column, or several as x,y.")
+        Text,
+        _flag("--state", "COLUMNS", "The state's column, or several as x,y; none for a bandit."),
     ] = None,
     action: Annotated[
-        Text, _flag("--action", "COLUMNS", "The action's column, or several.")
+        Text, _flag("--action", "COLUMNS", "The action's column, or several; none for a chain.")
     ] = None,
     reward: Annotated[
         Text, _flag("--reward", "COLUMN", "The reward's column, or a formula: '2 * sold - stock'.")
@@ -137,10 +153,10 @@ def open_source(
         Text, _flag("--next-state", "COLUMNS", "Without one, the episode's next row gives it.")
     ] = None,
     terminated: Annotated[
-        Text, _flag("--terminated", "COLUMN", "True where the episode finished.")
+        Text, _flag("--terminated", "COLUMN", "Column or formula: the episode finished.")
     ] = None,
     truncated: Annotated[
-        Text, _flag("--truncated", "COLUMN", "True where the episode was cut off.")
+        Text, _flag("--truncated", "COLUMN", "Column or formula: the episode was cut off.")
     ] = None,
     episode: Annotated[Text, _flag("--episode", "COLUMNS", "What tells episodes apart.")] = None,
     time: Annotated[
@@ -155,6 +171,17 @@ def open_source(
     ] = None,
     propensity: Annotated[
         Text, _flag("--propensity", "COLUMN", "The chance with which the logged action was taken.")
+    ] = None,
+    where: Annotated[
+        Text, _flag("--where", "FORMULA", "Keep only these rows: \"age >= 18 and site != 'test'\".")
+    ] = None,
+    terminal_states: Annotated[
+        list[str] | None,
+        _flag("--terminal-states", "LABELS", "States in which episodes end, as in won,lost."),
+    ] = None,
+    autoreset: Annotated[
+        Text,
+        _flag("--autoreset", "MODE", "Of a vector environment: next-step, same-step or disabled."),
     ] = None,
     bins: Annotated[
         list[str] | None,
@@ -176,9 +203,14 @@ def open_source(
     time_format: Annotated[
         Text, _flag("--time-format", "FORMAT", "How times are written, as in %d/%m/%Y.")
     ] = None,
+    sheet: Annotated[Text, _flag("--sheet", "NAME", "The workbook's sheet with the log.")] = None,
 ) -> LogSource:
     flags = {name: value for name, value in locals().items() if name != "log"}
     flags["bins"] = _parse_bins(bins)
+    if terminal_states:
+        # A comma inside brackets belongs to a tuple or a bin.
+        labels = re.findall(r"[(\[][^)]*\)+|[^,\s][^,]*", ",".join(terminal_states))
+        flags["terminal_states"] = [label.strip() for label in labels]
     return LogSource(expand(log), ReadOptions(**flags, vector=False))
 
 

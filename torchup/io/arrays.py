@@ -3,47 +3,65 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchup.data.columns import as_array
+from torchup.data.formula import simplify
 from torchup.data.labels import label_text, plain_label
 from torchup.errors import InputError, TorchupError
-from torchup.io.database import Database, Table
-from torchup.io.limits import MAX_ARRAY_BYTES, MAX_COLUMNS, check_limit
+from torchup.io.columns import SPELLINGS, WantedNames
+from torchup.io.database import Database
+from torchup.io.limits import MAX_COLUMNS, MAX_OTHER_COLUMNS, check_limit
+from torchup.io.table import SourceTable, warn
+from torchup.numerics.memory import check_fits
 
 
-class ArrayTable(Table):
-    """Only the wanted arrays are loaded. One of shape (N, D) gives the columns name_0, name_1…"""
+class ArrayTable(SourceTable):
+    """An array of shape (N, D) gives the columns name_0, name_1 and so on.
+
+    Of the arrays that are not wanted, only a few with one value a row are loaded.
+    """
 
     def __init__(
-        self, database: Database, arrays: Any, name: str, form: str, wanted: Callable[[str], bool]
+        self, database: Database, arrays: Any, name: str, form: str, wanted: WantedNames
     ) -> None:
-        columns: list[str] = []
-        loaded: dict[str, np.ndarray] = {}
-        lengths = {}
-        for key in arrays:
-            if not wanted(str(key)):
-                columns.append(str(key))
-                continue
-            values = _load(str(key), arrays[key])
-            lengths[str(key)] = len(values)
-            for column, part in _split(str(key), values).items():
-                loaded[f"c{len(columns)}"] = scannable(part)
-                columns.append(column)
+        arrays = dict(_flattened(arrays))
+        check_array_bytes(
+            sum(getattr(v, "nbytes", 0) for k, v in arrays.items() if wanted(k)), name
+        )
+        loaded = {key: _load(key, values) for key, values in arrays.items() if wanted(key)}
+        lengths = {key: len(values) for key, values in loaded.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"The columns of {name} differ in length: {lengths}.")
-        super().__init__(database, name, form, columns, max(lengths.values(), default=0))
-        if not columns or (loaded and not self.rows):
+        shape = _buffer_shape(loaded, wanted) or tuple(set(lengths.values()))
+        others = [k for k, v in arrays.items() if k not in loaded and _is_plain(v, shape)]
+        loaded |= {key: _load(key, arrays[key]) for key in others[:MAX_OTHER_COLUMNS]}
+        keys = list(arrays)
+        if len(shape) == 2:
+            loaded = _one_step_a_row(loaded, shape, name)
+            keys.append("(environment)")
+        columns: list[str] = []
+        content: dict[str, np.ndarray] = {}
+        for key in keys:
+            for column, part in (
+                _split(key, loaded[key]).items() if key in loaded else [(key, None)]
+            ):
+                content |= {} if part is None else {f"c{len(columns)}": scannable(part)}
+                columns.append(column)
+        super().__init__(database, name, form, columns, math.prod(shape))
+        if not columns or (content and not self.rows):
             raise InputError(f"{name.capitalize()} is empty.")
-        content = database.new_name()
-        database.connection.register(content, loaded or {"nothing": np.zeros(1)})
+        self.sequence = len(columns) - 1 if len(shape) == 2 else None
+        source = database.new_name()
+        database.connection.register(source, content or {"nothing": np.zeros(1)})
         names = (f"c{i}" for i in range(len(columns)))
-        cells = (c if c in loaded else f"NULL::VARCHAR AS {c}" for c in names)
-        self.define(f"SELECT {', '.join(cells)} FROM {content}")
+        cells = (c if c in content else f"NULL::BLOB AS {c}" for c in names)
+        self.define(f"SELECT {', '.join(cells)} FROM {source}")
 
     def locate(self, row: int) -> str:
         return f"{self.name}, row {row - 1:,} (counted from 0)"
@@ -71,18 +89,22 @@ def as_columns(table: Any) -> Mapping[Any, Any]:
     return index | {name: table[name] for name in names}
 
 
-def open_npz(database: Database, path: Path, name: str, wanted: Callable[[str], bool]) -> Table:
+def check_array_bytes(n_bytes: int, name: str) -> None:
+    """Arrays are loaded whole, and their columns are copied."""
+    check_fits(2 * n_bytes, f"Loading the arrays of {name}", "Parquet is read in pieces.")
+
+
+def open_npz(database: Database, path: Path, name: str, wanted: WantedNames) -> SourceTable:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-        if not all(member.filename.endswith(".npy") for member in members):
-            raise InputError(
-                f"{name} is a workbook or a zip archive. Save or unpack the table as CSV."
-            )
-        size = sum(m.file_size for m in members if wanted(m.filename.removesuffix(".npy")))
-        check_limit(size, MAX_ARRAY_BYTES, f"bytes of arrays in {name}", "Use Parquet.")
-        with np.load(path, allow_pickle=False) as arrays:
-            return ArrayTable(database, arrays, name, "NumPy archive", wanted)
+            sizes = {m.filename.removesuffix(".npy"): m.file_size for m in archive.infolist()}
+        check_array_bytes(total := sum(sizes[key] for key in sizes if wanted(key)), name)
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {key: file[key] if wanted(key) else None for key in sizes}
+            for key in (key for key in sizes if not wanted(key) and sizes[key] <= total):
+                with suppress(ValueError):
+                    arrays[key] = file[key]
+        return ArrayTable(database, arrays, name, "NumPy archive", wanted)
     except TorchupError:
         raise
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -116,6 +138,65 @@ def _text(cell: Any) -> str | None:
     return None if isinstance(cell, float) and math.isnan(cell) else label_text(cell)
 
 
+def _flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    """The arrays in a group `next` are `next.reward` and so on."""
+    for key, values in arrays.items():
+        if isinstance(values, Mapping):
+            yield from _flattened(values, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", values
+
+
+def _is_plain(values: Any, shape: tuple[int, ...]) -> bool:
+    """Whether this is a column with one number, date or text a row."""
+    sized = hasattr(values, "__len__") and not isinstance(values, str)
+    own = getattr(values, "shape", None) or (
+        getattr(values, "ndim", 1) and sized and (len(values),)
+    )
+    if not own or tuple(own) != shape or not shape[0]:
+        return False
+    first = np.asarray(values[:1]) if len(shape) == 1 else np.zeros(1)
+    return first.ndim == 1 and not isinstance(
+        first[0], Mapping | list | tuple | np.ndarray | np.void
+    )
+
+
+def _buffer_shape(arrays: Mapping[str, np.ndarray], wanted: WantedNames) -> tuple[int, ...] | None:
+    """The two leading dimensions of all arrays, if the reward has a second one."""
+    shapes = {values.shape[:2] for values in arrays.values()}
+    has_reward = any(map(wanted.is_reward, arrays))
+    shape = shapes.pop() if has_reward and len(shapes) == 1 else ()
+    return shape if len(shape) == 2 and shape[1] > 1 else None
+
+
+def _one_step_a_row(
+    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], name: str
+) -> dict[str, np.ndarray]:
+    """Arrays shaped (steps, environments), or the other way round, one environment at a time."""
+
+    def named(*roles: str) -> list[np.ndarray]:
+        return [v for role in roles for k, v in arrays.items() if simplify(k) in SPELLINGS[role]]
+
+    states, following, flags = (
+        named("state"),
+        named("next_state"),
+        named("terminated", "truncated", "done"),
+    )
+    ends = np.any([flag.reshape(shape) == 1 for flag in flags or [np.zeros(shape)]], axis=0)
+    if states and following and states[0].shape == following[0].shape and shape[0] > 1:
+        down = (states[0][1:] == following[0][:-1]).mean()
+        across = (states[0][:, 1:] == following[0][:, :-1]).mean()
+        steps_come_first = down >= across
+    elif steps_come_first := not ends[:, -1].all():
+        warn(
+            f"The arrays of {name} are taken as {shape[0]:,} steps of {shape[1]:,} environments. "
+            "If each row is an episode, transpose them."
+        )
+    arrays = {**arrays, "(environment)": np.indices(shape)[int(steps_come_first)]}
+    turned = {k: v.swapaxes(0, 1) if steps_come_first else v for k, v in arrays.items()}
+    return {key: values.reshape(-1, *values.shape[2:]) for key, values in turned.items()}
+
+
 def _load(name: str, column: Any) -> np.ndarray:
     values = as_array(name, column)
     declared = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
@@ -129,7 +210,7 @@ def _load(name: str, column: Any) -> np.ndarray:
     if width is None:
         return values
     if any(len(cell) != width if _is_vector(cell) else _text(cell) for cell in values):
-        raise InputError(f"The rows of {name} differ in length.")
+        raise InputError(f"The rows of {name} differ in length. Give one step a row.")
     rows = [cell if _is_vector(cell) else [None] * width for cell in values]
     if any(isinstance(cell, tuple) for cell in values):
         return np.array(rows, dtype=object)

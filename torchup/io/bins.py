@@ -7,30 +7,31 @@ from numbers import Integral
 
 import numpy as np
 
+from torchup.data.formula import simplify
+from torchup.data.labels import bin_label
 from torchup.errors import InputError, first_few
 from torchup.io import cells
-from torchup.io.columns import simplify
-from torchup.io.layout import Layout
 from torchup.io.limits import MAX_BINS, check_limit
 from torchup.io.options import Bins
+from torchup.io.roles import ColumnRoles
 
 
 def cut_points(
-    layouts: Sequence[Layout], bins: Bins | Mapping[str, Bins] | None
+    files: Sequence[ColumnRoles], bins: Bins | Mapping[str, Bins] | None
 ) -> dict[int, list[float]]:
     """The cuts between the bins, for each binned position in the state. All files share them."""
     if bins is None:
         return {}
-    names = layouts[0].names("state")
+    names = files[0].names("state")
     if not isinstance(bins, Mapping):
-        return {i: _cuts(layouts, i, bins) for i in range(len(names))}
+        return {i: _cuts(files, i, bins) for i in range(len(names))}
     positions = {simplify(name): i for i, name in enumerate(names)}
     if unknown := [name for name in bins if simplify(name) not in positions]:
         raise InputError(
             f"--bins names {first_few(unknown)}, but the state's columns are {first_few(names)}."
         )
     chosen = {positions[simplify(name)]: value for name, value in bins.items()}
-    return {i: _cuts(layouts, i, value) for i, value in chosen.items()}
+    return {i: _cuts(files, i, value) for i, value in chosen.items()}
 
 
 def depend_on_data(bins: Bins | Mapping[str, Bins] | None) -> bool:
@@ -45,7 +46,7 @@ def interval_sql(value: str, cuts: Sequence[float]) -> str:
 
     def search(low: int, high: int) -> str:
         if high == low + 1:
-            return f"'[{_shown(edges[low])}, {_shown(edges[high])})'"
+            return f"'{bin_label(edges[low], edges[high])}'"
         middle = (low + high) // 2
         return f"""CASE WHEN {value} < '{edges[middle]!r}'::DOUBLE
             THEN {search(low, middle)} ELSE {search(middle, high)} END"""
@@ -53,14 +54,10 @@ def interval_sql(value: str, cuts: Sequence[float]) -> str:
     return f"CASE WHEN {value} IS NOT NULL THEN {search(0, len(edges) - 1)} END"
 
 
-def _shown(edge: float) -> str:
-    return repr(edge + 0.0).removesuffix(".0")
-
-
-def _cuts(layouts: Sequence[Layout], position: int, bins: Bins) -> list[float]:
+def _cuts(files: Sequence[ColumnRoles], position: int, bins: Bins) -> list[float]:
     if isinstance(bins, Integral) and int(bins) > 0:
         check_limit(int(bins), MAX_BINS, "bins in a column", "Use fewer.")
-        return _even_cuts(layouts, position, int(bins))
+        return _even_cuts(files, position, int(bins))
     try:
         cuts = [float(cut) for cut in bins]  # type: ignore[union-attr]
     except (TypeError, ValueError):
@@ -72,18 +69,18 @@ def _cuts(layouts: Sequence[Layout], position: int, bins: Bins) -> list[float]:
     return cuts
 
 
-def _even_cuts(layouts: Sequence[Layout], position: int, n_bins: int) -> list[float]:
+def _even_cuts(files: Sequence[ColumnRoles], position: int, n_bins: int) -> list[float]:
     seen: list[float] = []
-    for layout in layouts:
-        table = layout.table
-        columns = [layout.roles[r][position] for r in ("state", "next_state") if r in layout.roles]
-        cells.settle_currency(table, columns)
-        cells.settle_decimal(table, columns)
+    for roles in files:
+        table = roles.table
+        columns = [
+            roles.columns[r][position] for r in ("state", "next_state") if r in roles.columns
+        ]
         values = [cells.number(table, column) for column in columns]
         ends = (
             f"{end}({v}) FILTER ({cells.in_range(v)})" for v in values for end in ("min", "max")
         )
-        found = table.first(f"SELECT {', '.join(ends)} FROM {table.view}")
+        found = table.database.first(f"SELECT {', '.join(ends)} FROM {table.view}")
         seen += [value for value in found if value is not None]
     if not seen or min(seen) == max(seen):
         return []

@@ -7,7 +7,8 @@ import duckdb
 
 from torchup.data.columns import MAX_MAGNITUDE
 from torchup.errors import InputError
-from torchup.io.database import Table
+from torchup.io.table import SourceTable
+from torchup.io.vocabulary import MISSING
 
 _SPACES = "getvariable('spaces')"
 _TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar', 'ja'"
@@ -21,7 +22,7 @@ _CURRENCY = r"\p{Sc}"
 _CLOCK = r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?"
 
 
-def is_whole(kind: str) -> bool:
+def _is_whole(kind: str) -> bool:
     return kind.endswith(("INT", "INTEGER"))
 
 
@@ -30,7 +31,7 @@ def is_float(kind: str) -> bool:
 
 
 def _is_numeric(kind: str) -> bool:
-    return is_whole(kind) or is_float(kind) or kind == "BOOLEAN" or kind.startswith("DECIMAL")
+    return _is_whole(kind) or is_float(kind) or kind == "BOOLEAN" or kind.startswith("DECIMAL")
 
 
 def trimmed(sql: str) -> str:
@@ -39,32 +40,29 @@ def trimmed(sql: str) -> str:
     return f"(CASE WHEN {padded} THEN trim({text}, {_SPACES}) ELSE {text} END)"
 
 
-def plain(sql: str) -> str:
-    """A label with accents and spaces in one form, as `vocabulary.clean` gives it."""
-    return f"replace(nfc_normalize({trimmed(sql)}), chr(160), ' ')"
-
-
-def blank(table: Table, column: int) -> str:
+def blank(table: SourceTable, column: int) -> str:
     """Whether a cell is empty. NaN is how arrays leave one empty."""
     cell, kind = f"c{column}", table.types[column]
     if _is_numeric(kind):
         return f"({cell} IS NULL OR isnan({cell}))" if is_float(kind) else f"({cell} IS NULL)"
-    return f"coalesce({trimmed(cell)} = '', true)"
+    return f"""CASE WHEN {cell}::VARCHAR BETWEEN '!' AND '~' THEN false
+        ELSE coalesce({trimmed(cell)} = '', true) END"""
 
 
-def label(table: Table, column: int) -> str:
-    """A whole number, or text as it was written."""
+def absent(table: SourceTable, column: int) -> str:
+    """Whether a cell is empty, or has a word such as NA."""
+    return f"({blank(table, column)} OR list_contains({MISSING}, c{column}::VARCHAR))"
+
+
+def label(table: SourceTable, column: int) -> str:
+    """Text as it was written, for `Vocabulary` to clean. A whole number has no point."""
     cell, kind = f"c{column}", table.types[column]
-    if is_whole(kind):
-        return cell
     if kind == "BOOLEAN":
         return f"CASE {cell} WHEN true THEN 'True' WHEN false THEN 'False' END"
-    if _is_numeric(kind):
+    if _is_numeric(kind) and not _is_whole(kind):
         return f"""CASE WHEN {cell} = trunc({cell}) AND abs({cell}) < 1e18
             THEN {cell}::BIGINT::VARCHAR WHEN NOT isnan({cell}) THEN {cell}::VARCHAR END"""
-    text = f"{cell}::VARCHAR"
-    return f"""CASE WHEN {text} BETWEEN '!' AND '~' THEN {text}
-        WHEN NOT {blank(table, column)} THEN {text} END"""
+    return f"{cell}::VARCHAR"
 
 
 def _pattern(decimal: str, grouped: bool) -> str:
@@ -75,7 +73,7 @@ def _pattern(decimal: str, grouped: bool) -> str:
     return rf"[+-]?(({whole})({mark}\d*)?|{thousands}{mark}\d+)([eE][+-]?\d+)?"
 
 
-def _typed(table: Table, column: int, *, any_currency: bool = False) -> str:
+def _typed(table: SourceTable, column: int, *, any_currency: bool = False) -> str:
     """A number's text, without its currency, and with digits, signs and spaces made plain."""
     cell = f"c{column}"
     sign = _CURRENCY if any_currency else table.currency and rf"\x{{{ord(table.currency):x}}}"
@@ -86,7 +84,7 @@ def _typed(table: Table, column: int, *, any_currency: bool = False) -> str:
     return rf"regexp_replace({text}, '^(?:\((.+)\)|(.+)-)$', '-\1\2')"
 
 
-def number(table: Table, column: int) -> str:
+def number(table: SourceTable, column: int) -> str:
     """A number. `table.decimal` is the mark that the user named, or `,?` if inferred."""
     cell = f"c{column}"
     if _is_numeric(table.types[column]):
@@ -109,41 +107,45 @@ def in_range(value: str) -> str:
     return f"abs({value}) <= {MAX_MAGNITUDE}::DOUBLE"
 
 
-def settle_currency(table: Table, columns: list[int]) -> bool:
-    """Take the first currency sign as the table's. Amounts in any other stay unread."""
-    texts = ", ".join(f"c{column}" for column in columns if not _is_numeric(table.types[column]))
-    if table.currency is not None or not texts:
-        return False
-    sign = f"regexp_extract(concat({texts}), '{_CURRENCY}')"
-    (table.currency,) = table.first(f"SELECT {sign} FROM {table.view} WHERE {sign} <> ''") or [None]
-    return table.currency is not None
-
-
-def settle_decimal(table: Table, columns: list[int]) -> bool:
-    """Switch to decimal commas if some number needs them and none contradicts them."""
+def settle_notation(table: SourceTable, columns: list[int]) -> None:
+    """Find the currency sign and the decimal mark of these columns' numbers."""
     columns = [column for column in columns if not _is_numeric(table.types[column])]
-    if table.decimal is not None or not columns:
-        return False
+    if columns and table.currency is None:
+        _settle_currency(table, columns)
+    if columns and table.decimal is None:
+        _settle_decimal(table, columns)
+
+
+def _settle_currency(table: SourceTable, columns: list[int]) -> None:
+    """Take the first currency sign as the table's. Amounts in any other stay unread."""
+    texts = ", ".join(f"c{column}" for column in columns)
+    sign = f"regexp_extract(concat({texts}), '{_CURRENCY}')"
+    found = table.database.first(f"SELECT {sign} FROM {table.view} WHERE {sign} <> ''")
+    table.currency = found and found[0]
+
+
+def _settle_decimal(table: SourceTable, columns: list[int]) -> None:
+    """Switch to decimal commas if some number needs them and none contradicts them."""
 
     def only(decimal: str, other: str) -> str:
         return " OR ".join(
-            f"""(regexp_full_match({_typed(table, c)}, '{_pattern(decimal, True)}')
-                AND NOT regexp_full_match({_typed(table, c)}, '{_pattern(other, True)}'))"""
+            f"""CASE WHEN contains(c{c}::VARCHAR, ',') OR contains(c{c}::VARCHAR, '.')
+                THEN regexp_full_match({_typed(table, c)}, '{_pattern(decimal, True)}')
+                AND NOT regexp_full_match({_typed(table, c)}, '{_pattern(other, True)}') END"""
             for c in columns
         )
 
-    commas, points = table.first(
+    commas, points = table.database.first(
         f"SELECT bool_or({only(',', '.')}), bool_or({only('.', ',')}) FROM {table.view}"
     )
     if commas and not points:
         table.decimal = ",?"
-    return table.decimal is not None
 
 
-def may_be_thousands(table: Table, column: int) -> str | None:
+def may_be_thousands(table: SourceTable, column: int) -> str | None:
     """A number like 1.234 from a column's first rows, if no other point there is a decimal one."""
     thousands = r"[+-]?[1-9]\d{0,2}\.\d{3}"
-    (example,) = table.first(
+    (example,) = table.database.first(
         f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '{thousands}'))
             THEN min(cell) END FROM (SELECT {_typed(table, column, any_currency=True)} AS cell
             FROM {table.view} LIMIT 2000)
@@ -152,7 +154,7 @@ def may_be_thousands(table: Table, column: int) -> str | None:
     return example
 
 
-def probability(table: Table, column: int) -> str:
+def probability(table: SourceTable, column: int) -> str:
     """A number from 0 to 1, or a percentage. Without thousands, either decimal mark is clear."""
     cell = f"c{column}"
     if not _is_numeric(table.types[column]):
@@ -162,7 +164,7 @@ def probability(table: Table, column: int) -> str:
     return f"CASE WHEN {value} >= 0 AND isfinite({value}) THEN {value} END"
 
 
-def flag(table: Table, column: int) -> str:
+def flag(table: SourceTable, column: int) -> str:
     cell, kind = f"c{column}", table.types[column]
     if kind == "BOOLEAN":
         return cell
@@ -175,19 +177,21 @@ def flag(table: Table, column: int) -> str:
         THEN false END)"""
 
 
-def count(table: Table, column: int) -> str:
+def count(table: SourceTable, column: int) -> str:
     value = number(table, column)
     return f"CASE WHEN {value} BETWEEN 0 AND 1e18 AND {value} % 1 = 0 THEN {value}::BIGINT END"
 
 
-def holds_clock_times(table: Table, column: int) -> bool:
+def holds_clock_times(table: SourceTable, column: int) -> bool:
     """Whether a column starts with a time of day, without a date."""
     cell = f"regexp_full_match({trimmed(f'c{column}')}, '{_CLOCK}')"
-    first = table.first(f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}")
+    first = table.database.first(
+        f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}"
+    )
     return bool(first and first[0])
 
 
-def time(table: Table, columns: list[int], time_format: str | None) -> str:
+def time(table: SourceTable, columns: list[int], time_format: str | None) -> str:
     """A number, or the seconds of a date or clock time. 01/02/2024 is never guessed at.
 
     Several columns, such as a date and a clock time, are read as one text with spaces between.

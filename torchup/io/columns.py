@@ -1,12 +1,12 @@
 """Decide which column plays which part."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from torchup.data.formula import simplify
 from torchup.errors import InputError, first_few
-from torchup.io.database import Table
 from torchup.io.options import Names
+from torchup.io.table import SourceTable
 
 # Letter case, spaces and punctuation do not count. The first spelling wins over the others.
 SPELLINGS = {
@@ -27,21 +27,17 @@ SPELLINGS = {
         "timelimittruncated",
         "episode": "episode episodes episodeid episodeindex episodenumber ep epid epsid trajectory "
         "trajectoryid traj trajid rollout game gameid session sessionid",
+        "stream": "envid envindex envidx",
         "time": "step steps timestep stepid stepindex t time period timestamp datetime date",
         "count": "count counts frequency freq",
         "probability": "probability probabilities prob probs p pi",
     }.items()
 }
 # Of several such columns any one will do, so the first spelling found is taken.
-_INTERCHANGEABLE = ("episode", "time", "probability")
+_INTERCHANGEABLE = ("episode", "stream", "time", "probability")
 _MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode", "time", "unit", "keep")
 _NUMBERED = re.compile(r"(.+?)[_ .:\[](\d{1,6})\]?")
-
-
-def simplify(name: str) -> str:
-    """A column name without letter case, spaces or punctuation; s' is sprime."""
-    plain = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['′’]\s*$", "prime", plain))
+_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 
 
 def is_numbered(name: str) -> bool:
@@ -59,19 +55,24 @@ def successor_names(name: str) -> list[str]:
     return [f"next{name}", f"{name}next", f"new{name}", f"{name}prime"]
 
 
-def wanted_names(given: Iterable[Names]) -> Callable[[str], bool]:
+class WantedNames:
     """A test for the column names that are known spellings or that the user gave."""
-    names = [name for value in given for name in _each_name(value)]
-    names += [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
-    known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
-    known |= {simplify(name) for name in names}
-    known |= {successor for name in names for successor in successor_names(name)}
 
-    def wanted(name: str) -> bool:
+    def __init__(self, given: Iterable[Names], reward: str | None = None) -> None:
+        names = [name for value in given for name in _each_name(value)]
+        names += [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
+        self._known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
+        self._known |= {simplify(name) for name in names}
+        self._known |= {successor for name in names for successor in successor_names(name)}
+        usual = (*SPELLINGS["reward"], *SPELLINGS["cost"], "nextreward")
+        self._rewards = usual if reward is None else (simplify(reward),)
+
+    def __call__(self, name: str) -> bool:
         numbered = _NUMBERED.fullmatch(name.strip())
-        return simplify(name) in known or bool(numbered and simplify(numbered[1]) in known)
+        return not self._known.isdisjoint(map(simplify, [name, numbered[1] if numbered else name]))
 
-    return wanted
+    def is_reward(self, name: str) -> bool:
+        return simplify(name) in self._rewards
 
 
 def _each_name(value: Names) -> list[str]:
@@ -85,10 +86,10 @@ def _each_name(value: Names) -> list[str]:
     )
 
 
-class Columns:
+class ColumnFinder:
     """Finds a table's columns by the names given, else by their usual spellings."""
 
-    def __init__(self, table: Table, given: Mapping[str, Names]) -> None:
+    def __init__(self, table: SourceTable, given: Mapping[str, Names]) -> None:
         self._table = table
         self._by_name: dict[str, list[int]] = {}
         self._families: dict[str, dict[int, int]] = {}
@@ -96,7 +97,7 @@ class Columns:
             self._by_name.setdefault(simplify(name), []).append(index)
             if match := _NUMBERED.fullmatch(name):
                 self._families.setdefault(simplify(match[1]), {})[int(match[2])] = index
-        self._given = {r: self._named(r, names) for r, names in given.items() if names is not None}
+        self._given = {r: self.named(r, names) for r, names in given.items() if names is not None}
         self._taken = {index for indices in self._given.values() for index in indices}
 
     def lookup(self, name: str) -> list[int]:
@@ -107,11 +108,15 @@ class Columns:
             raise InputError(f"{self._table.name} has {len(found)} columns named {name!r}.")
         return found or self._family(simplify(name))
 
+    def take(self, indices: Iterable[int]) -> None:
+        """Keep these columns from being found for any further part."""
+        self._taken.update(indices)
+
     def find(self, role: str) -> list[int]:
         """The columns that play a part, or none. A column is found for one part only."""
         if role not in self._given:
             self._given[role] = self.guess(role)
-            self._taken.update(self._given[role])
+            self.take(self._given[role])
         return self._given[role]
 
     def require(self, role: str, remedy: str | None = None) -> list[int]:
@@ -152,12 +157,14 @@ class Columns:
         shown = [name[:80] for name in self._table.columns]
         if self._table.is_text and len(shown) == 1 and not shown[0].isidentifier():
             remedy = "If that is several, name the separator with --delimiter."
+        elif self._table.is_text and any(map(_NUMBER.fullmatch, shown)):
+            remedy = "If that is a row, add a header line that names the columns."
         return f"The columns found are {first_few(shown, 30)}. {remedy}".rstrip()
 
     def _family(self, stem: str) -> list[int]:
         return [index for _, index in sorted(self._families.get(stem, {}).items())]
 
-    def _named(self, role: str, names: str | Sequence[str]) -> list[int]:
+    def named(self, role: str, names: str | Sequence[str]) -> list[int]:
         if isinstance(names, str):
             if names == "" or (names.lower() == "none" and not self.lookup(names)):
                 return []

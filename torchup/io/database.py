@@ -1,27 +1,26 @@
-"""A private duckdb connection, and the tables that it reads.
+"""A private duckdb connection.
 
 Nothing that a user wrote becomes SQL. Columns go by position, as c0, c1 and so on, and paths and
 formats are bound as variables.
 """
 
-import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import torch
 
+from torchup.data.labels import SPACES
 from torchup.errors import InputError, TooLargeError
-from torchup.io.limits import MAX_COLUMNS, check_limit
-from torchup.io.pieces import Piece, PieceFileSystem
 
-# What is trimmed from both ends of a cell. SQL has it as the variable `spaces`.
-SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 # Past this, duckdb moves its work to the temporary folder.
-_BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 512, 128
+_BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 448, 96
+_PIECE_CELLS = 2**21
+Piece = dict[str, np.ndarray]
 
 
 class Database:
@@ -30,7 +29,7 @@ class Database:
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="torchup-")
         self._serial = count()
-        self.threads = torch.get_num_threads()
+        threads = torch.get_num_threads()
         self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -38,13 +37,11 @@ class Database:
                 "python_enable_replacements": False,
                 # It would compute the slow, rare branches of an expression for every row.
                 "disabled_optimizers": "common_subexpressions",
-                "threads": self.threads,
-                "memory_limit": f"{_BASE_MEGABYTES + _MEGABYTES_PER_THREAD * self.threads}MB",
+                "threads": threads,
+                "memory_limit": f"{_BASE_MEGABYTES + _MEGABYTES_PER_THREAD * threads}MB",
                 "temp_directory": str(self.scratch_path()),
             }
         )
-        self._pieces = PieceFileSystem()
-        self.connection.register_filesystem(self._pieces)
         self.connection.execute("SET VARIABLE spaces = ?", [SPACES])
         self.run("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
 
@@ -59,7 +56,7 @@ class Database:
                 f"Out of memory or of temporary disk space: {first_line(error)} "
                 "Set TMPDIR to a larger disk, or read the log in parts."
             ) from error
-        if error is not None and was_interrupted(error):
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
 
     def new_name(self) -> str:
@@ -76,10 +73,6 @@ class Database:
         self.connection.execute(f"SET VARIABLE {name} = ?", [as_utf8(value)])
         return f"getvariable('{name}')"
 
-    def serve(self, piece: Piece) -> str:
-        """The address under which duckdb reads a piece of a file."""
-        return self._pieces.add(piece)
-
     def run(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql)
 
@@ -88,72 +81,19 @@ class Database:
         rows = self.run(f"{sql} LIMIT 1").fetchall()
         return rows[0] if rows else None
 
+    def store(self, select: str) -> str:
+        """The name of a new table with a query's rows. Their `rowid` counts them from 0."""
+        name = self.new_name()
+        self.run(f"CREATE TEMP TABLE {name} AS {select}")
+        return name
 
-class Table:
-    """One file or in-memory table, as a view with the columns c0, c1 and so on.
-
-    Attributes:
-        name: what messages call it.
-        form: its format, in words.
-        columns, types: each column's name as written, and its duckdb type.
-        rows: how many it has, as far as is known without reading them.
-        decimal: the decimal mark of numbers that are written as text, once it is known.
-        currency: the sign that such numbers may carry, once one is found.
-    """
-
-    is_text = False
-    delimiter: str | None = None
-
-    def __init__(
-        self, database: Database, name: str, form: str, columns: Sequence[str], rows: int
-    ) -> None:
-        check_limit(len(columns), MAX_COLUMNS, f"columns in {name}", "Keep only those needed.")
-        self.database, self.name, self.form, self.rows = database, name, form, rows
-        self.columns = list(columns)
-        self.types: list[str] = []
-        self.view = database.new_name()
-        self.decimal: str | None = None
-        self.currency: str | None = None
-
-    def define(self, select: str) -> None:
-        """Make a query the table's content."""
-        self.database.run(f"CREATE OR REPLACE TEMP VIEW {self.view} AS {select}")
-        self.types = [str(kind) for kind in self.database.connection.view(self.view).types]
-
-    def recover(self, error: duckdb.Error) -> None:
-        """Make the table readable after duckdb failed on it, or say why it is not."""
-        raise InputError(f"Cannot read {self.name}: {first_line(error)}") from error
-
-    def pieces(self) -> list[str]:
-        """Overlapping parts that can be read side by side, as `pieces.py` describes; or none."""
-        return []
-
-    def assume(self, kinds: Mapping[int, str]) -> None:
-        """Parse these text columns as DOUBLE or BOOLEAN while scanning, and the rest as text.
-
-        That is faster than casting, but fails on a cell in any other form.
-        """
-
-    def locate(self, row: int) -> str:
-        """Where a row is. Rows count from 1, and empty ones do not count."""
-        return f"{self.name}, row {row:,}"
-
-    def first(self, sql: str) -> Any:
-        """The first row of a query that reads this table, or None."""
-        while True:
-            try:
-                return self.database.first(sql)
-            except duckdb.OutOfMemoryException:
-                raise
-            except duckdb.Error as error:
-                self.recover(error)
-
-
-def was_interrupted(error: BaseException) -> bool:
-    """duckdb reports Ctrl-C as a failed query, or as a failed read of a piece."""
-    if isinstance(error, duckdb.Error):
-        return re.search(r"(^|\n)KeyboardInterrupt:", str(error)) is not None
-    return isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+    def pieces(self, rows: str, n_places: int, columns: Mapping[str, str]) -> Iterator[Piece]:
+        """{name: SQL, never NULL} for rows with a `place` below `n_places`, a piece at a time."""
+        select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+        size = max(_PIECE_CELLS // len(columns), 3)
+        for start in range(0, n_places, size):
+            query = f"SELECT {select} FROM {rows} WHERE place >= {start} AND place < {start + size}"
+            yield {name: np.asarray(x) for name, x in self.run(query).fetchnumpy().items()}
 
 
 def as_utf8(text: str) -> str:

@@ -5,15 +5,16 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from torchup.data.piecewise import join_pieces
 from torchup.data.statistics import Statistics
+from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
-from torchup.io.database import Database
-from torchup.io.layout import Layout
 from torchup.io.options import ReadOptions
-from torchup.io.reader import LogReader
+from torchup.io.reader import ROWS_WORTH_HOLDING, read_sources
+from torchup.io.roles import ColumnRoles
 from torchup.io.saved import load_statistics
 from torchup.io.sources import list_sources
 from torchup.io.vocabulary import of_one_type
@@ -23,24 +24,38 @@ def read_log(source: Any, **options: Any) -> Transitions:
     """Read observed transitions. Columns with a usual spelling need not be named.
 
     Args:
-        source: a path, a glob or a list of them (CSV, gzipped CSV, Parquet, .npz, HDF5, a Minari
-            folder); a pandas, polars or Arrow table; a dict of arrays; or a Minari data set.
+        source: a path, a glob or a list of them (CSV, Excel, JSON Lines, Parquet, .npz, HDF5, a
+            Minari folder, a folder of partitions); a pandas, polars or Arrow table; a dict of
+            arrays; or a Minari data set.
         state, action, next_state, episode: a column, or a list of them. Several make a tuple.
             Without a next-state column, the next row of the episode gives it.
+            `action="none"` reads a Markov chain, and `state="none"` a bandit.
         reward, cost: a column, or a formula of columns such as `"0.1 * x + 5 * (a == 'fix')"`.
             A cost is a negative reward.
-        terminated, truncated, count: a column. `"none"` ignores one that was found.
+        terminated, truncated: a column or a formula. `"none"` ignores a column that was found.
+        count: a column, or `"none"`.
+        unit, propensity: the owner of several episodes, and the chance of the logged action.
+        keep: columns that `other_columns` must have, whatever they hold.
+        where: a formula for the rows to keep.
+        terminal_states: the labels of states in which episodes end.
+        autoreset: `"next-step"`, `"same-step"` or `"disabled"`, as the vector environment had it.
+        study_end_is_cut: if all terminated episodes have one length, take them as cut off.
         time: a column, or a date's and a clock time's, or `"none"`.
         bins: a number of equal bins or a list of cut points, for all the state's columns or in a
             dict by column.
         vector: read the state as a float vector. By default a 2-D float array is one.
         episode_end: `"terminated"` if every episode not marked as truncated finished at its last
             row. By default one that is not marked as terminated was cut off.
-        delimiter, decimal, encoding, time_format: how a text file is written.
+        delimiter, decimal, encoding, time_format, sheet: how the file is written.
     """
-    settings = ReadOptions(**options)
-    with Database() as database:
-        return LogReader(database, list_sources(source), settings).transitions()
+    reading = read_sources(list_sources(source), ReadOptions(**options), hold=True)
+    return join_pieces(list(reading.log.read(True)))
+
+
+def stream_log(source: Any, options: ReadOptions) -> StreamedLog:
+    """`Transitions` if the rows are worth holding; else they wait in a temporary file."""
+    log = read_sources(list_sources(source), options).log
+    return join_pieces(list(log.read(True))) if len(log) <= ROWS_WORTH_HOLDING else log
 
 
 def read_statistics(source: Any, **options: Any) -> Statistics:
@@ -48,10 +63,10 @@ def read_statistics(source: Any, **options: Any) -> Statistics:
 
     Saved models may be among the paths. Their statistics are merged in.
     """
-    return read_with_layouts(source, ReadOptions(**options))[0]
+    return read_with_roles(source, ReadOptions(**options))[0]
 
 
-def read_with_layouts(source: Any, options: ReadOptions) -> tuple[Statistics, list[Layout]]:
+def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list[ColumnRoles]]:
     """The statistics, and how each log's columns were understood."""
     if options.vector:
         raise InputError("Vector states have no statistics. Use read_log, or bin them.")
@@ -63,18 +78,18 @@ def read_with_layouts(source: Any, options: ReadOptions) -> tuple[Statistics, li
             "A number of bins would cut this log elsewhere than the saved model was cut. "
             "Give --bins the cut points, which the model's labels show."
         )
-    parts, layouts = [load_statistics(path) for path in saved], []
+    if not logs and (options.where is not None or options.terminal_states is not None):
+        raise InputError("--where and --terminal-states need the log. A saved model has no rows.")
+    parts, files = [load_statistics(path) for path in saved], []
     if logs:
-        with Database() as database:
-            reader = LogReader(database, logs, options)
-            parts.append(reader.statistics())
-            layouts = reader.layouts
+        reading = read_sources(logs, options, others=False)
+        parts, files = [*parts, reading.log.statistics()], reading.files
     if len(parts) == 1:
-        return parts[0], layouts
+        return parts[0], files
     _check_mergeable(parts)
     merged = parts[0].merge(*parts[1:])
     states, actions = of_one_type(merged.states), of_one_type(merged.actions)
-    return dataclasses.replace(merged, states=states, actions=actions), layouts
+    return dataclasses.replace(merged, states=states, actions=actions), files
 
 
 def _check_mergeable(parts: list[Statistics]) -> None:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torchup.errors import InputError, check_choice
 
@@ -27,6 +28,10 @@ class ReadOptions:
     unit: Names = None
     propensity: str | None = None
     keep: Names = None
+    where: str | None = None
+    terminal_states: Any = None
+    autoreset: str | None = None
+    study_end_is_cut: bool = False
     bins: Bins | Mapping[str, Bins] | None = None
     vector: bool | None = None
     episode_end: str | None = None
@@ -34,6 +39,7 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     time_format: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.reward is not None and self.cost is not None:
@@ -42,6 +48,10 @@ class ReadOptions:
             raise InputError("Binned states are labels, so bins cannot go with vector=True.")
         if self.episode_end is not None:
             check_choice("--episode-end", self.episode_end, ("truncated", "terminated"))
+        if isinstance(self.terminal_states, str | int | tuple):
+            object.__setattr__(self, "terminal_states", [self.terminal_states])
+        if self.autoreset is not None:
+            check_choice("--autoreset", self.autoreset, ("next-step", "same-step", "disabled"))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ','; got {self.decimal!r}.")
         if self.delimiter in ("\\t", "tab"):

@@ -3,16 +3,17 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import duckdb
+import numpy as np
 
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.checks import Checked, Field
-from torchup.io.columns import Columns, wanted_names
-from torchup.io.database import Database, Table
+from torchup.io.columns import ColumnFinder, WantedNames
+from torchup.io.database import Database
+from torchup.io.fields import Field, check_cells, or_nan, store_cells
 from torchup.io.options import Names, ReadOptions
-from torchup.io.sources import list_sources, open_table
-from torchup.io.vocabulary import encode
+from torchup.io.sources import list_sources, open_tables
+from torchup.io.table import SourceTable
+from torchup.io.vocabulary import Vocabulary, joined
 
 Policy = dict[Hashable, dict[Hashable, float]]
 
@@ -48,68 +49,57 @@ def read_policy_beside(source: Any, log: ReadOptions) -> Policy:
 def _read(
     source: Any, options: ReadOptions, given: Mapping[str, Names], hints: Mapping[str, Names]
 ) -> Policy:
-    sources = list_sources(source)
-    if len(sources) > 1:
-        raise InputError(f"A policy is one table, but {len(sources)} were given.")
     with Database() as database:
-        wanted = wanted_names([*given.values(), *hints.values()])
-        table = open_table(database, sources[0], options, wanted)
+        wanted = WantedNames([*given.values(), *hints.values()])
+        table, *more = open_tables(database, list_sources(source), options, wanted)
+        if more:
+            raise InputError(f"A policy is one table, but {len(more) + 1} were given.")
         usable = {role: names for role, names in hints.items() if _has(table, role, names)}
-        columns = Columns(table, usable | dict(given))
+        columns = ColumnFinder(table, usable | dict(given))
         remedy = "A policy has the columns state and action, and may have probability."
         roles = {role: columns.require(role, remedy) for role in ("state", "action")}
-        return _collect(table, _store(table, roles, columns.find("probability")), roles)
+        return _collect(table, roles, columns.find("probability"))
 
 
-def _has(table: Table, role: str, names: Names) -> bool:
+def _has(table: SourceTable, role: str, names: Names) -> bool:
     try:
-        Columns(table, {role: names})
+        ColumnFinder(table, {role: names})
     except InputError:
         return False
     return True
 
 
-def _store(table: Table, roles: dict[str, list[int]], probability: list[int]) -> str:
-    """The name of a temporary table with the checked rows."""
-    fields = [
-        Field(f"{role}{i}", cells.label(table, column), column, "a label")
-        for role, columns in roles.items()
-        for i, column in enumerate(columns)
-    ]
+def _collect(table: SourceTable, roles: dict[str, list[int]], probability: list[int]) -> Policy:
+    labelled = [column for columns in roles.values() for column in columns]
+    store_cells(table, labelled + probability)
+    fields = [Field("label", [column], "a label") for column in labelled]
     fields += [
-        Field("share", cells.probability(table, column), column, "a probability from 0 to 1")
-        for column in probability
+        Field("probability", [column], "a probability from 0 to 1") for column in probability
     ]
-    checked, name = Checked(table, [], fields), table.database.new_name()
-    if fault := checked.first_fault():
-        raise checked.refusal(*fault)
-    select = ", ".join(field.name for field in fields) + ", NULL AS share" * (not probability)
-    try:
-        table.database.run(f"CREATE TEMP TABLE {name} AS SELECT {select} {checked.rows()}")
-    except duckdb.InvalidInputException as error:
-        table.recover(error)
-        return _store(table, roles, probability)
-    return name
-
-
-def _collect(table: Table, stored: str, roles: dict[str, list[int]]) -> Policy:
-    shares = table.database.run(f"SELECT share FROM {stored}").fetchall()
-    if not shares:
+    check_cells(table, fields)
+    share = or_nan(fields[-1].sql(table) if probability else "1")
+    shares = table.database.run(f"SELECT {share} AS x FROM {table.view}").fetchnumpy()["x"]
+    if not len(shares):
         raise InputError(f"The policy is empty: {table.name} has no rows.")
-    labelled = []
-    for role, columns in roles.items():
-        group = [f"{role}{i}" for i in range(len(columns))]
-        labels, (indices,) = encode(table.database, stored, [group], protected=table.is_text)
-        labelled.append([labels[i] for i in indices.tolist()])
+    states, actions = (_labels(table, columns) for columns in roles.values())
     policy: Policy = {}
-    for row, (state, action, (share,)) in enumerate(zip(*labelled, shares, strict=True), start=1):
+    for row, (state, action) in enumerate(zip(states, actions, strict=True), start=1):
         choices = policy.setdefault(state, {})
-        if share is None and choices.keys() - {action}:
+        if not probability and choices.keys() - {action}:
             raise InputError(
                 f"{table.locate(row)}: state {state!r} has a second action, but the policy has no "
                 f"probability column. The columns found are {table.columns[:30]}."
             )
-        if share is not None and action in choices:
+        if probability and action in choices:
             raise InputError(f"{table.locate(row)}: state {state!r} has action {action!r} twice.")
-        choices[action] = 1.0 if share is None else share
+        choices[action] = float(shares[row - 1])
     return policy
+
+
+def _labels(table: SourceTable, columns: list[int]) -> list[Hashable]:
+    """Each row's label."""
+    text = f"({joined([cells.label(table, column) for column in columns])})"
+    words = Vocabulary(table.database, table.view, [text], protected=table.is_text)
+    labels, indices = words.labels()
+    found = table.database.run(f"SELECT {words.sql(text)} AS x FROM {table.view}").fetchnumpy()
+    return [labels[i] for i in indices[words.decode(np.asarray(found["x"]))].tolist()]

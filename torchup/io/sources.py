@@ -1,37 +1,39 @@
 """Open whatever a user passes as a log or a policy."""
 
-import glob
+import gzip
 import os
+import re
 import shutil
-from collections.abc import Callable
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import duckdb
+from urllib.parse import unquote
 
 from torchup.errors import InputError
 from torchup.io import minari
 from torchup.io.arrays import ArrayTable, as_columns, is_table, open_npz
+from torchup.io.columns import WantedNames
 from torchup.io.container import is_container
-from torchup.io.database import Database, Table, first_line, positional
+from torchup.io.database import Database
 from torchup.io.files import expand, leading_bytes, reporting
-from torchup.io.limits import MAX_COLUMNS, check_limit
+from torchup.io.nested import open_json, open_parquet
 from torchup.io.options import ReadOptions
+from torchup.io.table import SourceTable
 from torchup.io.text import TextTable
+from torchup.io.workbook import open_workbook
 
+_JSON = re.compile(rb'(\xef\xbb\xbf|\xff\xfe)?\s*(\[\s*)?\{\s*"')
 _UNREAD_FORMATS = {
     b"\x80": "a pickle, which is never loaded",
     b"\x93NUMPY": "a single NumPy array, without column names",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"ARROW1": "an Arrow file",
     b"SQLite format": "an SQLite database",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ": "compressed with xz",
     b"BZh9": "compressed with bzip2",
-    b'{"': "JSON",
-    b"{\n": "JSON",
-    b"[{": "JSON",
-    b"[\n": "JSON",
 }
 
 
@@ -50,27 +52,62 @@ def list_sources(source: Any) -> list[Any]:
     )
 
 
-def open_table(
-    database: Database, source: Any, options: ReadOptions, wanted: Callable[[str], bool]
-) -> Table:
-    """One item of `list_sources`. `wanted` tells the column names that may be of use."""
-    if isinstance(source, Path):
-        table = _open_file(database, source, options, wanted)
-    elif is_table(source):
-        table = ArrayTable(database, as_columns(source), "the table", "in memory", wanted)
-    else:
-        table = minari.open_dataset(database, source)
-    table.decimal = options.decimal
-    return table
+def open_tables(
+    database: Database, sources: Sequence[Any], options: ReadOptions, wanted: WantedNames
+) -> list[SourceTable]:
+    """The tables of the items of `list_sources`."""
+    tables = []
+    for source, keys in _with_partition_keys(sources):
+        if isinstance(source, Path):
+            table = _open_file(database, source, options, wanted)
+        elif is_table(source):
+            table = ArrayTable(database, as_columns(source), "the table", "in memory", wanted)
+        else:
+            table = minari.open_dataset(database, source)
+        table.decimal = options.decimal
+        for key in (key for key in keys if key not in table.columns):
+            value = keys[key].replace("__HIVE_DEFAULT_PARTITION__", "")
+            table.constants[table.add_column(key, "VARCHAR")] = database.bind(value)
+        tables.append(table)
+    return tables
+
+
+def _with_partition_keys(sources: Sequence[Any]) -> list[tuple[Any, dict[str, str]]]:
+    """Folders named key=value give columns: below a folder, or where they tell files apart."""
+
+    def keys(folders: Sequence[str]) -> dict[str, str]:
+        pairs = (folder.partition("=") for folder in folders if "=" in folder)
+        return {unquote(key): unquote(value) for key, _, value in pairs}
+
+    if not isinstance(sources[0], Path):
+        return [(source, {}) for source in sources]
+    own = [keys(path.parts if path.is_dir() else path.parts[:-1]) for path in sources]
+    found = []
+    for path, above in zip(sources, own, strict=True):
+        telling = {k: v for k, v in above.items() if any(each.get(k) != v for each in own)}
+        if not path.is_dir() or minari.find_data(path):
+            found.append((path, telling))
+            continue
+        below = [file.relative_to(path) for file in path.rglob("*") if file.is_file()]
+        below = [file for file in below if not any(part[0] in "._" for part in file.parts)]
+        below = [file for file in below if keys(file.parts[:-1]) or file.suffix == ".parquet"]
+        if not below:
+            raise InputError(
+                f"{path} is a folder, but neither a Minari data set nor one of partitions. "
+                f"To read the files in it, use a glob such as '{path / '*.csv'}'."
+            )
+        below.sort(key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+        found += [(path / file, telling | keys(file.parts[:-1])) for file in below]
+    return found
 
 
 def _open_file(
-    database: Database, path: Path, options: ReadOptions, wanted: Callable[[str], bool]
-) -> Table:
+    database: Database, path: Path, options: ReadOptions, wanted: WantedNames
+) -> SourceTable:
     name = str(path)
     if path.is_dir():
-        path = minari.find_minari_file(path)
-    elif not path.is_file():
+        return minari.open_folder(database, path, wanted)
+    if not path.is_file():
         # A pipe can be read only once.
         copy = database.scratch_path()
         with reporting("read", name), path.open("rb") as pipe, copy.open("wb") as file:
@@ -78,9 +115,11 @@ def _open_file(
         path = copy
     start = leading_bytes(path)
     if start.startswith(b"PAR1"):
-        return _open_parquet(database, path, name, wanted)
-    if start.startswith(b"PK\x03\x04"):
+        return open_parquet(database, path, name, wanted)
+    if start.startswith(b"PK\x03\x04") and not _holds_other_files_than_arrays(path):
         return open_npz(database, path, name, wanted)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return open_workbook(database, path, name, options, wanted)
     if start.startswith(b"\x89HDF"):
         return minari.open_hdf5(database, path, name, wanted)
     if is_container(path):
@@ -90,33 +129,14 @@ def _open_file(
     for magic, form in _UNREAD_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{name} is {form}. Save the table as CSV, gzipped CSV or Parquet.")
+    with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unzipped:
+        start = unzipped.read(len(start))
+    if _JSON.match(start.replace(b"\0", b"")):
+        return open_json(database, path, name, wanted, options.encoding)
     return TextTable(database, path, name, options, wanted)
 
 
-def _open_parquet(
-    database: Database, path: Path, name: str, wanted: Callable[[str], bool]
-) -> Table:
-    """A column of lists of one length gives the columns name_0, name_1 and so on."""
-    bound = database.bind(glob.escape(str(path.resolve())))
-    file = f"read_parquet({bound}, hive_partitioning = false)"
-    cells: list[tuple[str, str]] = []
-    try:
-        described = database.run(f"DESCRIBE FROM {file}").fetchall()
-        file += f" AS file({positional(len(described))})"
-        for i, (column, kind, *_) in enumerate(described):
-            narrowest, width = None, None
-            if kind.endswith("]") and wanted(column):
-                lengths = f"SELECT min(len(c{i})), max(len(c{i})) FROM {file}"
-                narrowest, width = database.first(lengths)
-            if not width or narrowest != width:
-                cells.append((column, f"c{i}"))
-                continue
-            check_limit(width, MAX_COLUMNS, f"values in a row of {column}", "Use fewer.")
-            cells += [(f"{column}_{j}", f"file.c{i}[{j + 1}]") for j in range(width)]
-        (rows,) = database.first(f"SELECT count(*) FROM {file}")
-    except duckdb.Error as error:
-        raise InputError(f"{name} is cut short or damaged: {first_line(error)}") from error
-    table = Table(database, name, "Parquet", [column for column, _ in cells], rows)
-    select = ", ".join(f"{sql} AS column{i}" for i, (_, sql) in enumerate(cells))
-    table.define(f"FROM (SELECT {select} FROM {file}) AS cells({positional(len(cells))})")
-    return table
+def _holds_other_files_than_arrays(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return not all(member.endswith(".npy") for member in archive.namelist())
+    return False

@@ -4,7 +4,7 @@ from typing import Any
 
 from torchup.data.labels import label_text
 from torchup.data.statistics import Statistics
-from torchup.io.layout import Layout
+from torchup.io.roles import ColumnRoles
 
 _EXAMPLES = 5
 
@@ -36,15 +36,13 @@ def summarize(statistics: Statistics) -> dict[str, Any]:
     }
 
 
-def describe(layout: Layout) -> dict[str, Any]:
+def describe(roles: ColumnRoles) -> dict[str, Any]:
     """A file's format, and the part that each of its columns plays, as JSON values."""
-    table = layout.table
-    columns = {role: layout.names(role) for role in ("state", "action")}
-    columns["cost" if layout.is_cost else "reward"] = [layout.reward_text]
-    columns |= {role: layout.names(role) for role in layout.roles}
+    table, titles = roles.table, {"reward": "cost" if roles.is_cost else "reward"}
+    columns = {titles.get(role, role): roles.names(role) for role in roles.columns}
     return {
         "file": table.name,
         "format": table.form + ", decimal commas" * (table.decimal or "").startswith(","),
         "columns": columns,
-        "unused": layout.unused,
+        "unused": [table.columns[column] for column in roles.unused],
     }

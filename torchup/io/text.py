@@ -4,9 +4,8 @@ import csv
 import glob
 import gzip
 import re
-import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,21 +13,21 @@ from typing import TextIO
 
 import duckdb
 
-from torchup.errors import InputError, TorchupWarning
-from torchup.io.database import SPACES, Database, Table
+from torchup.data.labels import SPACES
+from torchup.errors import InputError
+from torchup.io.database import Database
 from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_LINE_BYTES, check_limit
 from torchup.io.options import ReadOptions
-from torchup.io.pieces import cut
+from torchup.io.table import SourceTable
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_LINES_SEARCHED = 100
-PIECE_BYTES = 8_000_000
+LINES_SEARCHED = 100
 # Finding a row's line means reading up to it in Python.
 _LAST_ROW_WITH_LINE = 1_000_000
 
 
-class TextTable(Table):
+class TextTable(SourceTable):
     """Every cell is read as text, under the strict rules of RFC 4180.
 
     duckdb's sniffer is not used: it takes a title for the header, and its lenient mode drops
@@ -48,8 +47,6 @@ class TextTable(Table):
     ) -> None:
         self._path, self._encoding, self.name = path, options.encoding, name
         self._gzipped = leading_bytes(path).startswith(b"\x1f\x8b")
-        self._tidied = False
-        self._kinds: Mapping[int, str] = {}
         lines = self._first_lines()
         self._header_line, self.delimiter, header = _find_header(lines, options.delimiter, wanted)
         self._lines_above_rows = self._header_line + 1 + "".join(header).count("\n")
@@ -59,18 +56,22 @@ class TextTable(Table):
             form += f", header in line {self._header_line + 1}"
         # Later lines are often longer, so this errs on the low side.
         rows = path.stat().st_size * len(lines) // (2 * sum(map(len, lines)))
-        super().__init__(database, name, form, [cell.strip(SPACES) for cell in header], rows)
+        self._header = [cell.strip(SPACES) for cell in header]
+        super().__init__(database, name, form, self._header, rows)
         self._warn_of_rows_above(lines[: self._header_line])
         padded_quote = re.search(f'{re.escape(self.delimiter)} +"', "".join(lines))
         if self._header_line or self._encoding or padded_quote or self.delimiter == " ":
-            self._tidy()
+            self._read_from(self._tidy_copy(), ",", gzipped=False)
         else:
             self._read_from(path, self.delimiter, self._gzipped)
 
-    def recover(self, error: duckdb.Error) -> None:
-        if self._tidied:
-            super().recover(error)
-        self._tidy()
+    def copy(self, columns: str, condition: str) -> str:
+        try:
+            return self.database.store(f"SELECT {columns} FROM {self.view} WHERE {condition}")
+        except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException):
+            # Python's reader mends what is only untidy, and names the line of anything worse.
+            self._read_from(self._tidy_copy(), ",", gzipped=False)
+            return super().copy(columns, condition)
 
     def locate(self, row: int) -> str:
         if row > _LAST_ROW_WITH_LINE:
@@ -78,53 +79,32 @@ class TextTable(Table):
         line, _ = next(islice(self._records(), row - 1, None), (None, None))
         return super().locate(row) + (f" (line {line:,})" if line else "")
 
-    def pieces(self) -> list[str]:
-        path, _, gzipped = self._scanned
-        n_pieces = min(self.database.threads, path.stat().st_size // PIECE_BYTES)
-        if gzipped or n_pieces < 2:
-            return []
-        return [f"({self._query(self.database.serve(piece))})" for piece in cut(path, n_pieces)]
-
-    def assume(self, kinds: Mapping[int, str]) -> None:
-        self._kinds = kinds
-        self._read_from(*self._scanned)
-
     def _warn_of_rows_above(self, lines: list[str]) -> None:
         for number, line in enumerate(lines, start=1):
             cells = [cell.strip(SPACES + '"') for cell in line.split(self.delimiter)]
             if sum(map(bool, cells)) >= max(len(self.columns), 3) and any(map(str.isdigit, cells)):
-                warnings.warn(
-                    f"In {self.name}, line {number} looks like a row, but is left out because the "
-                    f"header is in line {self._header_line + 1}.",
-                    TorchupWarning,
-                    stacklevel=2,
+                self.warn(
+                    f"line {number} looks like a row, but is left out because the header is in "
+                    f"line {self._header_line + 1}."
                 )
                 return
 
     def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
-        self._scanned = path, delimiter, gzipped
-        self.define(self._query(glob.escape(str(path.resolve()))))
-
-    def _query(self, address: str) -> str:
-        _, delimiter, gzipped = self._scanned
-        columns = ", ".join(
-            f"c{i}: '{self._kinds.get(i, 'VARCHAR')}'" for i in range(len(self.columns))
-        )
-        return f"""FROM read_csv({self.database.bind(address)},
+        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self._header)))
+        self.define(f"""FROM read_csv({self.database.bind(glob.escape(str(path.resolve())))},
             columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
             delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',
             compression = '{"gzip" if gzipped else "none"}', hive_partitioning = false,
-            max_line_size = {MAX_LINE_BYTES})"""
+            max_line_size = {MAX_LINE_BYTES})""")
 
-    def _tidy(self) -> None:
-        """Read from a UTF-8 copy without a title, empty rows or mixed line ends."""
+    def _tidy_copy(self) -> Path:
+        """The table in UTF-8, without a title, empty rows or mixed line ends."""
         copy = self.database.scratch_path()
         with reporting("write", copy), copy.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
-            writer.writerow(range(len(self.columns)))
+            writer.writerow(range(len(self._header)))
             writer.writerows(cells for _, cells in self._records())
-        self._tidied = True
-        self._read_from(copy, ",", gzipped=False)
+        return copy
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -148,7 +128,7 @@ class TextTable(Table):
     def _first_lines(self) -> list[str]:
         lines: list[str] = []
         with self._open() as file:
-            while len(lines) < _LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
+            while len(lines) < LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
                 what = f"characters or more in a line of {self.name}"
                 check_limit(len(line), MAX_LINE_BYTES, what, "Is it a table?")
                 lines.append(line.removeprefix("\ufeff"))
@@ -160,7 +140,7 @@ class TextTable(Table):
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and the cells of each row that is not empty."""
-        width, above = len(self.columns), self._lines_above_rows
+        width, above = len(self._header), self._lines_above_rows
         with self._open() as file:
             reader = csv.reader(
                 islice(file, above, None),
@@ -182,9 +162,11 @@ class TextTable(Table):
 
     def _fit(self, cells: list[str], line: int) -> list[str]:
         """A row of the header's width, where only separators at the end differ."""
-        width = len(self.columns)
-        if "".join(cells[width:]).strip(SPACES) or any(self.columns[len(cells) :]):
+        width = len(self._header)
+        if "".join(cells[width:]).strip(SPACES) or any(self._header[len(cells) :]):
             hint = " Quote a value that holds the separator." if len(cells) > width else ""
+            if len(cells) == width + 1 and line == self._lines_above_rows + 1:
+                hint += " If R wrote row names, write the file with row.names = FALSE."
             raise InputError(
                 f"{self.name}, line {line:,} has {len(cells)} cells, but the header has {width}: "
                 f"{self.delimiter.join(cells)[:200]!r}.{hint}"

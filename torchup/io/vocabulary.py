@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from torchup.data.labels import Labels
-from torchup.errors import TorchupWarning, first_few
-from torchup.io.database import SPACES, Database
+from torchup.data.labels import Labels, clean_text
+from torchup.errors import first_few
+from torchup.io.database import Database
+from torchup.io.table import warn
+from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
@@ -20,23 +22,13 @@ _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 # How R, pandas, SQL and spreadsheets write a missing value.
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_BETWEEN_PARTS = "\x1f\x1e\x1f"
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
 def protect(text: str) -> str:
-    """Text that a spreadsheet leaves as text. `clean` takes the apostrophe off again."""
+    """Text that a spreadsheet leaves as text. `Vocabulary` takes the apostrophe off again."""
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
-
-
-def clean(text: str, *, protected: bool) -> str:
-    """A cell without stray spaces, and with accents and spaces in one form, as `cells.plain`."""
-    text = unicodedata.normalize("NFC", text.strip(SPACES)).replace("\xa0", " ")
-    return text[1:] if protected and text.startswith("'") and _FORMULA.match(text) else text
-
-
-def typed(texts: Sequence[str]) -> Sequence[Any]:
-    """Ints if every text is a whole number as Python writes it, so 007 stays text."""
-    return list(map(int, texts)) if all(map(_WHOLE.fullmatch, texts)) else texts
 
 
 def of_one_type(labels: Labels) -> Labels:
@@ -51,79 +43,95 @@ def of_one_type(labels: Labels) -> Labels:
     return Labels(zip(*map(unify, zip(*labels, strict=True)), strict=True), labels.columns)
 
 
-def encode(
-    database: Database, table: str, groups: Sequence[Sequence[str]], *, protected: bool
-) -> tuple[Labels, list[np.ndarray]]:
-    """The labels that groups of columns share, and each group's indices, with -1 for NULL.
+class Vocabulary:
+    """The texts in columns that share their labels, such as the state and the next state.
 
-    The columns of a group make a tuple.
+    Attributes:
+        texts: each distinct cell once it is cleaned, with one text for each part of a tuple.
     """
-    parts = [_encode_part(database, table, part, protected) for part in zip(*groups, strict=True)]
-    if len(parts) == 1:
-        labels, codes = parts[0]
-        return Labels(labels), list(codes)
-    stacked = np.stack([codes.ravel() for _, codes in parts])
-    named = (stacked >= 0).all(axis=0)
-    # Each part is in order, so ranking them one after another orders the tuples.
-    rank = np.zeros(named.sum(), np.int64)
-    for (part_labels, _), part_codes in zip(parts, stacked[:, named], strict=True):
-        key = rank * len(part_labels) + part_codes
-        _, example, rank = np.unique(key, return_index=True, return_inverse=True)
-    indices = np.full(stacked.shape[1], -1)
-    indices[named] = rank
-    distinct = stacked[:, named][:, example].tolist()
-    cells = ([part[0][i] for i in row] for part, row in zip(parts, distinct, strict=True))
-    return Labels(zip(*cells, strict=True)), list(indices.reshape(len(groups), -1))
+
+    def __init__(
+        self, database: Database, rows: str, columns: Sequence[str], *, protected: bool
+    ) -> None:
+        each = (
+            f"SELECT DISTINCT {c} AS cell, {1 << i} AS bit FROM {rows}"
+            for i, c in enumerate(columns)
+        )
+        known = database.store(
+            f"""SELECT cell, bit_or(bit) AS columns FROM (SELECT '' AS cell, 0 AS bit
+            UNION ALL {" UNION ALL ".join(each)}) WHERE cell NOT NULL GROUP BY cell ORDER BY cell"""
+        )
+        n_cells, length = database.first(f"SELECT count(*), sum(strlen(cell)) FROM {known}")
+        remedy = "Bin continuous columns, or read them as vectors."
+        check_fits(500 * n_cells + 20 * length, f"{n_cells:,} different labels", remedy)
+        self._type = database.new_name()
+        database.run(f"CREATE TYPE {self._type} AS ENUM (SELECT cell FROM {known})")
+        found = database.run(f"FROM {known} WHERE cell <> ''").fetchnumpy()
+        parts = [
+            _cleaned(part, found["columns"], protected)
+            for part in zip(*(cell.split(_BETWEEN_PARTS) for cell in found["cell"]), strict=True)
+        ]
+        codes: dict[tuple[str, ...], int] = {}
+        cells = zip(*parts, strict=True)
+        self._codes = np.array(
+            [-1, *(codes.setdefault(cell, len(codes)) if all(cell) else -1 for cell in cells)],
+            np.int32,
+        )
+        self.texts = list(codes)
+
+    def sql(self, column: str) -> str:
+        """What to fetch for `decode`."""
+        return f"coalesce(enum_code({column}::{self._type}), 0)"
+
+    def decode(self, fetched: np.ndarray) -> np.ndarray:
+        """Indices into `texts`, with −1 where a cell or a part of it is empty."""
+        return self._codes.take(fetched)
+
+    def labels(self, used: np.ndarray | None = None) -> tuple[Labels, np.ndarray]:
+        """The ordered labels of the texts in use, and each text's index, with −1 appended."""
+        chosen = np.arange(len(self.texts)) if used is None else np.flatnonzero(used)
+        parts = [_typed(part) for part in zip(*(self.texts[i] for i in chosen), strict=True)]
+        values = list(parts[0] if len(parts) == 1 else zip(*parts, strict=True))
+        labels = Labels.ordered(values)
+        position = {label: i for i, label in enumerate(labels)}
+        indices = np.full(len(self.texts) + 1, -1)
+        indices[chosen] = [position[value] for value in values]
+        return labels, indices
 
 
-def _encode_part(
-    database: Database, table: str, columns: Sequence[str], protected: bool
-) -> tuple[Sequence[Any], np.ndarray]:
-    """Ordered labels, and (columns, rows) indices."""
-    known = database.new_name()
-    written = " UNION ".join(f"SELECT DISTINCT {c}::VARCHAR AS cell FROM {table}" for c in columns)
-    database.run(f"CREATE TEMP TABLE {known} AS FROM ({written}) WHERE cell NOT NULL")
-    cells = database.run(f"FROM {known}").fetchnumpy()["cell"].tolist()
-    codes = np.stack([_look_up(database, table, column, known) for column in columns])
-    database.run(f"DROP TABLE {known}")
-    texts = _without_float_column([clean(cell, protected=protected) for cell in cells], codes)
-    _warn_of_fixed_width(cells)
-    values = typed(texts)
-    labels = Labels.ordered(values) if values is texts else sorted(set(values))
-    position = {label: i for i, label in enumerate(labels)}
-    return labels, np.array([*map(position.__getitem__, values), -1])[codes]
+def joined(parts: Sequence[str]) -> str:
+    """SQL for the cells of a tuple as one text, which `Vocabulary` splits again."""
+    return f" || '{_BETWEEN_PARTS}' || ".join(f"({part})" for part in parts)
 
 
-def _look_up(database: Database, table: str, column: str, known: str) -> np.ndarray:
-    """The row in `known` of each cell of a column, in the table's order."""
-    found = database.run(
-        f"""SELECT {table}.rowid AS place, coalesce({known}.rowid, -1)::INT AS code
-        FROM {table} LEFT JOIN {known} ON {column}::VARCHAR = cell"""
-    ).fetchnumpy()
-    return np.asarray(found["code"])[np.argsort(found["place"], kind="stable")]
+def _typed(texts: Sequence[str]) -> Sequence[Any]:
+    """Ints if every text is a whole number as Python writes it, so 007 stays text."""
+    return list(map(int, texts)) if all(map(_WHOLE.fullmatch, texts)) else texts
 
 
-def _warn_of_fixed_width(cells: list[str]) -> None:
+def _cleaned(cells: Sequence[str], columns: np.ndarray, protected: bool) -> list[str]:
+    _warn_of_fixed_width(set(cells))
+    texts = list(map(clean_text, cells))
+    if protected:
+        texts = [t[1:] if t.startswith("'") and _FORMULA.match(t) else t for t in texts]
+    if any(text.endswith(".0") for text in texts):
+        # pandas writes whole numbers as 1.0 in a column with a gap, and as 1 in the one beside it.
+        sides = [set(compress(texts, columns & bit)) - {"", *MISSING} for bit in (1, 2)]
+        for whole, pointed in (sides, sides[::-1]):
+            plain = whole and all(map(_WHOLE.fullmatch, whole))
+            if plain and all(map(_WHOLE_WITH_POINT.fullmatch, pointed)):
+                return [text.removesuffix(".0") for text in texts]
+    return texts
+
+
+def _warn_of_fixed_width(cells: set[str]) -> None:
     """In labels of one length, such as game boards, a space at the end is seldom a stray one."""
     if len(set(map(len, cells))) == 1 and len({cell.strip() for cell in cells}) < len(cells):
-        warnings.warn(
+        warn(
             "Spaces at the ends of labels are ignored, so some labels of one length count as the "
             f"same ({first_few(sorted(cells, key=str.strip))}). If the spaces matter, write "
-            "another character for them.",
-            TorchupWarning,
-            stacklevel=2,
+            "another character for them."
         )
-
-
-def _without_float_column(texts: list[str], codes: np.ndarray) -> list[str]:
-    """pandas writes whole numbers as 1.0 in a column with a gap, and as 1 in the one beside it."""
-    if len(codes) < 2 or not any(text.endswith(".0") for text in texts):
-        return texts
-    columns = [[texts[i] for i in np.unique(column) if i >= 0] for column in codes]
-    for whole, pointed in (columns, columns[::-1]):
-        if all(map(_WHOLE.fullmatch, whole)) and all(map(_WHOLE_WITH_POINT.fullmatch, pointed)):
-            return [text.removesuffix(".0") for text in texts] if whole else texts
-    return texts
 
 
 def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows: int) -> None:
@@ -133,27 +141,24 @@ def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows
         texts = [label for label in part if isinstance(label, str)]
         gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
         numbers = [text for text in texts if text not in gaps] if gaps else texts
-        if gaps and numbers and all(map(_NUMBER.fullmatch, numbers)):
-            warnings.warn(
-                f"The {kind} column {column!r} has {first_few(gaps)} among its numbers, which "
-                f"counts as one more {kind}. If values are missing there, mend those rows.",
-                TorchupWarning,
-                stacklevel=2,
+        among_numbers = bool(numbers) and all(map(_NUMBER.fullmatch, numbers))
+        # Among words, None is a usual name, and so is any of these for doing nothing.
+        if gaps and (among_numbers or (kind == "state" and gaps != ["None"])):
+            warn(
+                f"The {kind} column {column!r} has {first_few(gaps)} among its "
+                f"{'numbers' if among_numbers else 'labels'}, which counts as one more {kind}. If "
+                "values are missing there, mend those rows or leave them out with --where."
             )
         if _looks_continuous(numbers, len(part), n_rows):
             remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else "Round it first"
-            warnings.warn(
+            warn(
                 f"The {kind} column {column!r} looks continuous: it has {len(part):,} different "
-                f"numbers in {n_rows:,} transitions, and each counts as a label. {remedy}.",
-                TorchupWarning,
-                stacklevel=2,
+                f"numbers in {n_rows:,} transitions, and each counts as a label. {remedy}."
             )
         elif alike := _alike(texts):
-            warnings.warn(
+            warn(
                 f"Some {kind}s differ only in letter case, spacing or a final point, and count as "
-                f"different {kind}s: {first_few(alike, 6)}.",
-                TorchupWarning,
-                stacklevel=2,
+                f"different {kind}s: {first_few(alike, 6)}."
             )
 
 

@@ -10,12 +10,12 @@ from torchup.cli.reading import LogSource, reads_log
 @reads_log
 def command(source: LogSource, json: Json = False) -> None:
     """Show how a log was understood: its columns, states, actions, episodes and gaps."""
-    from torchup.io.logs import read_with_layouts
+    from torchup.io.logs import read_with_roles
     from torchup.io.saved import estimator_to_json
     from torchup.io.summary import describe, summarize
 
-    statistics, layouts = read_with_layouts(source.paths, source.options)
-    files, summary = list(map(describe, layouts)), summarize(statistics)
+    statistics, roles = read_with_roles(source.paths, source.options)
+    files, summary = list(map(describe, roles)), summarize(statistics)
     if json:
         estimator = source.estimator and estimator_to_json(source.estimator)
         output.print_json({"files": files, "estimator": estimator} | summary)

@@ -1,0 +1,135 @@
+"""Store a table's cells, settle how they are written, and name the first that cannot be read."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from torchup.data.labels import SPACES
+from torchup.errors import InputError
+from torchup.io import cells
+from torchup.io.table import SourceTable
+
+NUMBER = "a finite number below 1e100"
+_MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")
+
+
+class Field(NamedTuple):
+    """Columns that hold one kind of value. `optional` is SQL for the rows that may lack it."""
+
+    kind: str
+    columns: Sequence[int]
+    expected: str
+    optional: str = "false"
+    time_format: str | None = None
+
+    def sql(self, table: SourceTable) -> str:
+        """The value, or NULL where it cannot be read."""
+        column = self.columns[0]
+        match self.kind:
+            case "time":
+                return cells.time(table, list(self.columns), self.time_format)
+            case "number or flag":
+                flag = cells.flag(table, column)
+                return f"coalesce({cells.number(table, column)}, ({flag})::DOUBLE)"
+            case "label":
+                return f"CASE WHEN NOT {cells.blank(table, column)} THEN 1 END"
+            case "propensity":
+                chance = cells.probability(table, column)
+                return f"CASE WHEN {chance} > 0 AND {chance} <= 1 THEN {chance} END"
+        readers = {"flag": cells.flag, "count": cells.count, "probability": cells.probability}
+        return readers.get(self.kind, cells.number)(table, column)
+
+
+def store_cells(table: SourceTable, used: Collection[int], others: Collection[int] = ()) -> str:
+    """Read the source, once. From then on `table.view` has the rows that are not empty.
+
+    They have these columns and `place`, which counts from 0. Returns the stored table's name.
+    """
+    sql = {c: table.constants.get(c, f"c{c}") for c in sorted({*used, *others})}
+    # Other formats store each column apart, and the unused ones are better left unread.
+    own = range(len(table.columns)) if table.is_text else sorted({*used})
+    own = [c for c in own if c not in table.constants and c != table.sequence]
+    own = [c for c in own if not table.is_text or table.types[c] == "VARCHAR"]
+    filled = f"CASE {' '.join(f'WHEN NOT {cells.blank(table, c)} THEN true' for c in own[:1])}"
+    filled += f" ELSE NOT ({' AND '.join(cells.blank(table, c) for c in own)}) END"
+    select = ", ".join(f"{cell} AS c{c}" for c, cell in sql.items())
+    if table.is_text:
+        stored = table.copy(f"{select}, true AS wanted", filled)
+    else:
+        stored = table.copy(f"{select}, {filled} AS wanted", "true")
+    (table.rows,) = table.database.first(f"SELECT count(*) FROM {stored}")
+    show_rows(table, stored)
+    return stored
+
+
+def show_rows(table: SourceTable, stored: str) -> None:
+    view = f"SELECT *, rowid AS place FROM {stored} WHERE wanted"
+    table.database.run(f"CREATE OR REPLACE TEMP VIEW {table.view} AS {view}")
+
+
+def check_cells(
+    table: SourceTable, fields: Sequence[Field], computed: Collection[int] = ()
+) -> None:
+    """Raise for the first bad cell. A file that is not plainly written gets its notation first."""
+    if not fields or not _first_fault(table, fields):
+        return
+    kinds = ("number", "number or flag", "count", "time")
+    cells.settle_notation(table, [c for f in fields if f.kind in kinds for c in f.columns])
+    fields = [_allow_blanks(table, field) if field.kind == "flag" else field for field in fields]
+    if fault := _first_fault(table, fields):
+        raise _refusal(table, *fault, computed)
+
+
+def _allow_blanks(table: SourceTable, field: Field) -> Field:
+    """Some people write a flag only where it is set."""
+    (ticks,) = table.database.first(f"SELECT bool_and({field.sql(table)}) FROM {table.view}")
+    return field._replace(optional=cells.blank(table, field.columns[0])) if ticks else field
+
+
+def _first_fault(table: SourceTable, fields: Sequence[Field]) -> tuple[int, Field] | None:
+    def bad(field: Field) -> str:
+        value = field.sql(table)
+        good = f"({value}) IS NOT NULL" if field.kind == "flag" else cells.in_range(value)
+        return f"CASE WHEN {good} THEN false ELSE NOT ({field.optional}) END"
+
+    cases = " ".join(f"WHEN {bad(field)} THEN {i}" for i, field in enumerate(fields))
+    place, fault = table.database.first(
+        f"""SELECT min(place), arg_min(fault, place)
+        FROM (SELECT place, CASE {cases} END AS fault FROM {table.view}) WHERE fault NOT NULL"""
+    )
+    return None if place is None else (place, fields[fault])
+
+
+def _refusal(table: SourceTable, place: int, field: Field, computed: Collection[int]) -> InputError:
+    where, column = table.locate(place + 1), field.columns[0]
+    name = " with ".join(repr(table.columns[c]) for c in field.columns)
+    if column in computed or len(field.columns) > 1:
+        title = "the formula " * (column in computed) + name
+        return InputError(f"{where}: {title} does not give {field.expected}.")
+    query = f"SELECT c{column}::VARCHAR, {cells.blank(table, column)} FROM {table.view}"
+    content, is_blank = table.database.first(f"{query} WHERE place = {place}")
+    if is_blank:
+        return InputError(f"{where}: {name} is {nothing(table)}, but must be {field.expected}.")
+    if content.strip(SPACES) == table.columns[column]:
+        return InputError(f"{where} repeats the header. Pass the parts as separate files.")
+    amount = content.replace(table.currency or "", "")
+    if field.kind.startswith(("number", "count")) and _MARKED.fullmatch(amount):
+        if table.decimal in (".", ","):
+            remedy = f"That is not {field.expected} with --decimal '{table.decimal}'."
+        else:
+            remedy = (
+                "It is ambiguous whether its mark sets off decimals or thousands, or the file "
+                "mixes both. Name the decimal mark with --decimal ',' or --decimal '.'."
+            )
+        if "," in content or table.decimal is not None:
+            return InputError(f"{where}: {name} is {content!r}. {remedy}")
+    return InputError(f"{where}: {name} is {content[:80]!r}, but must be {field.expected}.")
+
+
+def nothing(table: SourceTable) -> str:
+    """What a table has where it has no value."""
+    return "empty" if table.is_text else "missing or NaN"
+
+
+def or_nan(value: str) -> str:
+    return f"coalesce(({value})::DOUBLE, 'nan'::DOUBLE)"

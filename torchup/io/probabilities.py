@@ -1,0 +1,96 @@
+"""Read a model that is given as probabilities, one row for each outcome."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torchup.data.labels import Labels, label_text
+from torchup.data.piecewise import join_pieces
+from torchup.data.statistics import Statistics
+from torchup.errors import InputError, first_few
+from torchup.io.column_checks import ModelNotLogError
+from torchup.io.options import ReadOptions
+from torchup.io.reader import read_sources
+from torchup.io.sources import list_sources
+from torchup.models.model import Model
+
+# As a file with two or three decimals rounds them.
+_TOLERANCE = 0.02
+
+
+def read_model(source: Any, *, probability: str | None = None, **options: Any) -> Model:
+    """Read an exact model from a table of state, action, next state, probability and reward.
+
+    The source and the options are those of `read_log`. Probabilities may be percentages. A row
+    that is terminated, or leads to one of `terminal_states`, ends the episode. An action without
+    rows is not available in that state.
+    """
+    sources, settings = list_sources(source), ReadOptions(**options)
+    settings = replace(settings, episode="none", time="none", autoreset="disabled", vector=False)
+    if probability is None:
+        try:
+            read_sources(sources, settings)
+        except ModelNotLogError as error:
+            probability = error.column
+        else:
+            raise InputError("No column sums to 1 for each state and action. Name the probability.")
+    settings = replace(settings, count="none", keep=[probability])
+    rows = join_pieces(list(read_sources(sources, settings, hold=True).log.pieces()))
+    column = next(iter(rows.other_columns.values())).as_labels()
+    if column.labels is None or (column.values < 0).any():
+        raise InputError(f"{probability!r} is empty in some row, but must be a probability.")
+    chances = [_chance(probability, label) for label in column.labels]
+    p = torch.tensor(chances, dtype=torch.float64)[column.values]
+
+    acted = rows.state.unique()
+    states = Labels([rows.states[i] for i in acted.tolist()], rows.states.columns)
+    renumbered = torch.full((rows.n_states + 1,), -1).index_put((acted,), torch.arange(len(acted)))
+    renumbered[-1] = len(acted)
+    outcome = renumbered[rows.outcome]
+    if unknown := [rows.states[i] for i in rows.outcome[(outcome < 0) & (p > 0)].unique().tolist()]:
+        raise InputError(
+            f"The model leads to {first_few(unknown)}, but has no rows that start there. If "
+            "episodes end there, name those states with --terminal-states."
+        )
+    entries = Statistics.from_entries(
+        state=renumbered[rows.state],
+        action=rows.action,
+        outcome=outcome,
+        count=p,
+        reward_mean=rows.reward,
+        states=states,
+        actions=rows.actions,
+    )
+    total = entries.visits
+    share = total / (100 if total.max() > 50 else 1)
+    if (wrong := (total > 0) & ((share - 1).abs() > _TOLERANCE)).any():
+        state, action = wrong.nonzero()[0].tolist()
+        raise InputError(
+            f"{probability!r} sums to {total[state, action]:g} for state {states[state]!r} and "
+            f"action {rows.actions[action]!r}."
+        )
+    return Model.from_entries(
+        entries.state,
+        entries.action,
+        entries.outcome,
+        entries.count / total.flatten()[entries.pair],
+        entries.reward_mean,
+        n_states=len(states),
+        n_actions=rows.n_actions,
+        available=total > 0,
+        states=states,
+        actions=rows.actions,
+    )
+
+
+def _chance(column: str, label: object) -> float:
+    """Without thousands, either decimal mark is clear."""
+    text = label_text(label).replace(",", ".")
+    try:
+        chance = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        chance = -1
+    if not 0 <= chance <= 100:
+        raise InputError(f"{column!r} is {label!r} in some row, but must be a probability.")
+    return chance

@@ -1,0 +1,189 @@
+"""The part that each column of one table plays in a log. Names alone decide it."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from torchup.data.formula import Formula, simplify
+from torchup.errors import InputError
+from torchup.io.columns import ColumnFinder, WantedNames, flag_of
+from torchup.io.conventions import conventional_names, conventional_roles
+from torchup.io.limits import MAX_OTHER_COLUMNS, MAX_STATE_COLUMNS, check_limit
+from torchup.io.options import ReadOptions
+from torchup.io.table import SourceTable
+
+_FOUND = ("state", "action", "next_state", "episode", "time", "count")
+_ONLY_NAMED = ("unit", "propensity", "keep")
+_COMPUTED = ("reward", "cost", "terminated", "truncated", "where")
+
+
+@dataclass
+class ColumnRoles:
+    """The columns of each part that the table has.
+
+    Attributes:
+        columns: indices for each part that is there. Beside those that options name, `stream`
+            tells environments or agents apart, `last` marks an end of either kind, and `closing`
+            a row that holds only the final state.
+        formulas: for each column that is computed, its formula and the columns of its names.
+        done_may_be_cut: the terminal column is a `done` that nobody named.
+    """
+
+    table: SourceTable
+    columns: dict[str, list[int]] = field(default_factory=dict)
+    formulas: dict[int, tuple[Formula, dict[str, int]]] = field(default_factory=dict)
+    is_cost: bool = False
+    done_may_be_cut: bool = False
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def of(self, *roles: str) -> list[int]:
+        return [column for role in roles for column in self.columns.get(role, [])]
+
+    def names(self, role: str) -> list[str]:
+        return [self.table.columns[column] for column in self.of(role)]
+
+    def inputs(self, *roles: str) -> list[int]:
+        """The source's own columns behind these parts."""
+        each = (
+            self.formulas[c][1].values() if c in self.formulas else [c] for c in self.of(*roles)
+        )
+        return [column for columns in each for column in columns]
+
+    @property
+    def unused(self) -> list[int]:
+        used = {*self.inputs(*self.columns.keys() - {"keep"}), *self.formulas}
+        return [i for i, name in enumerate(self.table.columns) if name and i not in used]
+
+    @property
+    def others(self) -> list[int]:
+        """The columns that `keep` names, and the first unused ones with one value a row."""
+        nested = re.compile(r".*\]|(STRUCT|MAP|BLOB|\"?NULL).*", re.DOTALL)
+        scalar = [c for c in self.unused if not nested.fullmatch(self.table.types[c])]
+        return list(dict.fromkeys(self.of("keep") + scalar[:MAX_OTHER_COLUMNS]))
+
+
+def wanted_in_log(options: ReadOptions) -> WantedNames:
+    """A test for the column names that a log read with these options may use."""
+    given = [getattr(options, role) for role in (*_FOUND, *_ONLY_NAMED, *_COMPUTED)]
+    for text in (getattr(options, role) for role in _COMPUTED):
+        with suppress(InputError):
+            given += Formula(text).names if isinstance(text, str) else []
+    return WantedNames([*given, *conventional_names()], options.reward or options.cost)
+
+
+def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
+    names = {simplify(name): name for name in table.columns}
+    usual = {
+        role: _as_written(text, names)
+        for role, text in conventional_roles(names).items()
+        if getattr(options, role, None) is None
+    }
+    if options.cost is not None:
+        usual.pop("reward", None)
+    options = replace(options, **{r: text for r, text in usual.items() if hasattr(options, r)})
+    finder = ColumnFinder(table, {role: getattr(options, role) for role in _FOUND})
+    roles = ColumnRoles(table)
+    found = roles.columns
+    for role in _ONLY_NAMED:
+        found[role] = finder.named(role, getattr(options, role) or "")
+    named = {r: text for r in _COMPUTED if (text := getattr(options, r)) is not None}
+    given = {r: _column_or_formula(roles, finder, r, text) for r, text in named.items()}
+    finder.take([*given.get("terminated", []), *given.get("truncated", []), *found["propensity"]])
+
+    for role in ("state", "action"):
+        found[role] = finder.require(role) if getattr(options, role) is None else finder.find(role)
+        remedy = "Choose some, or pass the arrays to Transitions."
+        check_limit(len(found[role]), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
+    found["next_state"] = found["state"] and _find_next_state(finder, found["state"], options)
+    found |= {role: finder.find(role) for role in ("episode", "time", "count")}
+    if options.time is None and table.constants.keys() & found["time"]:
+        found["time"] = []
+    if options.episode is None:
+        own = [] if table.sequence is None or found["episode"] else [table.sequence]
+        found["stream"] = finder.named("episode", usual.get("stream", "")) + own
+        if table.sequence is not None or not found["episode"]:
+            found["stream"] += [column for column in finder.guess("stream") if column not in own]
+    for role in ("terminated", "truncated"):
+        found[role] = given[role] if role in given else finder.find(role)
+    if not found["terminated"] and "terminated" not in given:
+        found["terminated"], roles.done_may_be_cut = finder.find("done"), True
+    if not found["truncated"] and "truncated" not in given:
+        found["last"] = finder.named("truncated", usual.get("last", ""))
+        found["closing"] = finder.named("truncated", usual.get("closing", ""))
+        if not found["last"] and options.terminated is None and not roles.done_may_be_cut:
+            found["last"] = finder.find("done")
+    found["where"] = given.get("where", [])
+    found["reward"] = given.get("reward") or given.get("cost") or finder.find("reward")
+    roles.is_cost = "cost" in given or not found["reward"]
+    if not found["reward"]:
+        remedy = "Name it with --reward or --cost, or give a formula, as in --cost '0.1 * x + y'."
+        found["reward"] = finder.find("cost") or finder.require("reward", remedy)
+
+    if not found["state"]:
+        # A bandit's rows stand alone, though those of one episode share an owner.
+        found["unit"] = found["unit"] or found["episode"]
+        found |= {role: [] for role in ("episode", "stream", "time", "last", "closing")}
+    first = ("state", "action", "reward")
+    roles.columns = {role: found[role] for role in (*first, *found) if found[role]}
+    if "next_state" in roles and not roles.of("episode", "unit", "terminated", "truncated", "last"):
+        if options.time is None and options.episode_end is None:
+            roles.columns.pop("time", None)
+    elif "count" in roles and "state" in roles and "next_state" not in roles:
+        raise InputError(
+            f"{table.name} has counts in {roles.names('count')[0]!r}, but no next-state "
+            "column. Name it with --next-state, or pass --count none if each row is one step."
+        )
+    return roles
+
+
+def _as_written(text: str, names: dict[str, str]) -> str:
+    """A convention's columns by the table's own names, as far as a formula can hold them."""
+    usable = {k: name for k, name in names.items() if all(map(str.isidentifier, name.split(".")))}
+    return names.get(text) or " ".join(usable.get(word, word) for word in text.split())
+
+
+def _find_next_state(finder: ColumnFinder, state: list[int], options: ReadOptions) -> list[int]:
+    if options.next_state is None:
+        if found := finder.successors(state):
+            return found
+        # A next_state column belongs to the column called state, even if that one is not used.
+        if options.state is not None and finder.guess("state"):
+            return []
+    found = finder.find("next_state")
+    if found and len(found) != len(state):
+        raise InputError(
+            f"The state has {len(state)} column(s), but the next state has {len(found)}. Name them "
+            "with --next-state, or pass --next-state none to take it from the next row."
+        )
+    return found
+
+
+def _column_or_formula(roles: ColumnRoles, finder: ColumnFinder, role: str, text: str) -> list[int]:
+    """Names are matched without punctuation, so only an exact name goes before a formula."""
+    table, is_reward = roles.table, role in ("reward", "cost")
+
+    def column(name: str) -> int:
+        if len(found := finder.lookup(name)) != 1:
+            hint = "Text goes in quotes." * (name != text)
+            raise InputError(
+                f"{table.name} has no column {name!r}, which {flag_of(role)} names. "
+                + finder.listing(hint)
+            )
+        return found[0]
+
+    if not is_reward and text.lower() in ("", "none") and not (text and finder.lookup(text)):
+        return []
+    if text.strip() in table.columns or text.isidentifier():
+        return [column(text)]
+    try:
+        formula = Formula(text)
+        inputs = {name: column(name) for name in formula.names}
+    except InputError:
+        if finder.lookup(text) or re.fullmatch(r"[\w ]+(?<! and)(?<! or)", text):
+            return [column(text)]
+        raise
+    computed = table.add_column(text, "DOUBLE" if is_reward else "BOOLEAN")
+    roles.formulas[computed] = formula, inputs
+    return [computed]

@@ -1,0 +1,147 @@
+"""Hold a log's rows against each other, for signs that it was not understood as it was meant.
+
+These look at one piece of the log, which is all of it up to some 200,000 rows.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torchup.io.database import Piece
+from torchup.io.episodes import absent, after, before, changes
+
+# A pattern in fewer rows may be chance.
+_FEWEST = 5
+_MOST_ENVIRONMENTS = 256
+
+
+class RowEvidence:
+    """The first rows of a log. A vector state counts as a label, which equal vectors share."""
+
+    def __init__(self, rows: Piece) -> None:
+        self._rows, self._is_vector = rows, rows["state"].ndim > 1
+        self._has_next = "next" in rows
+        state = rows["state"]
+        following = rows["next"] if self._has_next else np.concatenate([state[1:], state[-1:]])
+        if self._is_vector:
+            weights = np.random.default_rng(0).random(state.shape[1])
+            keys = (np.concatenate([state, following]) * weights).sum(axis=1)
+            state, following = np.split(np.unique(keys, return_inverse=True)[1], 2)
+        self._state, self._next = state + 1, following + 1
+        self._n_states = max(self._state.max(), self._next.max()) + 1
+        self._ended = rows["terminated"] | rows["truncated"]
+        self._new_id = changes(rows["episode"]) if "episode" in rows else self._ended & False
+        self._chained = self._next == after(self._state, -1)
+        self._goes_on = ~self._ended & ~after(self._new_id, True)
+
+    def breaks_are_final(self) -> bool:
+        """Whether many rows chain, and the chain breaks only at states never acted in."""
+        breaks = self._next[self._goes_on & ~self._chained]
+        plain = len(breaks) >= _FEWEST and not self._count(self._state)[breaks].any()
+        return plain and self._chained[self._goes_on].mean() >= 0.4
+
+    def mostly_chained(self) -> bool:
+        """Whether most moves lead to the next row's state, as shuffled or sorted rows do not."""
+        moves = self._goes_on & (self._next != self._state)
+        if (n_moves := moves.sum()) < 4 * _FEWEST:
+            return False
+        chance = self._count(self._next[moves]) @ self._count(self._state) / n_moves / len(moves)
+        share = min(self._chained[moves].mean(), self._chained[self._goes_on].mean())
+        return share >= 0.75 and (share - chance) ** 2 * n_moves > 25 * chance * (1 - chance)
+
+    def interleaved(self) -> int | None:
+        """The k for which each row goes on k rows later, if there is one."""
+        if self._chained[self._goes_on][:2000].mean() > 0.9:
+            return None
+        for k in range(2, min(_MOST_ENVIRONMENTS, len(self._state) // 10) + 1):
+            rows = np.flatnonzero(~self._ended[:-k][:2000])
+            if len(rows) >= 4 * _FEWEST and (self._next[rows] == self._state[rows + k]).all():
+                return k
+        return None
+
+    def doubts_of_resets(self) -> Iterator[str]:
+        if self._resets_in_next_step():
+            yield (
+                "the row after each end earns nothing and seems to start at the final state, as "
+                "when a Gymnasium vector environment resets. To leave those rows out, pass "
+                "--autoreset next-step; if they are real steps, --autoreset disabled."
+            )
+        elif self._has_next and self._resets_in_same_step():
+            yield (
+                "the next state of each truncated row is where the following episode starts, as "
+                "when a vector environment resets in the same step. If so, pass --autoreset "
+                "same-step; if those moves are real, --autoreset disabled."
+            )
+
+    def padded_rows(self) -> int:
+        """How many rows follow an end under the same episode id, if they look like filling."""
+        rows = self._rows
+        follows = before(self._ended, False) & ~self._new_id & (rows["action"] >= 0)
+        if "moment" in rows:
+            follows &= rows["moment"] >= before(rows["moment"], 0)
+        if not follows.any():
+            return 0
+        alike = (rows["reward"][follows] == 0).all() and np.ptp(rows["action"][follows]) == 0
+        repeats = (self._ended & (self._state == before(self._state, -1)))[follows].all()
+        return int(follows.sum()) if alike or (repeats and not self._ended.all()) else 0
+
+    def _resets_in_next_step(self) -> bool:
+        rows, state = self._rows, self._state
+        follows = before(self._ended, False) & (rows["action"] >= 0)
+        busy = self._ended | (rows["reward"] != 0)
+        if follows.sum() < _FEWEST or busy[follows].mean() > 0.1:
+            return False
+        if self._is_vector:
+            return bool(busy[~follows].all())
+        # Elsewhere these states do earn or end; or else they are not starts, and lead to one.
+        rate = self._count(state[busy & ~follows]) / np.maximum(self._count(state[~follows]), 1)
+        if rate[state[follows]].sum() > _FEWEST + 10 * busy[follows].sum():
+            return True
+        finals = state[follows & before(rows["terminated"], False)]
+        if self._has_next and self._chained[after(follows, False)].mean() < 0.9:
+            return False
+        leads_to_start = state[0] in self._next[follows] or busy[~follows].all()
+        return (
+            len(finals) > 0
+            and state[0] not in finals
+            and (self._has_next or state[0] in self._next[follows])
+            and leads_to_start
+        )
+
+    def _resets_in_same_step(self) -> bool:
+        rows = self._rows
+        cut = rows["truncated"] & ~rows["terminated"] & ~absent(rows["next"])
+        cut[-1] = False
+        if cut.sum() < _FEWEST or self._chained[cut].mean() < 0.9 or self._ended.all():
+            return False
+        if self._is_vector:
+            length = np.linalg.norm(rows["next"] - rows["state"], axis=1)
+            return bool(np.median(length[cut]) > 3 * np.median(length[~self._ended]))
+        targets = self._next[cut]
+        if np.ptp(targets) == 0 and (self._next[~self._ended] == targets[0]).mean() < 0.5:
+            return True
+        move = self._state.astype(np.int64) * self._n_states + self._next
+        usual, times = np.unique(move[~self._ended], return_counts=True)
+        # The moves seen once tell how often a real one would be new.
+        return (~np.isin(move[cut], usual)).mean() > (1 + (times == 1).sum() / times.sum()) / 2
+
+    def _count(self, states: np.ndarray) -> np.ndarray:
+        return np.bincount(states, minlength=self._n_states)
+
+
+def unfilled_rows(zero: np.ndarray, last: np.ndarray) -> int:
+    """The length of a final run of rows of zeros, if no run inside an episode comes close."""
+    edges = np.flatnonzero(np.diff(zero, prepend=False, append=False))
+    lengths, stops = edges[1::2] - edges[::2], edges[1::2]
+    if not zero[-1]:
+        return 0
+    inner = lengths[~last[stops - 1]]
+    return int(lengths[-1]) if lengths[-1] >= max(2 * _FEWEST, 3 * inner.max(initial=0)) else 0
+
+
+def is_uneven(gaps: np.ndarray) -> bool:
+    """Whether many steps are much shorter or longer than the usual one. A weekend is not."""
+    gaps = gaps[gaps > 0]
+    if len(gaps) < 2 * _FEWEST:
+        return False
+    return (np.abs(np.log(gaps / np.median(gaps))) > np.log(3.5)).mean() > 0.1

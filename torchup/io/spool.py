@@ -1,0 +1,136 @@
+"""Keep the steps of a log, in memory or in a temporary file, and give them as `Transitions`."""
+
+import tempfile
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchup.data.labels import Labels
+from torchup.data.other_columns import Column
+from torchup.data.transitions import Transitions
+from torchup.io.database import Piece
+from torchup.io.episodes import absent
+from torchup.io.files import reporting
+from torchup.io.steps import StepStream
+from torchup.io.vocabulary import MISSING
+
+_FIELDS = {"moment": "time", "repeats": "count", "propensity": "propensity", "reward": "reward"}
+
+
+class Spool:
+    """Holds the first `in_memory` rows that it is given, and writes the rest to a file."""
+
+    def __init__(self, in_memory: float) -> None:
+        self._room = in_memory
+        self._file: Any = None
+
+    def put(self, piece: Piece) -> dict[str, Any]:
+        """What `get` takes for each column."""
+        self._room -= len(piece["reward"])
+        if self._room >= 0:
+            return piece
+        with reporting("write", "a temporary file (set TMPDIR to a larger disk)"):
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(prefix="torchup-")  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            places = {}
+            for name, column in piece.items():
+                places[name] = self._file.seek(0, 2)
+                np.save(self._file, column)
+            return places
+
+    def get(self, kept: Any) -> np.ndarray:
+        if isinstance(kept, np.ndarray):
+            return kept
+        self._file.seek(kept)
+        return np.load(self._file)
+
+
+class SpooledSteps:
+    """The transitions of one `StepStream`, which outlive the database.
+
+    Attributes:
+        labels: those in use of the state, the action, the unit and each other column of text.
+        n_rows, n_transitions, n_episodes: the last counts only where there are episodes.
+    """
+
+    def __init__(self, stream: StepStream, spool: Spool, others: Collection[str]) -> None:
+        self._spool, self._others, self._pieces = spool, list(others), []
+        words = stream.words
+        # The last place takes the −1 of a missing label.
+        used = {name: np.zeros(len(each.texts) + 1, bool) for name, each in words.items()}
+        used |= {"next": used["state"].copy()} if "state" in used else {}
+        self.n_rows, self.n_transitions, self.n_episodes = 0, 0.0, 0
+        for piece in stream:
+            for name, marks in used.items():
+                marks[piece[name]] = True
+            if "state" in used:
+                used["state"][piece["next"][~piece["terminated"]]] = True
+            self.n_rows += len(piece["reward"])
+            self.n_transitions += piece.get("repeats", np.ones(len(piece["reward"]))).sum(
+                dtype=float
+            )
+            self.n_episodes += int(piece["first"].sum())
+            self._pieces.append(spool.put(piece))
+        if "state" in used:
+            # R writes NA after a terminal step. That is a label only if some other row has it.
+            for code in np.flatnonzero((used.pop("next") & ~used["state"])[:-1]):
+                used["state"][code] = set(words["state"].texts[code]).isdisjoint(MISSING)
+        found = {name: words[name].labels(marks[:-1]) for name, marks in used.items()}
+        self.labels = {name: labels for name, (labels, _) in found.items()}
+        self._indices = {name: indices for name, (_, indices) in found.items()}
+        self.has_episodes = stream.has_episodes
+        self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
+
+    def relabel(self, name: str, labels: Labels) -> None:
+        """Index into labels that hold this part's own."""
+        moved = np.append(labels.positions_of(self.labels[name]).numpy(), -1)
+        self._indices[name], self.labels[name] = moved[self._indices[name]], labels
+
+    def pieces(
+        self, first_episode: int | None, others: Collection[str], marks_termination: bool
+    ) -> Iterator[Transitions]:
+        """Episodes are numbered from `first_episode`, unless that is None."""
+        empty = Transitions([0], [0], [0], [0])
+        for kept in self._pieces:
+            names = [name for name in kept if not name.startswith("other")]
+            rows = {name: self._spool.get(kept[name]) for name in names}
+            fields = self._fields(rows)
+            if first_episode is not None:
+                fields["episode"] = rows["first"].cumsum() + (first_episode - 1)
+                first_episode += int(rows["first"].sum())
+            yield empty.with_fields(
+                **{name: torch.from_numpy(values) for name, values in fields.items()},
+                other_columns={name: self._other(kept, name) for name in others},
+                states=self.labels.get("state", Labels(())),
+                actions=self.labels["action"],
+                units=self.labels.get("unit", Labels(())),
+                marks_termination=marks_termination,
+            )
+
+    def _fields(self, rows: Piece) -> Piece:
+        fields = {field: rows[name] for name, field in _FIELDS.items() if name in rows}
+        for name in rows.keys() & {"state", "next", "action", "unit"}:
+            indices = self._indices.get("state" if name == "next" else name)
+            fields[name] = rows[name] if indices is None else indices.take(rows[name])
+        following = fields.pop("next")
+        if (unnamed := absent(following)).any():
+            following = following.copy()
+            following[unnamed] = fields["state"][unnamed]
+        cut = self._cuts_last & rows["closes"] & ~rows["terminated"]
+        return fields | {
+            "next_state": following,
+            "terminated": rows["terminated"],
+            "truncated": rows["truncated"] | cut,
+            "first": rows["first"] & self.has_episodes,
+        }
+
+    def _other(self, kept: Mapping[str, Any], name: str) -> Column:
+        key = f"other{self._others.index(name)}"
+        values = self._spool.get(kept[key])
+        if key not in self.labels:
+            return Column(torch.from_numpy(values))
+        return Column(torch.from_numpy(self._indices[key][values]), self.labels[key])

@@ -1,0 +1,236 @@
+"""From a source's cells to a typed table with fixed names.
+
+    state, action, next, unit    text, with a tuple's parts joined
+    state0…, next0…              numbers, in place of those of a vector state
+    episode                      a number that stands for the episode's id
+    reward, terminated, truncated, moment (the time), repeats (the count), propensity
+    other0…                      the other columns
+    place, wanted                where the row stands, and whether it counts
+
+An action, reward or next state may be missing here. Whether it may depends on the row's place in
+its episode, which a later stage knows.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from torchup.data.formula import simplify
+from torchup.data.other_columns import Column
+from torchup.io import cells
+from torchup.io.bins import interval_sql
+from torchup.io.fields import NUMBER, Field, check_cells, or_nan, show_rows, store_cells
+from torchup.io.limits import MAX_OTHER_LABELS
+from torchup.io.options import ReadOptions
+from torchup.io.roles import ColumnRoles
+from torchup.io.vocabulary import Vocabulary, joined
+
+_FLAGS = ("terminated", "truncated", "last", "closing")
+_TIME = (
+    "a number or a date like 2024-01-31. Name its form, as in --time-format %d/%m/%Y, or pass "
+    "--time none to keep the order of the rows"
+)
+
+
+class TypedTable:
+    """Reads the source, keeps the wanted rows, computes the formulas and checks every cell."""
+
+    def __init__(self, roles: ColumnRoles, options: ReadOptions, vector: bool) -> None:
+        self.roles, self.table, self._options, self._vector = roles, roles.table, options, vector
+        table = self.table
+        self._stored = store_cells(table, roles.inputs(*roles.columns), roles.others)
+        self._add_date_to_clock()
+        for column in roles.of("where"):
+            self._keep_rows(column)
+        for column in set(roles.formulas) - set(roles.of("where")):
+            self._compute(column)
+        check_cells(table, self._fields(), roles.formulas)
+        if "keep" in roles and table.delimiter != ",":
+            cells.settle_notation(table, roles.of("keep", "reward"))
+
+    def other_columns(self) -> dict[str, bool]:
+        """{name: whether it holds numbers} for those worth keeping."""
+        table, kinds = self.table, {}
+        for c in self.roles.others:
+            filled, numbers, distinct = table.database.first(
+                f"""SELECT count(*), count({cells.number(table, c)}), approx_count_distinct(c{c})
+                FROM {table.view} WHERE NOT {cells.absent(table, c)}"""
+            )
+            few = distinct <= min(max(filled / 2, 100), MAX_OTHER_LABELS)
+            if c in self.roles.of("keep") or (filled and (numbers == filled or few)):
+                kinds.setdefault(table.columns[c], numbers == filled)
+        return kinds
+
+    def sql(self, cuts: Mapping[int, Sequence[float]], others: Mapping[str, bool]) -> str:
+        """A query for the typed rows, with those that are not wanted."""
+        roles, table = self.roles, self.table
+        terminated, truncated = self._flags()
+        columns = self._states(cuts) | {
+            "action": self._label("action") if "action" in roles else "'none'",
+            "reward": f"{'0 - ' * roles.is_cost}{or_nan(cells.number(table, *roles.of('reward')))}",
+            "terminated": terminated if "state" in roles else "true",
+            "truncated": truncated,
+        }
+        if self._closes_without_reward():
+            closing = self._flag("closing")
+            columns["action"] = f"CASE WHEN NOT {closing} THEN {columns['action']} END"
+        if ids := roles.of("episode", "stream") + roles.of("unit") * ("episode" not in roles):
+            parts = (cells.trimmed(f"({cells.label(table, column)})") for column in ids)
+            columns["episode"] = f"hash({', '.join(parts)})"
+        if "unit" in roles:
+            columns["unit"] = self._label("unit")
+        names = {"time": "moment", "count": "repeats", "propensity": "propensity"}
+        for field in self._fields():
+            if field.kind in names:
+                value = field.sql(table)
+                columns[names[field.kind]] = value if field.kind == "count" else or_nan(value)
+        for i, (name, is_number) in enumerate(others.items()):
+            c = next(c for c in roles.others if table.columns[c] == name)
+            columns[f"other{i}"] = (
+                or_nan(cells.number(table, c)) if is_number else cells.label(table, c)
+            )
+        select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+        return f"SELECT {select}, wanted, rowid AS place FROM {self._stored}"
+
+    def _add_date_to_clock(self) -> None:
+        """Clock times alone would mix up the days."""
+        roles, table = self.roles, self.table
+        dates = [c for c in roles.others if simplify(table.columns[c]) == "date"]
+        if dates and "time" in roles and self._options.time is None:
+            (time,) = roles.of("time")
+            if time != dates[0] and cells.holds_clock_times(table, time):
+                roles.columns["time"] = [dates[0], time]
+
+    def _keep_rows(self, column: int) -> None:
+        if column in self.roles.formulas:
+            self._compute(column)
+        else:
+            blank = cells.blank(self.table, column)
+            check_cells(self.table, [Field("flag", [column], "true or false, or 1 or 0", blank)])
+        unwanted = f"NOT coalesce({cells.flag(self.table, column)}, false)"
+        self.table.database.run(f"UPDATE {self._stored} SET wanted = false WHERE {unwanted}")
+
+    def _compute(self, column: int) -> None:
+        """Add a formula's values to the stored table."""
+        table, database = self.table, self.table.database
+        formula, inputs = self.roles.formulas[column]
+        is_reward = table.types[column] == "DOUBLE"
+        gap = cells.blank if is_reward else cells.absent
+        numbers = {
+            name: Field("number or flag", [c], NUMBER, gap(table, c))
+            for name, c in inputs.items()
+            if name not in formula.texts
+        }
+        check_cells(table, list(numbers.values()))
+        fetched = {name: or_nan(field.sql(table)) for name, field in numbers.items()}
+        coded = {}
+        for name in formula.texts:
+            label = f"({cells.label(table, inputs[name])})"
+            words = Vocabulary(database, self._stored, [label], protected=table.is_text)
+            fetched[name], coded[name] = words.sql(label), (words, *words.labels())
+            for text in (text for text in formula.texts[name] if text not in coded[name][1]):
+                shown = table.columns[inputs[name]]
+                table.warn(f"{shown!r} is never {text!r}, which the formula compares it with.")
+        select = {f"x{i}": sql for i, sql in enumerate(fetched.values())}
+        select["gap"] = " OR ".join(cells.blank(table, c) for c in inputs.values()) or "false"
+        values = database.store(f"SELECT NULL::{table.types[column]} AS c{column} LIMIT 0")
+        rows = f"(SELECT *, rowid AS place FROM {self._stored})"
+        for piece in database.pieces(rows, table.rows, select):
+            columns: dict = dict(zip([*fetched, ""], piece.values(), strict=True))
+            for name, (words, labels, indices) in coded.items():
+                columns[name] = Column(
+                    torch.from_numpy(indices[words.decode(columns[name])]), labels
+                )
+            if is_reward:
+                # NaN is kept for a missing input, so 0/0 becomes the infinity that gets refused.
+                result = np.nan_to_num(formula.values(columns), nan=np.inf, posinf=np.inf)
+                result[piece["gap"]] = np.nan
+            else:
+                result = formula.holds(columns)
+            database.connection.register("piece", {"result": result})
+            database.run(f"INSERT INTO {values} FROM piece")
+        narrow = self._stored
+        self._stored = database.store(f"FROM {narrow} POSITIONAL JOIN {values}")
+        show_rows(table, self._stored)
+        database.run(f"DROP TABLE {narrow}; DROP TABLE {values}")
+
+    def _fields(self) -> list[Field]:
+        roles, table, bins = self.roles, self.table, self._options.bins
+        (actor,) = roles.of("action")[:1] or roles.of("reward")
+        no_action = cells.blank(table, actor)
+        if "closing" in roles:
+            no_action += f" OR {self._flag('closing')}"
+        fields = [Field("number", [c], NUMBER, cells.blank(table, c)) for c in roles.of("reward")]
+        binned = set(map(simplify, bins)) if isinstance(bins, Mapping) else None
+        for i, name in enumerate(roles.names("state")):
+            if self._vector or (bins is not None and (binned is None or simplify(name) in binned)):
+                fields.append(Field("number", [roles.of("state")[i]], NUMBER))
+                following = roles.of("next_state")[i : i + 1]
+                fields += [Field("number", [c], NUMBER, cells.blank(table, c)) for c in following]
+        fields += [Field("label", [c], "a label") for c in roles.of("episode", "stream", "unit")]
+        for role in _FLAGS:
+            flag = "terminated" if role == "terminated" else "truncated"
+            expected = f"true or false, yes or no, or 1 or 0 (to ignore it, pass --{flag} none)"
+            for c in roles.of(role):
+                optional = f"{cells.blank(table, c)} AND ({no_action})"
+                fields.append(Field("flag", [c], expected, optional))
+        if "time" in roles:
+            fields.append(
+                Field("time", roles.of("time"), _TIME, "false", self._options.time_format)
+            )
+        if "count" in roles:
+            expected = "a whole number, 0 or more (to ignore it, pass --count none)"
+            fields.append(Field("count", roles.of("count"), expected))
+        if "propensity" in roles:
+            expected = "the chance of the logged action, above 0 and at most 1"
+            fields.append(Field("propensity", roles.of("propensity"), expected, no_action))
+        return fields
+
+    def _states(self, cuts: Mapping[int, Sequence[float]]) -> dict[str, str]:
+        if "state" not in self.roles:
+            return dict.fromkeys(("state", "next"), "'any'")
+        table, found = self.table, {}
+        for name, role in (("state", "state"), ("next", "next_state")):
+            columns = self.roles.of(role)
+            numbers = [cells.number(table, column) for column in columns]
+            if self._vector:
+                found |= {f"{name}{i}": or_nan(number) for i, number in enumerate(numbers)}
+            elif columns:
+                parts = [cells.label(table, column) for column in columns]
+                for i in cuts:
+                    parts[i] = interval_sql(numbers[i], cuts[i])
+                found[name] = joined(parts)
+        return found
+
+    def _label(self, role: str) -> str:
+        return joined([cells.label(self.table, column) for column in self.roles.of(role)])
+
+    def _flag(self, role: str) -> str:
+        flags = [cells.flag(self.table, column) for column in self.roles.of(role)]
+        return f"coalesce({flags[0]}, false)" if flags else "false"
+
+    def _flags(self) -> tuple[str, str]:
+        """`done` is terminated or truncated in Gym, but terminated alone in many logs."""
+        roles, table = self.roles, self.table
+        terminated, truncated = self._flag("terminated"), self._flag("truncated")
+        if "last" in roles:
+            return terminated, f"({self._flag('last')} AND NOT {terminated})"
+        if roles.done_may_be_cut and "terminated" in roles and "truncated" in roles:
+            query = f"SELECT bool_and({terminated}) FROM {table.view} WHERE {truncated}"
+            if table.database.first(query)[0]:
+                (name,) = roles.names("terminated")
+                table.warn(
+                    f"{name!r} is set on every truncated row, so those rows count as cut off and "
+                    f"not as terminal. If they are terminal too, pass --terminated {name}."
+                )
+                return f"({terminated} AND NOT {truncated})", truncated
+        return terminated, truncated
+
+    def _closes_without_reward(self) -> bool:
+        """Some data sets with RLDS's names do act, and earn, in an episode's last row."""
+        if "closing" not in self.roles or "next_state" in self.roles:
+            return False
+        reward = cells.number(self.table, *self.roles.of("reward"))
+        query = f"SELECT 1 FROM {self.table.view} WHERE {self._flag('closing')} AND {reward} <> 0"
+        return not self.table.database.first(query)
