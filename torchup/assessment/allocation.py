@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.scores import from_start
-from torchup.data.estimate import Estimate
+from torchup.data.estimate import Estimate, rounded
 from torchup.errors import InputError
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
@@ -18,6 +18,7 @@ from torchup.planning.breakdown import Breakdown
 from torchup.planning.solution import Solution
 
 MAX_OBSERVATIONS = 10**12
+_NOTICEABLE = 1.2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +59,16 @@ class Budget:
         """(*batch, S, A) each pair's share of the variance."""
         return safe_divide(self.variance, self.estimate.std[..., None, None] ** 2)
 
+    def limit(self, acted_on: Estimate) -> str:
+        """A remark if the σ that is acted on, clustered or corrected, is well above this one."""
+        if not acted_on.std > _NOTICEABLE * self.estimate.std:
+            return ""
+        std = self.estimate.std.item()
+        return (
+            f"This budget covers the model's own σ, {rounded(std, std)}, which takes all steps as "
+            "independent. The rest needs more units, or a state that leaves out less."
+        )
+
     def table(self, *, top: int | None = None) -> dict[str, list[Any]]:
         """Columns for the pairs that add variance, the largest first, or for the `top` of them."""
         if self.variance.ndim > 2:
@@ -84,6 +95,12 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
         result: a Solution, for its return, or a Comparison, for its gain.
         observations: how many more observations to plan.
         start: for a Solution, another start distribution than its own.
+
+    >>> import torchup as tu
+    >>> log = tu.domains.sample(tu.domains.make("trap"), steps=2000, seed=0)
+    >>> plan = tu.budget(tu.evaluate(tu.estimate(log), "logged", gamma=0.9), observations=500)
+    >>> int(plan.extra.sum()), bool(plan.std_after < plan.estimate.std)
+    (500, True)
     """
     if not isinstance(observations, Integral) or not 0 <= observations <= MAX_OBSERVATIONS:
         raise InputError(

@@ -17,7 +17,6 @@ from torchup.numerics.transforms import peek
 
 # Fewer episodes than this are long runs, which are cut into blocks of at least so many rows.
 _LEAST_CLUSTERS, _MOST_BLOCKS, _LEAST_BLOCK_ROWS = 5, 32, 20
-_GAUSSIAN_FREEDOM = 1e9
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class ClusterSums:
         variance = torch.maximum(least, between + (least - squares.sum(-1)).clamp(min=0))
         # Satterthwaite's rule: only the part between the clusters rests on their number.
         freedom = (effective - 1) * (variance / between) ** 2
-        freedom = peek(freedom).nan_to_num(torch.inf).clamp(max=_GAUSSIAN_FREEDOM)
+        freedom = peek(freedom).nan_to_num(torch.inf, posinf=torch.inf)
         return Estimate(independent.value, safe_sqrt(variance), freedom)
 
 

@@ -36,8 +36,7 @@ def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]
     members = audit.members or (audit,)
     if unsupported := [each for each in members if not each.supported]:
         applies = always.new_tensor([not each.supported for each in members]).reshape(always.shape)
-        failures = unsupported[0].failures
-        sentences = dict.fromkeys((failures[0].sentence, failures[-1].sentence))
+        sentences = dict.fromkeys((unsupported[0].advice, unsupported[0].check("support").sentence))
         yield Guard("support", " ".join(sentences), applies)
     for policy in policies:
         for caution in policy.cautions:

@@ -20,6 +20,11 @@ from torchup.data.streamed import StreamedLog
 from torchup.errors import InputError, TorchupWarning, check_choice, first_few
 from torchup.models.arguments import as_number
 
+_UNSUPPORTED = (
+    "The model fails the audit, and the log cannot support a correction for these policies, so "
+    "their places in the ranking are not to be trusted: {}."
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Ranking(Generic[Policy]):
@@ -99,6 +104,10 @@ def order_policies(
         _warn_of_reuse(
             [name for name, each in zip(candidates, optimistic, strict=True) if each.any()]
         )
+    if unsure := [
+        name for name, each in zip(candidates, measured, strict=True) if not each.audit.supported
+    ]:
+        warnings.warn(_UNSUPPORTED.format(first_few(unsure)), TorchupWarning, stacklevel=3)
     thin_decides = (scores >= least) & (guarded < least)
     guards = tuple(
         _guards(each, policy, optimistic[i], thin_decides[i])

@@ -43,8 +43,8 @@ def thin_data(solution: Evaluated, *, start: Any = None) -> ThinData:
     return from_start(solution, start).thin
 
 
-def from_start(policy: Any, start: Any) -> Any:
+def from_start(policy: Any, start: Any, makers: str = "evaluate or solve") -> Any:
     """The checked policy, with another start if one is given."""
     if not hasattr(policy, "starting_at"):
-        raise InputError(f"Expected a result of evaluate or solve, not {type(policy).__name__}.")
+        raise InputError(f"Expected a result of {makers}, not {type(policy).__name__}.")
     return policy.starting_at(start)

@@ -24,7 +24,16 @@ from torchup.planning.solution import Solution
 from torchup.planning.solving import solve
 from torchup.planning.thin import seen_at_most
 
-Data = Transitions | StreamedLog | Statistics | Model
+
+@dataclass(frozen=True, eq=False)
+class ModelWithRows:
+    """A model that is estimated already, and its log if that is at hand."""
+
+    model: Model
+    log: StreamedLog | None
+
+
+Data = Transitions | StreamedLog | Statistics | Model | ModelWithRows
 
 
 def compare(
@@ -143,6 +152,8 @@ def _own_logs(logs: Sequence[Data] | Mapping[Any, Data], policies: dict[Any, Any
 
 def _read(data: Data, options: dict[str, Any]) -> tuple[Model, StreamedLog | None]:
     """The model, which `estimate` makes with these options, and the rows if there are any."""
+    if isinstance(data, ModelWithRows):
+        return data.model, data.log
     if isinstance(data, Model):
         if options:
             raise InputError(f"A model is already estimated, so it takes no {', '.join(options)}.")
@@ -172,7 +183,7 @@ class _Table:
             ends = part.terminated | whole.statistics.dead_ends[part.next_state]
             part = part.with_fields(terminated=ends, marks_termination=True)
         statistics = replace(part.statistics(), start_counts=whole.statistics.start_counts)
-        options = dict(self.options, dead_ends="unknown")
+        options: dict[str, Any] = self.options | {"dead_ends": "unknown"}
         model = estimate(statistics, **options)
         if model.table is not None and model.episodic and whole.terminal.any():
             ending, labels = (

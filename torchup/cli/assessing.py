@@ -15,6 +15,7 @@ from torchup.cli.reading import LogSource
 from torchup.errors import InputError, first_few
 
 if TYPE_CHECKING:
+    from torchup.assessment.tables import ModelWithRows
     from torchup.data.estimate import Estimate
 
 Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
@@ -39,7 +40,12 @@ def reuse_notes(*policies: str) -> list[str]:
 
 
 def read_policy(source: LogSource, policy: str) -> Any:
-    return source.policy(policy) if is_file(policy) else policy
+    if not is_file(policy):
+        return policy
+    if source.skip_unknown_states:
+        # That needs the log's states, which come with its rows in one reading.
+        source.log()
+    return source.policy(policy)
 
 
 def check_outputs(
@@ -71,13 +77,25 @@ def noting_warnings() -> Iterator[list[str]]:
 
 
 def write_report(
-    result: Any, path: Path | None, source: LogSource, about: str, notes: list[str]
+    result: Any,
+    path: Path | None,
+    source: LogSource,
+    about: str,
+    notes: list[str],
+    audit: "tu.Audit | None" = None,
 ) -> None:
     if path is not None:
         from torchup import report
 
         logs = first_few([each.name for each in source.paths])
-        report.write_report(result, path, source=f"Log: {logs} · {about}", notes=notes)
+        report.write_report(result, path, source=f"Log: {logs} · {about}", notes=notes, audit=audit)
+
+
+def model_with_rows(source: LogSource, flags: ModelFlags) -> "ModelWithRows":
+    from torchup.assessment.tables import ModelWithRows
+
+    log = source.log()
+    return ModelWithRows(flags.model(source), log)
 
 
 def run_comparison(
@@ -85,7 +103,7 @@ def run_comparison(
 ) -> "tu.Comparison":
     after, before = read_policy(source, new), read_policy(source, old)
     if new != "learn":
-        return tu.compare(flags.model(source), after, before, **options)
+        return tu.compare(model_with_rows(source, flags), after, before, **options)
     if source.saved is not None:
         raise InputError("learn splits the log, so it needs the log itself, not a saved model.")
     log = source.transitions()
@@ -93,18 +111,16 @@ def run_comparison(
         return tu.compare(log, after, before, progress=progress, **options, **flags.options(source))
 
 
-def estimate_json(estimate: "Estimate", level: float = 0.95) -> dict[str, Any]:
-    return {"value": estimate.value, "std": estimate.std, "interval": estimate.interval(level)}
-
-
 def thin_json(thin: "tu.ThinData") -> dict[str, Any]:
     return {"never": thin.never, "once": thin.once, "share": thin.share}
 
 
 def describe_start(solution: "tu.Solution") -> str:
-    starts = solution.start > 0
-    everywhere = starts.all() and len(starts) > 1
-    return "all states" if everywhere else solution.model.states.first_few(starts)
+    starts, model = solution.start > 0, solution.model
+    count, counted = int(starts.sum()), model.statistics and model.statistics.start_counts.any()
+    if count > 1 and counted and solution.start is model.start:
+        return f"as the log's episodes begin, in {count:,} states"
+    return "all states equally" if count == len(starts) > 1 else model.states.first_few(starts)
 
 
 def describe_setting(*solutions: "tu.Solution") -> str:
@@ -124,3 +140,10 @@ def describe_interval(estimate: "Estimate", level: float = 0.95) -> str:
 
     low, high = (rounded(float(end), float(estimate.std)) for end in estimate.interval(level))
     return f"{estimate} ({100 * level:g}% interval: {low} to {high})"
+
+
+def describe_audited(quantity: str, audit: "tu.Audit", level: float = 0.95) -> str:
+    """An estimate that the log cannot support is shown as the model's, and without an interval."""
+    if audit.supported:
+        return f"{quantity}: {describe_interval(audit.estimate, level)}"
+    return f"{quantity}: cannot tell. The model alone says {audit.estimate}."

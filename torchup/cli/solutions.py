@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options, output
+from torchup.cli import assessing, auditing, options, output
 from torchup.cli.reading import LogSource
 
 if TYPE_CHECKING:
@@ -48,22 +48,31 @@ class Outputs:
     seed: options.Seed = 0
 
     def deliver(
-        self, solution: "tu.Solution", source: LogSource, about: str, warnings: list[str]
+        self,
+        solution: "tu.Solution",
+        audit: "tu.Audit",
+        source: LogSource,
+        about: str,
+        warnings: list[str],
     ) -> None:
         """Write the files first, so that a failure there is the only thing printed."""
         from torchup.io import write_table
 
         table, probe_error = self._table(solution) if self.json or self.out else ({}, None)
-        j = solution.expected_return()
         if self.out is not None:
             write_table(self.out, table)
         assessing.write_report(
-            solution, self.report, source, about, warnings + _start_note(solution, j)
+            solution,
+            self.report,
+            source,
+            about,
+            warnings + _start_note(solution, audit.estimate),
+            audit,
         )
         if self.json:
-            output.print_json(_as_json(solution, j, table, probe_error))
+            output.print_json(_as_json(solution, audit, table, probe_error))
             return
-        _show(solution, j)
+        _show(solution, audit)
         if probe_error is not None:
             output.say(f"The σQ in {self.out} is from probes, with an error of {probe_error:.0%}.")
 
@@ -121,10 +130,11 @@ def _notes(solution: "tu.Solution") -> list[str]:
 
 
 def _as_json(
-    solution: "tu.Solution", j: "tu.Estimate", table: dict[str, Any], probe_error: float | None
+    solution: "tu.Solution", audit: "tu.Audit", table: dict[str, Any], probe_error: float | None
 ) -> dict[str, Any]:
     return {
-        "return": assessing.estimate_json(j),
+        "return": auditing.estimate_json(audit.estimate),
+        **auditing.audit_json(audit),
         "start_std": solution.start_std,
         "thin": assessing.thin_json(tu.thin_data(solution)),
         "gamma": solution.gamma,
@@ -134,22 +144,27 @@ def _as_json(
         "optimistic": solution.optimistic,
         "q_is_return": solution.q_is_return,
         "q_std_error": probe_error,
-        "notes": _notes(solution) + _start_note(solution, j),
+        "notes": _notes(solution) + _start_note(solution, audit.estimate),
         "pairs": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }
 
 
-def _show(solution: "tu.Solution", j: "tu.Estimate") -> None:
+def _show(solution: "tu.Solution", audit: "tu.Audit") -> None:
+    j = audit.estimate
     start, thin = assessing.describe_start(solution), tu.thin_data(solution)
     chosen = f", ξ = {solution.xi:g} by {solution.scheme}" if solution.scheme else ""
-    output.say(f"Return: {assessing.describe_interval(j)}", bold=True)
+    output.say(assessing.describe_audited("Return", audit), bold=True)
+    auditing.show_audit(audit)
     for note in _start_note(solution, j):
         output.say(note)
     output.say(f"Start: {start}. γ = {solution.gamma:g}{chosen}, method {solution.method}.")
     output.say(
         f"Data: {int(_visits(solution).sum()):,} transitions. Of the policy's steps, "
-        f"{thin.never:.1%} are on pairs never seen and {thin.once:.1%} on pairs seen once.\n"
+        f"{thin.never:.1%} are on pairs never seen and {thin.once:.1%} on pairs seen once."
     )
+    output.say(f"{audit.units.sentence}\n")
+    if audit.failures:
+        output.say("Q and σQ are the model's own. The audit does not correct them.")
     print_q_table(solution)
     for note in _notes(solution):
         output.say(f"\n{note}")

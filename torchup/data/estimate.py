@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError
+from torchup.numerics import student
 
 
 def normal_quantile(level: float) -> float:
@@ -59,10 +60,8 @@ class Estimate:
         gaussian = normal_quantile(level)
         if self.degrees_of_freedom is None:
             return gaussian
-        from scipy.special import stdtrit
-
-        student = stdtrit(self.degrees_of_freedom.cpu().numpy(), (1 + level) / 2)
-        return torch.as_tensor(student, dtype=self.std.dtype, device=self.std.device)
+        widths = student.half_width(level, self.degrees_of_freedom.cpu().numpy())
+        return torch.as_tensor(widths, dtype=self.std.dtype, device=self.std.device)
 
     def member(self, index: Any) -> "Estimate":
         """A member of a batch."""

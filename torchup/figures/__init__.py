@@ -1,7 +1,17 @@
 """Matplotlib figures for notebooks, the report and TensorBoard. None needs a display."""
 
+from torchup.figures.audits import ladder, observed_returns
 from torchup.figures.evidence import budget, coverage
 from torchup.figures.intervals import q_values, returns
 from torchup.figures.tables import heat_map, q_bands
 
-__all__ = ["budget", "coverage", "heat_map", "q_bands", "q_values", "returns"]
+__all__ = [
+    "budget",
+    "coverage",
+    "heat_map",
+    "ladder",
+    "observed_returns",
+    "q_bands",
+    "q_values",
+    "returns",
+]

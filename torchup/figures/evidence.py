@@ -66,7 +66,7 @@ def coverage(result: Result | Focus) -> Figure:
 
 
 def _by_visits(policy: Policy) -> torch.Tensor:
-    visits = policy.solution.model.visits
+    visits = policy.table.model.visits
     if visits is None:
         raise InputError("Coverage needs a model with counts, such as one estimated from a log.")
     classes = torch.bucketize(visits.detach().flatten(), visits.new_tensor(_CLASS_LIMITS))

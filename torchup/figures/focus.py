@@ -3,18 +3,22 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.assessment.allocation import Budget, budget
+from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.scores import from_start
 from torchup.data.estimate import Estimate
+from torchup.data.evaluated import Evaluated
 from torchup.errors import InputError
 from torchup.planning.solution import Solution
 
-Result = Solution | Comparison | Ranking | Budget
+Result = Evaluated | Comparison | Ranking | Budget
 
 MOST_POLICIES = 12
 DEFAULT_LEVEL = 0.95
@@ -23,20 +27,28 @@ NOTABLE_PROBABILITY = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """One evaluated policy under the name that it is shown by."""
+    """One evaluated policy under the name that it is shown by, with the return to act on."""
 
     name: Hashable
-    solution: Solution
+    solution: Evaluated
+    expected_return: Estimate
 
-    @cached_property
-    def expected_return(self) -> Estimate:
-        return self.solution.expected_return()
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.solution, Solution)
+
+    @property
+    def table(self) -> Solution:
+        """For what only a table of states and actions has."""
+        if not isinstance(self.solution, Solution):
+            raise InputError("This shows states and actions, so it needs a table, not a network.")
+        return self.solution
 
     @cached_property
     def time(self) -> Tensor:
         """(S, A) each pair's share of the discounted steps."""
-        acts = ~self.solution.model.terminal[:, None]
-        occupancy = self.solution.occupancy().detach().clamp(min=0) * acts
+        acts = ~self.table.model.terminal[:, None]
+        occupancy = self.table.occupancy().detach().clamp(min=0) * acts
         return occupancy / occupancy.sum().clamp(min=torch.finfo(occupancy.dtype).tiny)
 
 
@@ -44,39 +56,46 @@ class Policy:
 class Focus:
     """The policies of a result, the one that it is about first.
 
-    `subject` is the return or the gain whose variance the budget takes apart.
+    `subject` is the return or the gain whose variance the budget takes apart, and `audit` its own.
     """
 
     result: Result
-    subject: Solution | Comparison
+    subject: Any
     policies: tuple[Policy, ...]
     level: float
+    audit: Audit | None
 
     @staticmethod
-    def of(result: "Result | Focus", level: float | None = None) -> "Focus":
+    def of(
+        result: "Result | Focus", level: float | None = None, audit: Audit | None = None
+    ) -> "Focus":
         if isinstance(result, Focus):
             return result
-        if not isinstance(result, Result):
-            raise InputError(
-                "Expected a result of evaluate, solve, compare, rank or budget, not "
-                f"{type(result).__name__}."
-            )
-        about = result.subject if isinstance(result, Budget) else result
+        about: Any = result.subject if isinstance(result, Budget) else result
         if isinstance(about, Comparison):
             if level not in (None, about.level):
                 raise InputError("A comparison has its own level. Pass level to compare.")
-            policies = [Policy("New policy", about.new), Policy("Old policy", about.old)]
-            level = about.level
+            policies = [
+                Policy("New policy", about.new, about.new_return),
+                Policy("Old policy", about.old, about.old_return),
+            ]
+            level, audit = about.level, about.audit
         elif isinstance(about, Ranking):
             _check_single(about.order.ndim > 1)
             # The winner is the best policy that passes.
-            order = sorted(about.order.tolist(), key=lambda i: not about.passes[i])
-            policies = [Policy(about.names[i], about.solutions[i]) for i in order[:MOST_POLICIES]]
+            order = sorted(about.order.tolist(), key=lambda i: not about.passes[i])[:MOST_POLICIES]
+            policies = [
+                Policy(about.names[i], about.solutions[i], about.returns.member(i)) for i in order
+            ]
+            audit = about.audits[order[0]]
         else:
-            policies = [Policy(_name_of(about), about)]
-        _check_single(any(policy.solution.policy.ndim > 2 for policy in policies))
+            about = from_start(about, None, "evaluate, solve, compare, rank or budget")
+            estimate = audit.estimate if audit else about.expected_return()
+            policies = [Policy(_name_of(about), about, estimate)]
+        _check_single(any(policy.expected_return.value.ndim for policy in policies))
         subject = about if isinstance(about, Comparison) else policies[0].solution
-        return Focus(result, subject, tuple(policies), DEFAULT_LEVEL if level is None else level)
+        level = DEFAULT_LEVEL if level is None else level
+        return Focus(result, subject, tuple(policies), level, audit)
 
     @property
     def lead(self) -> Policy:
@@ -87,16 +106,16 @@ class Focus:
         """The result's own budget, or else the plan for as much data again."""
         if isinstance(self.result, Budget):
             return self.result
-        visits = self.lead.solution.model.visits
+        visits = self.lead.table.model.visits
         return budget(
             self.subject, observations=0 if visits is None else round(visits.sum().item())
         )
 
 
-def _name_of(solution: Solution) -> str:
+def _name_of(solution: Evaluated) -> str:
     if solution.logged:
         return "Logged policy"
-    return "Policy found" if solution.scheme else "Policy"
+    return "Policy found" if getattr(solution, "scheme", None) else "Policy"
 
 
 def _check_single(is_batch: bool) -> None:

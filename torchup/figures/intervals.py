@@ -1,15 +1,10 @@
 """Returns, gains and Q-values with their error bars."""
 
-from collections.abc import Sequence
-
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
-from torchup.data.estimate import Estimate
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (
     AMBER,
@@ -18,6 +13,8 @@ from torchup.figures.style import (
     INK,
     MUTED,
     RED,
+    ROW_HEIGHT,
+    interval_bars,
     label_rows,
     new_figure,
     percent,
@@ -28,7 +25,6 @@ from torchup.planning.solution import Solution
 
 MOST_PANELS = 6
 MOST_ACTIONS = 5
-_ROW_HEIGHT = 0.3
 # The characters of a state and an action that fit beside a second panel.
 _HALF_ROW = 22
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED, "cannot tell": AMBER}
@@ -41,13 +37,13 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
     """
     focus = Focus.of(result, level)
     count, subject = len(focus.policies), focus.subject
-    height = 0.7 + _ROW_HEIGHT * count
+    height = 0.7 + ROW_HEIGHT * count
     if isinstance(subject, Comparison):
-        figure = new_figure(height + 0.9 + _ROW_HEIGHT, gap=0.2)
+        figure = new_figure(height + 0.9 + ROW_HEIGHT, gap=0.2)
         top, axes = figure.subplots(2, height_ratios=(1, count))
         tidy(top, title="Gain of the new policy over the old", grid="x")
         top.axvline(0, color=INK, lw=1)
-        _bars(top, [subject.gain], [_VERDICT_COLOURS[subject.verdict]], focus.level)
+        interval_bars(top, [subject.gain], [_VERDICT_COLOURS[subject.verdict]], focus.level)
         label_rows(top, ["New − old"], [str(subject.gain)])
     else:
         figure = new_figure(height)
@@ -62,7 +58,7 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
             title += " against its minimum (dashed)"
     tidy(axes, title=title, grid="x")
     estimates = [policy.expected_return for policy in focus.policies]
-    _bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
+    interval_bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
     label_rows(axes, [shorten(policy.name) for policy in focus.policies], map(str, estimates))
     return figure
 
@@ -74,7 +70,7 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     the best of the others. The bars are those of `returns`.
     """
     focus = Focus.of(result, level)
-    solution, time = focus.lead.solution, focus.lead.time.sum(-1)
+    solution, time = focus.lead.table, focus.lead.time.sum(-1)
     states = time.argsort(descending=True, stable=True)[: int((time > 0).sum())][:MOST_PANELS]
     panels = {state: _actions_to_show(solution, state) for state in states.tolist()}
     titles = {state: shorten(solution.model.states[state], 36) for state in panels}
@@ -94,7 +90,8 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
         taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
         with torch.no_grad():
             estimates = [solution.pair_q(state, action) for action in actions]
-        _bars(axes, estimates, [BLUE if each else MUTED for each in taken], focus.level, ticks=4)
+        colours = [BLUE if each else MUTED for each in taken]
+        interval_bars(axes, estimates, colours, focus.level, ticks=4)
         notes = [percent(share) if each else "" for share, each in zip(shares, taken, strict=True)]
         label_rows(axes, names[state], notes, rows=most)
     return figure
@@ -105,17 +102,3 @@ def _actions_to_show(solution: Solution, state: int) -> list[int]:
     offered = (solution.model.available[state] | (solution.policy[state] > 0)).nonzero()[:, 0]
     order = sorted(offered.tolist(), key=lambda a: (-round(shares[a], 2), -q[a]))
     return sorted(order[:MOST_ACTIONS])
-
-
-def _bars(
-    axes: Axes, estimates: Sequence[Estimate], colours: Sequence[str], level: float, ticks: int = 6
-) -> None:
-    for row, (estimate, colour) in enumerate(zip(estimates, colours, strict=True)):
-        value, std = estimate.value.item(), estimate.std.item()
-        low, high = (end.item() for end in estimate.interval(level))
-        axes.plot([low, high], [row, row], color=colour, lw=1.4)
-        axes.plot([value - std, value + std], [row, row], color=colour, lw=5, solid_capstyle="butt")
-        axes.plot([value], [row], "o", color="white", mec=colour, mew=1.6, ms=6.5)
-    axes.margins(x=0.08)
-    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5]))
-    axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 10))

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
+from torchup.data.estimate import Estimate
 from torchup.data.labels import label_text
 
 INK = "#1f2933"
@@ -21,6 +22,7 @@ PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 BLUE, RED, GREEN, _, AMBER = PALETTE[:5]
 WIDTH = 8.0
 FONT_SIZE = 9
+ROW_HEIGHT = 0.3
 # Without this, a label such as $x_1$ would be typeset, or fail to be.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -76,6 +78,21 @@ def label_rows(
         right.set_yticks(range(len(names)), list(notes), **PLAIN)
         right.tick_params(colors=INK, labelsize=FONT_SIZE, length=0)
         right.spines["right"].set_visible(False)
+
+
+def interval_bars(
+    axes: Axes, estimates: Sequence[Estimate], colours: Sequence[str], level: float, ticks: int = 6
+) -> None:
+    """A row for each: a dot, a thick bar of ± σ, and a thin one for the interval."""
+    for row, (estimate, colour) in enumerate(zip(estimates, colours, strict=True)):
+        value, std = estimate.value.item(), estimate.std.item()
+        low, high = (end.item() for end in estimate.interval(level))
+        axes.plot([low, high], [row, row], color=colour, lw=1.4)
+        axes.plot([value - std, value + std], [row, row], color=colour, lw=5, solid_capstyle="butt")
+        axes.plot([value], [row], "o", color="white", mec=colour, mew=1.6, ms=6.5)
+    axes.margins(x=0.08)
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5]))
+    axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 10))
 
 
 def name_ticks(axis: Axis, labels: Sequence[Any], *, room: int) -> None:

@@ -1,5 +1,6 @@
 """What a result takes for granted, in words."""
 
+from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
 from torchup.figures.focus import Focus
@@ -14,6 +15,14 @@ _METHODS = {
     "autodiff": "with all correlations, by automatic differentiation",
     "duipi": "without correlations (DUIPI)",
 }
+_SIGMA = (
+    "σ is one standard deviation of the estimate, from limited data. It is not the spread between "
+    "single runs."
+)
+_OF_NETWORK = {
+    "Model": "A neural network was fitted to the values of each policy.",
+    "Error bars": f"{_SIGMA} It is a sum, to first order, of one term for each row of the log.",
+}
 _SCORES = {
     "return": "the expected return",
     "bound": "the expected return less {xi:g} times its σ",
@@ -24,30 +33,22 @@ _SCORES = {
 def assumptions(focus: Focus) -> dict[str, str]:
     solution, result, subject = focus.lead.solution, focus.result, focus.subject
     listed = {
-        "The state tells all": "What happens next depends only on the recorded state and action. "
-        "If whoever chose the logged actions knew more than the state shows, every figure may be "
-        "biased, and no error bar here reveals it.",
+        "The state tells all": _markov(focus.audit),
         "Nothing changes": "The system behaves in use as it did while it was observed.",
-        "Return": _discount(solution.gamma.item()),
-        "Start": _start(solution),
-        "Model": _model(solution.model),
-        "Error bars": "σ is one standard deviation of the estimate, from limited data. It is not "
-        "the spread between single runs. It is propagated to first order, "
-        f"{_METHODS[solution.method]}, and intervals take the error to be Gaussian.",
+        "Return": _discount(float(solution.gamma)),
+        **(_of_table(focus.lead.table) if focus.lead.is_table else _OF_NETWORK),
     }
-    if dead_ends := _dead_ends(solution.model):
-        listed["Dead ends"] = dead_ends
+    if focus.audit is not None:
+        listed["Units"] = focus.audit.units.sentence
     if any(policy.solution.logged for policy in focus.policies):
         listed["Logged policy"] = (
             "It is estimated from how often the log takes each action, and σ includes that error."
         )
-    if not solution.scheme and not solution.logged and not _was_split(focus):
+    if not solution.optimistic and not solution.logged and not _was_split(focus):
         listed["Fresh data"] = (
             "The figures assume that no policy here was chosen or tuned on these data. One that "
             "was looks too good on them, and that cannot always be noticed."
         )
-    if solution.scheme:
-        listed["Search"] = f"The scheme {solution.scheme} chose the policy, at ξ = {solution.xi:g}."
     if isinstance(subject, Comparison) and (split := subject.split):
         listed["Split"] = (
             f"The log was split by {split.by}. The new policy was learned on {split.learning:,} "
@@ -59,6 +60,29 @@ def assumptions(focus: Focus) -> dict[str, str]:
             "tends to look a little better than it is."
         )
     return listed
+
+
+def _markov(audit: Audit | None) -> str:
+    checked = "Nothing on this page checks that. If"
+    if audit is not None and audit.checks:
+        checked = "The audit checks that as far as the log can show it. But if"
+    return (
+        "The model takes what happens next to depend only on the recorded state and action. "
+        f"{checked} whoever chose the logged actions knew something that left no trace in the log, "
+        "every figure may be biased, and no error bar here reveals it."
+    )
+
+
+def _of_table(solution: Solution) -> dict[str, str]:
+    listed = {
+        "Start": _start(solution),
+        "Model": _model(solution.model),
+        "Error bars": f"{_SIGMA} It is propagated to first order, {_METHODS[solution.method]}.",
+        "Dead ends": _dead_ends(solution.model),
+    }
+    if solution.scheme:
+        listed["Search"] = f"The scheme {solution.scheme} chose the policy, at ξ = {solution.xi:g}."
+    return {name: text for name, text in listed.items() if text}
 
 
 def _was_split(focus: Focus) -> bool:

@@ -6,16 +6,12 @@ from torchup.assessment.allocation import Budget
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import Estimate, rounded
+from torchup.data.evaluated import Evaluated
 from torchup.figures.focus import Focus, Policy
 from torchup.figures.style import percent, shorten
-from torchup.planning.solution import Solution
 
 _NOTABLE_THIN_SHARE = 0.05
 _HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."
-_DOUBTS = {
-    "fits the noise": "it fits the noise of this log, so that score is too high",
-    "thin data": "it reaches the minimum only by trusting thin data",
-}
 
 
 @dataclass(frozen=True)
@@ -64,27 +60,16 @@ def cautions(focus: Focus) -> list[str]:
                 f"{name} takes {percent(thin)} of its steps where the log has one observation or "
                 "none. Those steps are valued by assumption more than by evidence."
             )
-    if focus.lead.solution.method == "duipi":
-        found.append(
-            "σ comes from DUIPI, which ignores correlations. It can be many times too small or "
-            "too large; the method full is exact to first order."
-        )
-    return found
+        found += [caution.sentence for caution in policy.solution.cautions]
+    return list(dict.fromkeys(found))
 
 
-def is_optimistic(solution: Solution) -> bool:
+def is_optimistic(solution: Evaluated) -> bool:
     return solution.optimistic or bool(solution.fits_the_noise)
 
 
 def thin_share(policy: Policy) -> float:
     return policy.solution.thin.share.item()
-
-
-def held_back_by(ranking: Ranking, index: int) -> str | None:
-    """Why a policy does not pass though its score reaches the minimum."""
-    if ranking.passes[index] or ranking.minimum is None or ranking.scores[index] < ranking.minimum:
-        return None
-    return "fits the noise" if ranking.optimistic[index] else "thin data"
 
 
 def number(estimate: Estimate) -> str:
@@ -108,21 +93,29 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def _continued(text: str) -> str:
+    return text[0].lower() + text[1:]
+
+
 def _called(focus: Focus, policy: Policy) -> str:
     if isinstance(focus.result, Ranking):
         return f"The policy “{shorten(policy.name, 60)}”"
     return f"The {str(policy.name).lower()}"
 
 
-def _card(focus: Focus, label: str, estimate: Estimate, *behind: Solution) -> Card:
+def _card(focus: Focus, label: str, estimate: Estimate, *behind: Evaluated) -> Card:
     """`behind` are the policies that the estimate is of; by default the leading one."""
     flattered = any(map(is_optimistic, behind or [focus.lead.solution]))
     kind = "optimistic" if flattered else level_text(focus.level)
+    if focus.audit and not focus.audit.supported:
+        kind = "unreliable"
     return Card(label, str(estimate), f"{kind}: {span(estimate, focus.level)}")
 
 
 def _data_cards(focus: Focus) -> tuple[Card, ...]:
-    model = focus.lead.solution.model
+    if not focus.lead.is_table:
+        return _units_card(focus)
+    model = focus.lead.table.model
     if model.visits is None:
         return ()
     size = f"{counted(model.n_states, 'state')}, {counted(model.n_actions, 'action')}"
@@ -130,10 +123,17 @@ def _data_cards(focus: Focus) -> tuple[Card, ...]:
     return (
         Card("Observations", f"{model.visits.sum().item():,.0f}", size),
         Card("Steps on thin data", thin, "observed once or never"),
+        *_units_card(focus),
     )
 
 
-def _of_solution(focus: Focus, solution: Solution) -> Finding:
+def _units_card(focus: Focus) -> tuple[Card, ...]:
+    if focus.audit is None or (units := focus.audit.units).count is None:
+        return ()
+    return (Card(f"{units.kind.capitalize()}s", f"{units.count:,}", "taken as independent"),)
+
+
+def _of_solution(focus: Focus, solution: Evaluated) -> Finding:
     estimate, name = focus.lead.expected_return, _called(focus, focus.lead)
     sentence = f"{name} has an expected return of {number(estimate)}."
     detail = f"The {level_text(focus.level)} interval is {span(estimate, focus.level)}."
@@ -144,9 +144,13 @@ def _of_solution(focus: Focus, solution: Solution) -> Finding:
         detail = f"The range on this log, {span(estimate, focus.level)}, is optimistic."
     elif not estimate.std > 0:
         detail = "The model leaves no uncertainty in it."
-    title = "Policy search" if solution.scheme else "Policy evaluation"
+    if focus.audit and not focus.audit.supported:
+        sentence = f"These data cannot tell what {_continued(name)} returns."
+        detail = f"The model says {number(estimate)}, but it does not fit the episodes."
+    title = "Policy search" if solution.optimistic else "Policy evaluation"
     cards = (_card(focus, "Expected return", estimate), *_data_cards(focus))
-    return Finding(title, sentence, detail, "unsure" if cautions(focus) else "neutral", cards)
+    doubtful = cautions(focus) or (focus.audit and not focus.audit.supported)
+    return Finding(title, sentence, detail, "unsure" if doubtful else "neutral", cards)
 
 
 def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
@@ -162,10 +166,13 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         f"The gain in expected return is {number(gain)}, with {kind} interval of "
         f"{span(gain, focus.level)}. {comparison.reason}"
     )
+    if not comparison.audit.supported:
+        detail = f"The model puts the gain at {number(gain)}, but it does not fit the episodes."
     cards = (
         _card(focus, "Gain", gain, comparison.new, comparison.old),
         _card(focus, "New policy", comparison.new_return),
         _card(focus, "Old policy", comparison.old_return, comparison.old),
+        *_units_card(focus),
     )
     return Finding("Policy comparison", sentence, detail, tone, cards)
 
@@ -180,10 +187,10 @@ def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
     )
     if ranking.minimum is not None:
         top, minimum = int(ranking.order[0]), f"minimum of {ranking.minimum:g}"
-        doubt = held_back_by(ranking, top)
+        doubt = ranking.held_back_by(top)
         best = rounded(ranking.scores[top].item(), ranking.returns.std[top].item())
         highest = f"The policy “{shorten(ranking.names[top], 60)}” has the highest score, {best}"
-        highest += f", but {_DOUBTS[doubt]}." if doubt else "."
+        highest += f", but {_continued(doubt.sentence)}" if doubt else "."
         if passing:
             sentence, tone = f"{name} is the best that passes the {minimum}.", "good"
             detail += f" Policies that pass: {passing:,} of {total:,}."
@@ -200,8 +207,9 @@ def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
 def _of_budget(focus: Focus, plan: Budget) -> Finding:
     what = "gain" if isinstance(plan.subject, Comparison) else "expected return"
     now, after = sigma(plan.estimate.std.item()), sigma(plan.std_after.item())
-    cards = (_card(focus, what.capitalize(), plan.estimate), *_data_cards(focus))
-    sentence, detail = concentration(plan), f"The {what} is {plan.estimate}."
+    estimate = focus.audit.estimate if focus.audit else plan.estimate
+    cards = (_card(focus, what.capitalize(), estimate), *_data_cards(focus))
+    sentence, detail = concentration(plan), f"The {what} is {estimate}."
     if plan.extra.any():
         more = counted(plan.observations, "more observation")
         sentence, detail = (

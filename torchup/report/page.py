@@ -4,7 +4,6 @@ import io
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import jinja2
@@ -16,6 +15,7 @@ from matplotlib.figure import Figure
 import torchup
 from torchup import figures
 from torchup.assessment.allocation import Budget
+from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
 from torchup.data.estimate import normal_quantile
@@ -23,6 +23,7 @@ from torchup.figures.focus import Focus, Result
 from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
 from torchup.report.assumptions import assumptions
+from torchup.report.audits import audit_sections
 from torchup.report.findings import (
     cautions,
     concentration,
@@ -31,17 +32,9 @@ from torchup.report.findings import (
     level_text,
     sigma,
 )
+from torchup.report.tables import Section
 
 _BUDGET = "Where the uncertainty comes from"
-
-
-@dataclass(frozen=True)
-class Section:
-    heading: str
-    text: str
-    figure: Figure | None = None
-    caption: str = ""
-    table: tables.Table | None = None
 
 
 def write_report(
@@ -52,18 +45,21 @@ def write_report(
     source: str | None = None,
     level: float | None = None,
     notes: Iterable[str] = (),
+    audit: Audit | None = None,
 ) -> None:
     """Write one HTML file, which needs no network, about a result.
 
     Args:
-        result: what `evaluate`, `solve`, `compare`, `rank` or `budget` returned; not a batch.
+        result: what `evaluate`, `solve`, `compare`, `rank` or `budget` returned, for a table or
+            a network; not a batch.
         title: the page's heading; by default the kind of result.
         source: a line under the heading, such as the names of the log and the policies.
         level: the probability that the intervals hold: 0.95, or a comparison's own.
         notes: further cautions to show under the verdict.
+        audit: what `audit` found of a single policy. A comparison or a ranking has its own.
     """
     check_output(path)
-    focus = Focus.of(result, level)
+    focus = Focus.of(result, level, audit)
     normal_quantile(focus.level)
     with torch.no_grad():
         found = finding(focus)
@@ -71,6 +67,7 @@ def write_report(
             title=title or found.title,
             source=source,
             finding=found,
+            audit=focus.audit,
             cautions=[*cautions(focus), *([notes] if isinstance(notes, str) else notes)],
             sections=_sections(focus),
             assumptions=assumptions(focus),
@@ -106,8 +103,13 @@ def _svg(figure: Figure, salt: str) -> Markup:
 
 
 def _sections(focus: Focus) -> list[Section]:
-    solution = focus.lead.solution
-    sections = [_intervals(focus), _choices(focus), _q_values(focus)]
+    sections = [_intervals(focus), *audit_sections(focus)]
+    if not focus.lead.is_table:
+        return sections
+    solution = focus.lead.table
+    # Where a check has failed, the rest of the page describes a model that is known to be off.
+    place = 1 if focus.audit and focus.audit.passed else len(sections)
+    sections[place:place] = _choices(focus), _q_values(focus)
     if solution.model.visits is None:
         return sections
     sections.append(_coverage(focus))
@@ -127,7 +129,9 @@ def _whose(focus: Focus) -> str:
 
 def _intervals(focus: Focus) -> Section:
     text = "The expected return is the total reward that a policy earns on average."
-    if isinstance(focus.subject, Comparison) and focus.lead.solution.method != "duipi":
+    if isinstance(focus.subject, Comparison) and not (
+        focus.lead.is_table and focus.lead.table.method == "duipi"
+    ):
         text += (
             " Both returns rest on the same data and share errors, so judge by the gain's own "
             "interval, not by whether theirs overlap."
@@ -152,8 +156,10 @@ def _q_values(focus: Focus) -> Section:
     text = (
         f"Q is the return to expect from taking an action once and then following {_whose(focus)}."
     )
-    if not focus.lead.solution.q_is_return:
+    if not focus.lead.table.q_is_return:
         text = "This Q is DUIPI-QM's, which has ξσ built in. It is not an expected return."
+    if focus.audit and focus.audit.failures:
+        text += " These are the model's own values, which the audit does not correct."
     caption = (
         f"The states where {_whose(focus)} spends most time, each on its own scale and with up to "
         "five actions. Blue actions are the policy's, with their probabilities on the right. The "
@@ -164,11 +170,11 @@ def _q_values(focus: Focus) -> Section:
 
 
 def _coverage(focus: Focus) -> Section:
-    model = focus.lead.solution.model
+    model = focus.lead.table.model
     assert model.visits is not None
     visits = model.visits[~model.terminal]
     data = "The data"
-    if any(policy.solution.model is not model for policy in focus.policies):
+    if any(policy.table.model is not model for policy in focus.policies):
         data = f"The data of {_whose(focus)}"
     elif isinstance(focus.subject, Comparison) and focus.subject.split:
         data = "The data kept back from learning"
@@ -198,5 +204,7 @@ def _budget(focus: Focus) -> Section:
                 " Gathered pair by pair as torchup budget advises, it would give about "
                 f"{sigma(plan.std_after.item())}."
             )
+    if focus.audit is not None:
+        text = f"{text} {plan.limit(focus.audit.estimate)}"
     table = tables.advice(plan) if asked else None
     return Section(_BUDGET, text, figures.budget(focus), table=table)

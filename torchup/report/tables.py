@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from torchup.assessment.allocation import Budget
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
-from torchup.data.estimate import Estimate, rounded
+from torchup.data.estimate import rounded
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
 from torchup.planning.solution import Solution
 from torchup.report.assumptions import score_text
-from torchup.report.findings import counted, held_back_by
+from torchup.report.findings import counted
 
 MOST_ROWS = 10
 MOST_RANKED = 50
@@ -22,7 +23,7 @@ _MOST_NAMED_ACTIONS = 3
 
 
 @dataclass(frozen=True)
-class Table:
+class Listing:
     """`numeric` lists the columns to align on the right."""
 
     header: tuple[str, ...]
@@ -31,15 +32,26 @@ class Table:
     caption: str
 
 
-def ranks(ranking: Ranking) -> Table:
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    text: str
+    figure: Figure | None = None
+    caption: str = ""
+    table: Listing | None = None
+
+
+def ranks(ranking: Ranking) -> Listing:
     gated = ranking.minimum is not None
     rows: list[tuple[str, ...]] = []
     for place, i in enumerate(ranking.order[:MOST_RANKED].tolist(), 1):
-        estimate = Estimate(ranking.returns.value[i], ranking.returns.std[i])
-        if doubt := held_back_by(ranking, i):
-            remarks = [f"cannot tell: {doubt}"]
+        estimate = ranking.returns.member(i)
+        if guard := ranking.held_back_by(i):
+            remarks = [f"cannot tell: {guard.name}"]
         else:
             remarks = ["passes" if ranking.passes[i] else "fails"] * gated
+            remarks += ["corrected"] * (ranking.audits[i].rung is not None)
+            remarks += ["not supported"] * (not ranking.audits[i].supported)
             remarks += ["optimistic"] * bool(ranking.optimistic[i])
         score = rounded(ranking.scores[i].item(), estimate.std.item())
         name, thin = shorten(ranking.names[i], _LABEL_WIDTH), percent(ranking.thin.share[i])
@@ -48,12 +60,12 @@ def ranks(ranking: Ranking) -> Table:
     caption = f"The score is {score_text(ranking)}."
     if len(rows) < len(ranking.names):
         caption += f" These are the first {len(rows)} of {len(ranking.names):,}."
-    return Table(header, rows, (0, 2, 3, 4), caption)
+    return Listing(header, rows, (0, 2, 3, 4), caption)
 
 
-def choices(focus: Focus) -> Table:
+def choices(focus: Focus) -> Listing:
     """What the policy does where it spends most time, or where it departs from the old one."""
-    solution, time = focus.lead.solution, focus.lead.time.sum(-1)
+    solution, time = focus.lead.table, focus.lead.time.sum(-1)
     solutions, weight = [solution], time
     header: tuple[str, ...] = ("Action",)
     caption = "Its busiest states. Together they take {shown} of its time."
@@ -73,10 +85,10 @@ def choices(focus: Focus) -> Table:
         for state in states
     ]
     caption = caption.format(shown=percent(weight[states].sum()), total=percent(weight.sum()))
-    return Table(("State", "Time", *header), rows, (1,), caption)
+    return Listing(("State", "Time", *header), rows, (1,), caption)
 
 
-def advice(plan: Budget) -> Table:
+def advice(plan: Budget) -> Listing:
     model, extra = plan.model, plan.extra.flatten()
     pairs = _largest(extra)
     rows: list[tuple[str, ...]] = [
@@ -92,7 +104,7 @@ def advice(plan: Budget) -> Table:
         rest = int(extra.sum() - extra[pairs].sum())
         rows.append((counted(others, "other pair"), "", "", f"{rest:,}"))
     caption = "The advice assumes that any action can be tried in any state at will."
-    return Table(("State", "Action", "Seen so far", "Observe more"), rows, (2, 3), caption)
+    return Listing(("State", "Action", "Seen so far", "Observe more"), rows, (2, 3), caption)
 
 
 def _largest(weight: Tensor) -> list[int]:

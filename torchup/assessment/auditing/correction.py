@@ -12,6 +12,8 @@ from torchup.data.estimate import Estimate
 
 # With less memory than this, the ladder does not show where it is heading.
 _LEAST_MEMORY = 2
+# A longer memory is not worth the noise of a rung with fewer effective rows than this.
+_AMPLE_ROWS = 400
 # The bias that is left beyond a rung, as a share of the change over the last two.
 _TAIL = 0.5
 _ENOUGH: dict[Need, Callable[[int | None], bool]] = {
@@ -69,7 +71,8 @@ def _deepest(ladder: Ladder, need: Need) -> WeightedRung:
     if need not in _ENOUGH:
         raise UnsupportedError("No correction can make up for that.")
     if fitting := [each for each in ladder.supported if _ENOUGH[need](each.rung.memory)]:
-        return fitting[-1]
+        ample = [each for each in fitting if each.rung.effective_rows >= _AMPLE_ROWS]
+        return fitting[-1] if fitting[-1].rung.memory is None else (ample or fitting[:1])[-1]
     wanting = [each.rung for each in ladder.rungs if not each.rung.supported]
     if need == Need.WHOLE_EPISODES:
         wanting = [rung for rung in wanting if rung.memory is None]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchup.assessment.auditing.steps import Array
+from torchup.numerics.student import two_sided_chance
 
 _FOLDS, _MOST_LEVELS = 3, 6
 _ROUNDING = 1e-9
@@ -28,13 +29,11 @@ class Signal(NamedTuple):
 
 def group_test(name: str, totals: Array, floor: float, size: float = 0.0) -> Signal:
     """Student's test that independent totals have the mean 0. `floor` adds to their sum's σ."""
-    from scipy.special import stdtr
-
     if len(totals) < 2:
         return Signal(name)
     std = np.hypot(np.sqrt(len(totals) * totals.var(ddof=1)), floor)
     z = float(abs(totals.sum()) / std) if std > 0 else 0.0
-    return Signal(name, z, float(2 * stdtr(len(totals) - 1, -z)), size)
+    return Signal(name, z, two_sided_chance(z, len(totals) - 1), size)
 
 
 def strongest(signals: Iterable[Signal]) -> Signal:

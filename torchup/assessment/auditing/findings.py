@@ -33,6 +33,12 @@ class Finding:
     possible_causes: tuple[Array, ...] = ()
     late: Array | None = None
 
+    @property
+    def gravity(self) -> tuple[int, bool, bool]:
+        """Highest for the failure whose remedy comes first."""
+        beyond_memory = max(self.need, Need.MEMORY)
+        return beyond_memory, bool(self.possible_causes), self.late is not None
+
 
 def passed(name: str, sentence: str) -> Finding:
     return Finding(Check(name, "passed", sentence))

@@ -18,7 +18,8 @@ from torchup.errors import first_few
 
 # The share of Markov logs on which a check may fail by chance. Memory does the most harm.
 SIGNIFICANCE, _MEMORY_SIGNIFICANCE = 0.005, 0.01
-_EARLIER_STEPS, _BINS, _MOST_CAUSES, _LEAST_EQUAL_ENDS = 5, 8, 3, 5
+_RECENT_STEPS, _FADING = 8, 0.8
+_BINS, _MOST_CAUSES, _LEAST_EQUAL_ENDS = 8, 3, 5
 _TOO_FEW = "The log is too small to test this."
 
 
@@ -40,7 +41,7 @@ class Predictors:
             "previous TD error": [steps.before(lead.td_error)],
             "previous state": [steps.before(lead.v)],
             "previous action": indicators(steps.before(steps.action, steps.action[0])),
-            "choice of earlier actions": [self._earlier_likeness()],
+            "run of recent actions": [self._recent_liking()],
         }
         found = strongest(s for name, each in candidates.items() for s in test.signals(name, each))
         if found.chance >= _MEMORY_SIGNIFICANCE:
@@ -89,11 +90,11 @@ class Predictors:
         return Finding(failed("drift", sentence), Need.LOWEST_RUNG, causes, late=late)
 
     def columns(self, ignore: Collection[str]) -> Finding:
-        steps = self._steps
+        steps, passed_over = self._steps, {name.lower() for name in ignore}
         unused = {
             name: _classes(column)
             for name, column in steps.log.other_columns.items()
-            if name not in ignore and not name.lower().startswith("next")
+            if name.lower() not in passed_over and not name.lower().startswith("next")
         }
         if not unused or not self._all_rows.possible:
             return skipped("columns", _TOO_FEW if unused else "The log has no unused columns.")
@@ -165,14 +166,12 @@ class Predictors:
         steps, bins = self._steps, quantile_bins(values, _BINS)
         return (bins,) * predicts_action(steps, steps.cell, [*_shapes(bins, True)])
 
-    def _earlier_likeness(self) -> Array:
-        """How much the actions before the previous one were to the policy's liking."""
-        steps = self._steps
+    def _recent_liking(self) -> Array:
+        """How much the last few actions were to the policy's liking, the later ones above all."""
+        steps, total = self._steps, np.zeros(len(self._steps))
         liking = self._lead.policy - mean_by(steps.cell, self._lead.policy)[steps.cell]
-        earlier, total = steps.before(liking), np.zeros_like(liking)
-        for _ in range(_EARLIER_STEPS):
-            earlier = steps.before(earlier)
-            total += earlier
+        for _ in range(_RECENT_STEPS):
+            total = steps.before(liking + _FADING * total)
         return total
 
     def _untold_length(self) -> int | None:

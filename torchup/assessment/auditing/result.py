@@ -6,6 +6,7 @@ from torch import Tensor
 
 from torchup.assessment.clusters import Units
 from torchup.data.estimate import Estimate
+from torchup.errors import check_choice
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Audit:
         model_estimate: what the Markov model alone says, with its clustered σ.
         checks: empty if nothing was checked.
         sentence: the outcome in a line or two.
+        advice: the sentence of the gravest failure, if there is one.
         supported: false if a check failed and the log cannot support a correction. `estimate` is
             then the model's, and is not to be trusted.
         units: what σ takes to be independent.
@@ -87,6 +89,7 @@ class Audit:
     units: Units
     sentence: str
     checks: tuple[Check, ...] = ()
+    advice: str = ""
     supported: bool = True
     ladder: tuple[Rung, ...] = ()
     rung: Rung | None = None
@@ -100,6 +103,12 @@ class Audit:
     def passed(self) -> bool | None:
         """Whether every check passed; None if nothing was checked."""
         return not self.failures if self.checks else None
+
+    def check(self, name: str) -> Check:
+        """The check of this name."""
+        by_name = {check.name: check for check in self.checks}
+        check_choice("check", name, by_name)
+        return by_name[name]
 
     @property
     def failures(self) -> tuple[Check, ...]:

@@ -99,8 +99,8 @@ class _Auditor:
             for part, *each in zip(parts, figures.independent, figures.clustered, strict=True)
         ]
         test = Predictors(steps, subjects[0])
-        findings = [*self.of_episodes, test.memory(), test.clock(), test.drift()]
-        findings += [test.columns(self.ignore), test.propensity()]
+        findings = [test.memory(), test.clock(), test.drift()]
+        findings += [test.columns(self.ignore), test.propensity(), *self.of_episodes]
         causes = [cause for each in findings for cause in each.known_causes]
         ladder = Ladder(subjects[0], Propensities(steps, causes) if causes else self.logging)
         findings.append(ladder_agrees(ladder))
@@ -119,8 +119,10 @@ class _Auditor:
         failures = (
             f"Checks that failed{self._sampled}: {', '.join(c.name for c in audit.failures)}."
         )
+        faults = [each for each in (*findings, departs) if each and not each.check.passed]
+        audit = replace(audit, advice=max(faults, key=lambda each: each.gravity).check.sentence)
         try:
-            correction = Correction(ladder, [*findings, *filter(None, [departs])])
+            correction = Correction(ladder, faults)
         except UnsupportedError as error:
             checks = (
                 audit.checks if departs else (*audit.checks[:-1], failed("support", str(error)))
@@ -192,6 +194,7 @@ def _of_batch(members: Sequence[Audit], estimate: Estimate, figures: Figures) ->
         units=figures.units,
         sentence=f"A check failed for {failing:,} of the {len(members):,} members of the batch.",
         checks=tuple(map(gravest, zip(*(each.checks for each in members), strict=True))),
+        advice=next((each.advice for each in members if each.advice), ""),
         supported=all(each.supported for each in members),
         observed=members[0].observed,
         members=tuple(members),

@@ -88,10 +88,10 @@ class PolicyWeights:
             yield Weighting(
                 early.weights + settled.weights,
                 early.second_moment + settled.second_moment,
-                begun.lost + settled.lost / self.values.total,
+                early.lost + settled.lost / self.values.total,
             )
             early = Weighting(
-                early.weights + begun.weights, early.second_moment + begun.second_moment, 0
+                early.weights + begun.weights, early.second_moment + begun.second_moment, begun.lost
             )
             begun, settled = self._advanced(begun), self._advanced(settled)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options, output
+from torchup.cli import assessing, auditing, options, output
 from torchup.cli.reading import LogSource, reads_log
 from torchup.errors import InputError
 
@@ -17,9 +17,11 @@ _KEEP_LOGGED = (
 
 @reads_log
 @options.fits_model
+@auditing.audits
 def command(
     source: LogSource,
     flags: options.ModelFlags,
+    checking: auditing.AuditFlags,
     policy: Annotated[
         str,
         typer.Option(
@@ -61,12 +63,15 @@ def command(
     with assessing.noting_warnings() as notes:
         if old is None:
             given = assessing.read_policy(source, policy)
-            subject = tu.evaluate(flags.model(source), given, **shared)
+            data = assessing.model_with_rows(source, flags)
+            subject = tu.evaluate(data.model, given, **shared)
+            audit = checking.run(data.log, subject)
             lead, thin, split = subject, tu.thin_data(subject), None
         else:
             subject = assessing.run_comparison(
-                source, flags, policy, old, xi=xi, seed=seed, **shared
+                source, flags, policy, old, xi=xi, seed=seed, **shared, **checking.options()
             )
+            audit = subject.audit
             lead, thin, split = subject.new, subject.new_thin, subject.split
         plan = tu.budget(subject, observations=observations)
     if out is not None:
@@ -74,17 +79,21 @@ def command(
 
         write_table(out, plan.table())
     about = f"policy: {policy}" if old is None else f"new: {policy} · old: {old}"
-    assessing.write_report(plan, report, source, about, notes)
+    assessing.write_report(plan, report, source, about, notes, audit)
     quantity, table = "return" if old is None else "gain", plan.table(top=top)
     pairs = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
     cautions = assessing.reuse_notes(policy, old or "logged")
     cautions += [_KEEP_LOGGED] * (observations > 0 and "logged" in (policy, old))
+    if remark := plan.limit(audit.estimate):
+        cautions.insert(0, remark)
     if split is not None:
         cautions.insert(0, f"{assessing.describe_split(split)} The counts are those of the latter.")
     if json:
         output.print_json(
             {
-                quantity: assessing.estimate_json(plan.estimate),
+                quantity: auditing.estimate_json(audit.estimate),
+                **auditing.audit_json(audit),
+                "std_before": plan.estimate.std,
                 "thin": assessing.thin_json(thin),
                 "observations": observations,
                 "std_after": plan.std_after,
@@ -95,8 +104,9 @@ def command(
             }
         )
         return
-    output.say(f"{quantity.capitalize()}: {assessing.describe_interval(plan.estimate)}", bold=True)
-    output.say(assessing.describe_setting(lead))
+    output.say(assessing.describe_audited(quantity.capitalize(), audit), bold=True)
+    auditing.show_audit(audit)
+    output.say(f"{assessing.describe_setting(lead)} {audit.units.sentence}")
     output.say(f"On pairs never seen: {thin.never:.1%} of the occupancy; once: {thin.once:.1%}.\n")
     _show(plan, pairs)
     for caution in cautions:

@@ -7,15 +7,17 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options, output
+from torchup.cli import assessing, auditing, options, output
 from torchup.cli.reading import LogSource, reads_log
 
 
 @reads_log
 @options.fits_model
+@auditing.audits
 def command(
     source: LogSource,
     flags: options.ModelFlags,
+    checking: auditing.AuditFlags,
     new: Annotated[
         str,
         typer.Option(
@@ -53,6 +55,7 @@ def command(
             level=level,
             xi=xi,
             seed=seed,
+            **checking.options(),
         )
     if out is not None:
         tu.write_policy(out, result.policy_by_label())
@@ -74,13 +77,14 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "reason": result.reason,
-        "gain": assessing.estimate_json(result.gain, result.level),
+        "gain": auditing.estimate_json(result.gain, result.level),
+        **auditing.audit_json(result.audit, result.level),
         "level": result.level,
         "optimistic": result.optimistic,
         "split": result.split and asdict(result.split),
     } | {
         side: {
-            "return": assessing.estimate_json(value, result.level),
+            "return": auditing.estimate_json(value, result.level),
             "thin": assessing.thin_json(thin),
         }
         for side, (value, thin) in sides.items()
@@ -90,7 +94,9 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
 def _show(result: "tu.Comparison", new: str, old: str) -> None:
     output.say(f"Verdict: {result.verdict}", bold=True)
     output.say(result.reason)
-    output.say(f"Gain: {assessing.describe_interval(result.gain, result.level)}\n")
+    output.say(assessing.describe_audited("Gain", result.audit, result.level))
+    auditing.show_audit(result.audit, said=result.reason)
+    output.say()
     header = ("", "policy", "return", "on pairs never seen", "seen once")
     rows = [
         (side, name, value, f"{thin.never:.1%}", f"{thin.once:.1%}")
@@ -100,6 +106,6 @@ def _show(result: "tu.Comparison", new: str, old: str) -> None:
         )
     ]
     output.print_table(header, rows, right=header[2:])
-    output.say(f"\n{assessing.describe_setting(result.new)}")
+    output.say(f"\n{assessing.describe_setting(result.new)} {result.units.sentence}")
     if result.split is not None:
         output.say(assessing.describe_split(result.split))

@@ -5,17 +5,19 @@ from typing import Annotated
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options
+from torchup.cli import assessing, auditing, options
 from torchup.cli.reading import LogSource, reads_log
 from torchup.cli.solutions import Outputs, delivers_solution
 
 
 @reads_log
 @options.fits_model
+@auditing.audits
 @delivers_solution
 def command(
     source: LogSource,
     flags: options.ModelFlags,
+    checking: auditing.AuditFlags,
     outputs: Outputs,
     policy: Annotated[
         str,
@@ -33,11 +35,13 @@ def command(
     assessing.check_outputs(source, [policy], outputs.out, outputs.report)
     with assessing.noting_warnings() as warnings:
         given = assessing.read_policy(source, policy)
+        data = assessing.model_with_rows(source, flags)
         solution = tu.evaluate(
-            flags.model(source),
+            data.model,
             given,
             gamma=gamma,
             method=method or "full",
             start=options.start_distribution(start),
         )
-    outputs.deliver(solution, source, f"policy: {policy}", warnings)
+        audit = checking.run(data.log, solution)
+    outputs.deliver(solution, audit, source, f"policy: {policy}", warnings)

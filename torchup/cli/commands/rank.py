@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options, output
+from torchup.cli import assessing, auditing, options, output
 from torchup.cli.reading import LogSource, reads_log
 from torchup.errors import InputError
 
@@ -15,9 +15,11 @@ _FORMULAS = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)"
 
 @reads_log
 @options.fits_model
+@auditing.audits
 def command(
     source: LogSource,
     flags: options.ModelFlags,
+    checking: auditing.AuditFlags,
     policy: Annotated[
         list[str],
         typer.Option("--policy", metavar="FILE|logged", help="A policy; repeat it for each."),
@@ -69,6 +71,7 @@ def command(
             minimum=minimum,
             start=options.start_distribution(start),
             method=method or "full",
+            **checking.options(),
         )
     rows = _rows(ranking)
     if out is not None:
@@ -102,12 +105,13 @@ def _policies(given: list[str], sources: list[LogSource]) -> dict[str, Any]:
     return policies
 
 
-def _model(source: LogSource, flags: options.ModelFlags, all_states: bool) -> "tu.Model":
+def _model(source: LogSource, flags: options.ModelFlags, all_states: bool) -> Any:
+    data = assessing.model_with_rows(source, flags)
     if not all_states:
-        return flags.model(source)
+        return data
     statistics = source.statistics()
     without_starts = replace(statistics, start_counts=0 * statistics.start_counts)
-    return tu.estimate(without_starts, **flags.options(source))
+    return replace(data, model=tu.estimate(without_starts, **flags.options(source)))
 
 
 def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
@@ -116,7 +120,8 @@ def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
         {
             "policy": ranking.names[i],
             "score": float(ranking.scores[i]),
-            "return": assessing.estimate_json(tu.Estimate(returns.value[i], returns.std[i])),
+            "return": auditing.estimate_json(returns.member(i)),
+            **auditing.audit_json(ranking.audits[i]),
             "thin": assessing.thin_json(tu.ThinData(thin.never[i], thin.once[i])),
             "passes": bool(ranking.passes[i]),
             "thin_decides": bool(ranking.thin_decides[i]),
@@ -134,26 +139,37 @@ def _columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     }
 
 
-def _gate(row: dict[str, Any], minimum: float) -> str:
-    if row["passes"] or row["score"] < minimum:
-        return "yes" if row["passes"] else "no"
-    return "cannot tell: " + ("fits the noise" if row["optimistic"] else "thin data")
+def _gate(ranking: "tu.Ranking", index: int) -> str:
+    if guard := ranking.held_back_by(index):
+        return f"cannot tell: {guard.name}"
+    return "yes" if ranking.passes[index] else "no"
+
+
+def _audit_word(audit: "tu.Audit") -> str:
+    if not audit.failures:
+        return "passed" if audit.passed else "not checked"
+    return "corrected" if audit.supported else "failed"
 
 
 def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
     from torchup.data.estimate import plus_minus, rounded
 
     header = ["policy", _FORMULAS[ranking.score].format(xi=ranking.xi), "return", "on thin data"]
-    table = []
-    for row in rows:
+    table, order = [], ranking.order.tolist()
+    for i, row in zip(order, rows, strict=True):
         value, std = float(row["return"]["value"]), float(row["return"]["std"])
         cells = [rounded(row["score"], std), plus_minus(value, std), f"{row['thin']['share']:.1%}"]
-        gate = [] if ranking.minimum is None else [_gate(row, ranking.minimum)]
-        table.append([row["policy"], *cells, *gate])
-    output.print_table(header + ["passes"] * (ranking.minimum is not None), table, right=header[1:])
+        gate = [] if ranking.minimum is None else [_gate(ranking, i)]
+        table.append([row["policy"], *cells, _audit_word(ranking.audits[i]), *gate])
+    output.print_table(
+        [*header, "audit"] + ["passes"] * (ranking.minimum is not None), table, right=header[1:]
+    )
     output.say()
     if ranking.best is None:
         output.say(f"No policy is shown to reach {ranking.minimum:g}.", bold=True)
     else:
         output.say(f"Best: {ranking.best}", bold=True)
-    output.say(assessing.describe_setting(*ranking.solutions))
+    shown = next((i for i in order if ranking.audits[i].failures), order[0])
+    auditing.show_audit(ranking.audits[shown], of=f" of {ranking.names[shown]}")
+    units = dict.fromkeys(audit.units.sentence for audit in ranking.audits)
+    output.say(" ".join([assessing.describe_setting(*ranking.solutions), *units]))

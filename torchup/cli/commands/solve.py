@@ -5,17 +5,19 @@ from typing import Annotated
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, options, output
+from torchup.cli import assessing, auditing, options, output
 from torchup.cli.reading import LogSource, reads_log
 from torchup.cli.solutions import Outputs, delivers_solution
 
 
 @reads_log
 @options.fits_model
+@auditing.audits
 @delivers_solution
 def command(
     source: LogSource,
     flags: options.ModelFlags,
+    checking: auditing.AuditFlags,
     outputs: Outputs,
     gamma: options.Gamma,
     xi: Annotated[
@@ -40,10 +42,10 @@ def command(
     """Find a policy, with its Q and σQ."""
     assessing.check_outputs(source, (), outputs.out, outputs.report)
     with assessing.noting_warnings() as warnings:
-        model = flags.model(source)
+        data = assessing.model_with_rows(source, flags)
         with output.progress_bar("Solving") as progress:
             solution = tu.solve(
-                model,
+                data.model,
                 gamma=gamma,
                 xi=xi,
                 method=method,
@@ -52,4 +54,5 @@ def command(
                 max_iterations=max_iterations,
                 progress=progress,
             )
-    outputs.deliver(solution, source, f"ξ = {xi:g}", warnings)
+        audit = checking.run(data.log, solution)
+    outputs.deliver(solution, audit, source, f"ξ = {xi:g}", warnings)
