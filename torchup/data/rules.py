@@ -109,7 +109,8 @@ class Rules:
         if "step" in self.names - set(map(simplify, columns)):
             if horizon is None:
                 raise InputError("A rule names the step, which needs --horizon (horizon=).")
-            columns, steps = _each_with(columns, {"step": Column(torch.arange(horizon) * 1.0)})
+            step = Column(torch.arange(horizon, dtype=torch.float64, device="cpu"))
+            columns, steps = _each_with(columns, {"step": step})
         self.warn_of_unused(columns)
         choices, last = self.choices, len(self.rules)
         return [
