@@ -104,10 +104,11 @@ class ClusterSums:
     def __len__(self) -> int:
         return int(self._sums[0].count_nonzero())
 
-    def estimate(self, independent: Estimate) -> Estimate:
+    def estimate(self, independent: Estimate, *, floored: bool = True) -> Estimate:
         """The influences are summed within each cluster before they are squared.
 
-        What `independent` allows beyond the rows' own terms is kept, and its σ is the least.
+        What `independent` allows beyond the rows' own terms is kept. If `floored`, its σ is
+        also the least that is reported.
         """
         count, totals, squares, sizes = self._sums
         centred = (totals - totals.sum(-1, keepdim=True) / len(self)) * (count > 0)
@@ -116,7 +117,8 @@ class ClusterSums:
         effective = torch.where(effective > 0, effective, len(self)).clamp(min=2)
         between = (centred**2).sum(-1) * effective / (effective - 1)
         least = independent.std**2
-        variance = torch.maximum(least, between + (least - squares.sum(-1)).clamp(min=0))
+        variance = between + (least - squares.sum(-1)).clamp(min=0)
+        variance = torch.maximum(least, variance) if floored else variance
         # Satterthwaite's rule: only the part between the clusters rests on their number.
         freedom = (effective - 1) * (variance / between) ** 2
         freedom = peek(freedom).nan_to_num(torch.inf, posinf=torch.inf)

@@ -69,7 +69,7 @@ def episodes_agree(
             yield skipped(name, "The episodes do not begin at the model's start."), None
             continue
         whole = weights.last_rung().weights
-        observed, terms = subject.corrected(steps, [whole]), subject.terms([whole])
+        observed, terms = subject.corrected(steps, [whole], None), subject.terms([whole])
         paired = _by_group(steps, terms - _numbers(influence.rows) / share)
         found = group_test(name, paired, _HARMLESS * float(observed.std) + _rounding(subject))
         sentence = (

@@ -53,7 +53,9 @@ class Correction:
 
     def estimate(self, subject: Subject, policies: slice = slice(None)) -> Estimate:
         """For the ladder's subject, or some of its `policies`. σ includes the bias that is left."""
-        estimate = subject.corrected(self._steps, self.chosen.weights[policies])
+        estimate = subject.corrected(
+            self._steps, self.chosen.weights[policies], self.chosen.rung.memory
+        )
         bias = math.hypot(
             *(
                 share * (subject.terms(first[policies]) - subject.terms(second[policies])).sum()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchup.assessment.auditing.steps import Array
+from torchup.assessment.auditing.steps import Array, mean_by
 from torchup.numerics.student import two_sided_chance
 
 _FOLDS, _MOST_LEVELS = 3, 6
@@ -53,9 +53,9 @@ def indicators(labels: Array) -> Iterator[Array]:
 class Dependence:
     """Tests of one outcome against predictors, within classes of rows.
 
-    A class's own means would bias the test: an episode that returns to a class holds both a row's
-    outcome and, later, predictors that depend on it. So the groups are dealt into three folds,
-    and each takes the outcome's mean from the next fold and the predictor's from the third.
+    Centring a predictor on its class's mean would bias the test: an episode that returns to a class
+    holds both a row's outcome and, later, predictors that depend on it. So the groups are dealt
+    into three folds, and each fold's predictors are centred by means of the other two.
 
     Args:
         scale: the size of the numbers that the outcome is a difference of, to tell rounding by.
@@ -78,9 +78,14 @@ class Dependence:
         self._size = _FOLDS * (int(classes.max()) + 1)
         self._counts = np.bincount(self._place, minlength=self._size).reshape(-1, _FOLDS)
         self._usable = self._counts.all(1).repeat(_FOLDS)[self._place]
-        centred = self._centred(outcome[rows], 1)
+        classes, outcome = classes[rows], outcome[rows]
+        centred = (outcome - mean_by(classes, outcome)[classes]) * self._usable
         centred *= abs(centred) > _ROUNDING * scale
-        self._outcomes = [centred, *(centred * emphasis[rows] for emphasis in emphases)]
+        weights = (mean_by(classes, emphasis[rows])[classes] for emphasis in emphases)
+        self._outcomes = [centred, *(centred * weight for weight in weights)]
+        # Deviations from a class's own mean understate its variance, by one row in n.
+        missing = 1 / (self._counts.sum(1).clip(min=2) - 1)[classes]
+        self._understated = [(y**2 @ missing) / (y @ y or 1) for y in self._outcomes]
 
     @property
     def possible(self) -> bool:
@@ -89,17 +94,22 @@ class Dependence:
 
     def signals(self, name: str, predictors: Iterable[Array]) -> Iterator[Signal]:
         for predictor in predictors if self.possible else ():
-            given = predictor[self._rows].astype(np.float64)
-            centred = self._centred(given, 2)
-            centred *= abs(centred) > _ROUNDING * abs(given).max()
+            centred = self._centred(predictor[self._rows].astype(np.float64))
             if not (squares := centred @ centred):
                 continue
             size = abs(self._outcomes[0] @ centred) / np.sqrt(squares * self._usable.sum())
-            for outcome in self._outcomes:
+            for outcome, understated in zip(self._outcomes, self._understated, strict=True):
                 totals = np.bincount(self._group, outcome * centred)[self._groups]
-                yield group_test(name, totals, 0, size)
+                yield group_test(
+                    name, totals, np.sqrt(understated * len(totals) * totals.var()), size
+                )
 
-    def _centred(self, values: Array, folds_on: int) -> Array:
-        sums = np.bincount(self._place, values, self._size).reshape(-1, _FOLDS)
-        means = np.roll(sums / self._counts.clip(min=1), -folds_on, 1).ravel()
-        return (values - means[self._place]) * self._usable
+    def _centred(self, values: Array) -> Array:
+        """Deviations from the fold before. What that fold's own add up to is taken off here, so
+        that a class sums to 0."""
+        counts = self._counts.clip(min=1)
+        means = np.bincount(self._place, values, self._size).reshape(-1, _FOLDS) / counts
+        before = np.roll(means, 1, 1)
+        offset = before + np.roll(counts * (means - before), 1, 1) / counts
+        centred = (values - offset.ravel()[self._place]) * self._usable
+        return centred * (abs(centred) > _ROUNDING * abs(values).max())

@@ -40,8 +40,11 @@ class Subject:
         """(N,) the influences w δ, for each policy's weights."""
         return self.signed([w * each.error for w, each in zip(weights, self.values, strict=True)])
 
-    def corrected(self, steps: Steps, weights: Sequence[Array]) -> Estimate:
-        """J + Σ w δ, with its clustered σ."""
+    def corrected(self, steps: Steps, weights: Sequence[Array], memory: int | None) -> Estimate:
+        """J + Σ w δ, with its clustered σ.
+
+        Over whole episodes the model's errors cancel, so σ may be below that of independent steps.
+        """
         terms = self.terms(weights)
         influence = Influence(
             value=torch.from_numpy(np.asarray(self.value + terms.sum())),
@@ -51,7 +54,7 @@ class Subject:
             rest=torch.from_numpy(np.asarray(self.allowance)),
         )
         sums = ClusterSums().add(torch.from_numpy(steps.cluster), influence)
-        return sums.estimate(Estimate(influence.value, influence.std))
+        return sums.estimate(Estimate(influence.value, influence.std), floored=memory is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,5 +104,5 @@ class Ladder:
             for size, (each, values) in zip(rows, both, strict=True)
         )
         weights = tuple(each.weights for each in weightings)
-        estimate = self.subject.corrected(self.steps, weights)
+        estimate = self.subject.corrected(self.steps, weights, memory)
         return WeightedRung(Rung(memory, estimate, min(rows), supported), weights)
