@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test pytest lint docs benchmark test-gpu benchmark-gpu
+.PHONY: demo test pytest lint docs benchmark test-gpu benchmark-gpu compile-gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/torchup explore river-swim --steps 2000 --trials 10 --out runs/demo.csv
@@ -32,6 +32,11 @@ docs: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m experiments.benchmarks
+
+# Compiles the CUDA online loops for sm_90. It needs no GPU.
+compile-gpu: $(VENV)/.installed
+	$(PIP) install --editable ".[cuda]"
+	$(BIN)/python -m experiments.compile_cuda
 
 # These two install nothing: they run on the GPU machine's own Python and torch.
 test-gpu:

@@ -1,113 +1,104 @@
-"""The constants of the agent `auto`, varied on domains that it is not scored on.
+"""Chooses the constants of the agent `auto`, on generated domains alone.
 
-python -m experiments.exploration_constants     # 3 core-minutes; needs fast and gymnasium
+python -m experiments.exploration_constants     # about 2 core-minutes
 
-A score is 0 for uniformly random actions, and 1 for the optimal policy from the first step on.
-The setting with the best mean then runs on the domains that `auto` is scored on.
+A domain's loss is its regret, as a share of what the best policy gains over a baseline, and at
+most 1. The baseline is random actions or, where they lose and the best policy wins, no reward. The
+search starts at the constants in use. It doubles or halves one at a time, and keeps what lowers the
+mean loss by over 1%.
 """
 
 import argparse
-import itertools
-from contextlib import AbstractContextManager
+from functools import cache
+from random import Random
+from statistics import fmean
 from unittest import mock
 
-import torch
-
 import torchup as tu
-from experiments import exploration_auto
+from experiments import exploration_families as families
 from torchup import domains
-from torchup.domains import Branch, from_rule
-from torchup.online.agents import auto
+from torchup.online import Auto
 
-STEPS = 5000
-GRID = {"_PRIOR": (0.07, 0.2, 0.6), "_XI": (-0.025, -0.05, -0.1), "_UNSEEN_STEPS": (4.5, 13.5, 40)}
-
-
-def chain(state: int, action: int) -> list[Branch]:
-    """Five states. Going back pays 2, and going on pays 10 at the end. One move in five flips."""
-    moves = (0, 2.0), (min(state + 1, 4), 10.0 * (state == 4))
-    return [Branch(0.8, *moves[action]), Branch(0.2, *moves[1 - action])]
+START = Auto.constants._asdict()
+WORTH_A_CHANGE = 0.99
+# The small domains are cheap and noisy, so they get more trials.
+TRIALS = {"bandit": 12, "sticky_lock": 12, "costly_maze": 1, "slippery_maze": 3}
+OTHER_TRIALS = 4
 
 
-def arms(state: int, action: int) -> list[Branch]:
-    """A hub and six rooms. The harder a room is to enter, the more it pays to stay there."""
-    if state == 0:
-        chance = (1, 0.15, 0.1, 0.05, 0.03, 0.01)[action]
-        return [Branch(chance, action + 1), Branch(1 - chance, 0)]
-    pay = (50, 133, 300, 800, 1660, 6000)[action]
-    return [Branch(1.0, state, pay) if action == state - 1 else Branch(1.0, 0)]
+class Suite:
+    def __init__(self, size: int, seed: int) -> None:
+        self.tasks: dict[str, list] = {}
+        for family in families.FAMILIES:
+            rng = Random(f"{family.__name__} {seed}")
+            drawn = [families.draw(family, rng) for _ in range(size)]
+            self.tasks[family.__name__] = [(*task, *rates(task[0])) for task in drawn]
+
+    def losses(self, agent: str = "auto") -> dict[str, float]:
+        """Each family's mean loss."""
+
+        def loss(family: str, seed: int) -> float:
+            domain, steps, best, baseline = self.tasks[family][seed]
+            size = {"steps": steps, "trials": TRIALS.get(family, OTHER_TRIALS), "record": 0}
+            earned = float(tu.explore(domain, agent, seed=seed, **size).total_reward.value)
+            return min((best - earned / steps) / (best - baseline), 1)
+
+        return {
+            family: fmean(loss(family, seed) for seed in range(len(tasks)))
+            for family, tasks in self.tasks.items()
+        }
 
 
-def ledge(state: int, action: int) -> list[Branch]:
-    """Eight steps to a reward of 1. A slip costs 5, and is likely on the wrong one of two ways."""
-    if action == 0:
-        return [Branch(1.0, max(state - 1, 0), 0.01 * (state == 0))]
-    slip = 0.005 if action == 1 + state % 2 else 0.3
-    return [Branch(1 - slip, (state + 1) % 8, float(state == 7)), Branch(slip, state, -5.0)]
+def rates(domain: domains.Domain) -> tuple[float, float]:
+    """The reward a step of the best policy, and of the baseline."""
+    run = tu.explore(domain, steps=1)
+    random = domains.sample(domain, steps=50_000, policy="uniform", seed=0).reward.mean()
+    best = float(run.total_reward.value + run.regret.value)
+    return best, max(float(random), 0) if best > 1e-6 * domain.reward_bounds[1] > 0 else float(
+        random
+    )
 
 
-def development_domains() -> dict[str, domains.Domain]:
-    found = {
-        rule.__name__: from_rule(
-            rule,
-            name=rule.__name__,
-            n_states=states,
-            action_names=[str(action) for action in range(actions)],
-            start=[0],
-            gamma=0.95,
-        )
-        for rule, states, actions in ((chain, 5, 2), (arms, 7, 6), (ledge, 8, 3))
-    }
-    names = "two-state", "garnet:reward_noise=0.5", "wet-chicken", "wet-chicken-2d", "archery"
-    return found | {name: domains.make(name) for name in (*names, "CliffWalking-v1")}
+def show(label: object, losses: dict[str, float]) -> float:
+    mean = fmean(losses.values())
+    print(f"| {label} |", " | ".join(f"{x:.3f}" for x in (*losses.values(), mean)), "|", flush=True)
+    return mean
 
 
-def scores(domain: domains.Domain, random_rate: float, **size: int) -> torch.Tensor:
-    run = tu.explore(domain, "auto", **size)
-    best, random = run.total_reward.value + run.regret.value, random_rate * run.steps
-    return (run.totals - random) / (best - random)
+def search(suite: Suite) -> dict[str, float]:
+    @cache
+    def loss(*values: float) -> float:
+        # They are no settings of the agent, so that users have nothing to tune.
+        with mock.patch.object(Auto, "constants", Auto.constants._make(values)):
+            return show(values, suite.losses())
+
+    best, before = START, None
+    while best != before:
+        before = best
+        for name in START:
+            for factor in (2, 0.5):
+                while True:
+                    changed = best | {name: best[name] * factor}
+                    if loss(*changed.values()) >= WORTH_A_CHANGE * loss(*best.values()):
+                        break
+                    best = changed
+    return best
 
 
-def constants(values: tuple[float, ...]) -> AbstractContextManager:
-    """They are no settings of the agent, so that users have nothing to tune."""
-    return mock.patch.multiple(auto, **dict(zip(GRID, values, strict=True)))
-
-
-def main(argv: list[str] | None = None) -> dict[tuple[float, ...], tu.Estimate]:
+def main(argv: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--size", type=int, default=16, help="the domains of each family")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="one setting, and a few short trials")
+    parser.add_argument("--quick", action="store_true", help="no search, and one domain a family")
     args = parser.parse_args(argv)
-    steps, trials = (300, 2) if args.quick else (STEPS, args.trials)
 
-    tasks = development_domains()
-    rates = [
-        float(domains.sample(task, steps=10 * steps, policy="uniform", seed=0).reward.mean())
-        for task in tasks.values()
-    ]
-    print(f"| Prior | ξ | Unseen σ | {' | '.join(tasks)} | Mean |\n" + "|---" * 13 + "|")
-    results = {}
-    shipped = tuple(getattr(auto, name) for name in GRID)
-    for values in [shipped] if args.quick else itertools.product(*GRID.values()):
-        with constants(values):
-            table = torch.stack(
-                [
-                    scores(task, rate, steps=steps, trials=trials, seed=args.seed)
-                    for task, rate in zip(tasks.values(), rates, strict=True)
-                ]
-            )
-        means = table.mean(0)
-        results[values] = tu.Estimate(means.mean(), means.std() / trials**0.5)
-        cells = *values, *(f"{x:.3f}" for x in table.mean(1)), results[values]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-    best = max(results, key=lambda values: float(results[values].value))
-    print(f"\nWith {best}:\n")
-    with constants(best):
-        exploration_auto.main(
-            ["--agents", "auto", f"--seed={args.seed}", *["--quick"] * args.quick]
-        )
-    return results
+    names = [family.__name__ for family in families.FAMILIES]
+    print(f"| Setting | {' | '.join(names)} | All |\n" + "|---" * (len(names) + 2) + "|")
+    if not args.quick:
+        print(f"Chosen: {search(Suite(args.size, args.seed))}")
+    fresh = Suite(1 if args.quick else args.size, args.seed + 1).losses()
+    show("`auto` as it is, on fresh domains", fresh)
+    return fresh
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Figure 3 of Hans and Udluft (2010): RiverSwim's total reward against ξ.
 
-python experiments/exploration_figure3.py     # about a minute with the extra `fast`
+python experiments/exploration_figure3.py     # about a minute
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Figure 4 of Hans and Udluft (2010): DUIPI's rewards in Trap's first 1,000 steps, for three ξ.
 
-python experiments/exploration_figure4.py     # seconds with the extra `fast`
+python experiments/exploration_figure4.py     # seconds
 
 The picture shows the trial with the median total. The table has means over all trials, and two
 larger |ξ|.

@@ -1,6 +1,6 @@
 """Table 2 of Hans and Udluft (2010): total reward in 5,000 steps, with the paper's parameters.
 
-python experiments/exploration_table2.py     # about 3 core-minutes with the extra `fast`
+python experiments/exploration_table2.py     # about 3 core-minutes
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Table 3 of Hans and Udluft (2010): the time of 5,000 steps on RiverSwim, on one core.
 
-python experiments/exploration_table3.py     # about a minute; needs the extra `fast`
+python experiments/exploration_table3.py     # about a minute
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The cost of online trials, beside a plain NumPy version and a numba-compiled scalar loop.
 
-    python experiments/benchmarks/online.py     # about 3 minutes; needs the extra `fast`
+    python experiments/benchmarks/online.py     # about 3 minutes
 
 All three run DUIPI-QM with the paper's parameters and 10 sweeps after every step. The peers run
 one trial at a time, on one thread, and refit only the row that an observation changes. Before

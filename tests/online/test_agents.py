@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -85,6 +85,43 @@ def test_auto_keeps_q_a_return_and_bounds_its_true_spread(compiled):
     assert ((agent.q.mean(0) - truth).abs() < 0.5 * spread).all()
     assert (agent.q_std.mean(0) > spread).all()
     assert (agent.q_std.median(0).values < 5 * spread).all()
+
+
+def test_ube_solves_its_equation_and_draws_with_its_spread():
+    agent, log = fed(online.Ube, beta=0.0, replan_every=60, sweeps=80)
+    agent.plan()
+    n, p, r = frequencies(log)
+    p, r = (n[..., None] * p + 1 / 3) / (n[..., None] + 1), n * r / (n + 1)
+    q, u = agent.q[0].numpy(), agent.q_std[0].numpy() ** 2
+    assert q == pytest.approx(r + 0.6 * p @ q.max(1))
+    assert u == pytest.approx(3**2 / (n + 1) + 0.6**2 * p @ u[range(3), q.argmax(1)])
+    many, _ = fed(online.Ube, 4, beta=0.5, trials=4000)
+    drawn = (many.scores() - many.q) / many.q_std
+    assert_close(drawn.std(0), torch.full((3, 2), 0.5).double(), rtol=0.05, atol=0)
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+def test_auto_recovers_from_bad_luck_with_noisy_rewards(gaussian):
+    """If some trials stayed on the worse arm, ten times the steps would cost tenfold."""
+    pulls = [[domains.Branch(1, 0, mean, reward_std=0.5)] for mean in (0.5, 0.4)]
+    arms = domains.bandit()
+    if gaussian:
+        arms = domains.from_rule(lambda state, arm: pulls[arm], n_states=1, n_actions=2)
+    early, late = (
+        tu.explore(arms, steps=steps, trials=100, record=0).agent.visits[:, 0, 1].double()
+        for steps in (2000, 20_000)
+    )
+    assert late.mean() < 4 * early.mean()
+    assert (late > 10_000).sum() <= 2
+
+
+def test_auto_acts_the_same_at_any_scale_of_rewards():
+    domain = domains.garnet(reward_noise=0.5)
+    small, large = (
+        tu.explore(replace(domain, reward=scale * domain.reward), steps=500).transitions()
+        for scale in (2.0**-20, 2.0**20)
+    )
+    assert torch.equal(small.action, large.action)
 
 
 def test_psrl_draws_from_the_posterior():

@@ -44,10 +44,10 @@ def test_auto_finds_a_small_seas_treasure():
     assert None not in exploration_auto.main(["--quick"])["deep-sea", "auto"]
 
 
-def test_auto_beats_random_actions_on_the_development_domains():
-    pytest.importorskip("gymnasium")
-    (score,) = exploration_constants.main(["--quick"]).values()
-    assert score.value > 3 * score.std
+def test_auto_earns_most_of_what_there_is_on_the_generated_domains():
+    losses = exploration_constants.main(["--quick"])
+    assert len(losses) == 7
+    assert sum(losses.values()) / 7 < 0.5
 
 
 def test_the_benchmarks_peers_agree_with_torchup(tmp_path):

@@ -140,7 +140,7 @@ def test_float32_agrees_with_float64(agent):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("agent", [name for name in online.AGENTS if name != "psrl"])
+@pytest.mark.parametrize("agent", [name for name in online.AGENTS if name not in ("psrl", "ube")])
 def test_cuda_equals_the_cpu(agent):
     cpu, cuda = (tu.explore("trap", agent, steps=100, trials=8, device=d) for d in ("cpu", "cuda"))
     assert torch.equal(cuda.totals.cpu(), cpu.totals)

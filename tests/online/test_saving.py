@@ -1,4 +1,5 @@
 import itertools
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,6 +91,30 @@ def test_a_file_of_version_1_still_resumes():
     assert torch.equal(resumed.transitions().action, whole.transitions().action)
     assert_close(resumed.agent.q, whole.agent.q)
     assert online.load_agent(FIXTURE).visits.sum() == 100
+
+
+def test_a_run_of_the_first_auto_keeps_its_observations_and_says_so(tmp_path):
+    """Version 0.1 saved explore("deep-sea:size=3", steps=50, trials=2, seed=1)."""
+    file = FIXTURE.with_name("auto-run-v1.safetensors")
+    with pytest.warns(tu.TorchupWarning, match="all its 50 observations.*new rule"):
+        resumed = online.resume(file, steps=80)
+    saved, log = io.load_container(file, "exploration", 1).tensors, resumed.transitions()
+    assert torch.equal(resumed.rewards[:, :50], saved["run.rewards"])
+    assert torch.equal(log.action[:50], saved["run.moves"][0, :, 1].long())
+    assert torch.equal(log.statistics().visits, resumed.agent.visits[0])
+    assert (resumed.episodes, len(resumed.episode_returns())) == (None, 80 // 3)
+    resumed.save(tmp_path / "again")
+    with warnings.catch_warnings(action="error"):
+        assert online.resume(tmp_path / "again", steps=90).episode_return is None
+
+
+def test_a_first_auto_that_had_given_up_on_an_arm_tries_it_again():
+    """Arm 0 paid nothing three times, and arm 1 paid 800 times in 2,000. Version 0.1 kept to it."""
+    with pytest.warns(tu.TorchupWarning, match="new rule"):
+        agent = online.load_agent(FIXTURE.with_name("auto-agent-v1.safetensors"))
+    assert agent.visits.tolist() == [[[3, 2000]]]
+    agent.observe(0, 1, 1.0, 0)
+    assert agent.act(0) == 0
 
 
 def test_unusable_files_get_a_message(tmp_path):

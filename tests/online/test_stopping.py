@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -122,3 +124,14 @@ def test_a_remote_logdir_is_refused(command, cli, tmp_path, monkeypatch):
     assert result.exit_code == 2
     assert "Cannot log to s3://" in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_is_kept_without_duckdb(tmp_path, monkeypatch):
+    job = "import sys; sys.modules['duckdb'] = None; from torchup.cli.app import main; main()"
+    flags = "explore trap --agent psrl --steps 30 --out log.tsv.gz"
+    root = Path(tu.__file__).parents[1]
+    monkeypatch.setenv("PYTHONPATH", str(root))
+    subprocess.run([sys.executable, "-c", job, *flags.split()], cwd=tmp_path, check=True)
+    rewards = tu.explore("trap", "psrl", steps=30).rewards[0]
+    for log in (tmp_path / "log.tsv.gz", *tmp_path.glob("runs/*/observations.csv")):
+        assert torch.equal(tu.read_log(log).reward, rewards)

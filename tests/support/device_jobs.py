@@ -104,9 +104,10 @@ def assessment(device, dtype):
 def online(device, dtype):
     """Few steps: later, a tie that rounds the other way would send a trial down another path."""
     options = {"steps": 6, "trials": 2, "device": device, "dtype": dtype, "compiled": False}
-    runs = {name: tu.explore("river-swim", name, **options) for name in tu.online.AGENTS}
-    # Posterior sampling draws from the device's own generator.
-    del runs["psrl"]
+    garnet = "garnet:states=5,actions=2"
+    runs = {name: tu.explore(garnet, name, **options) for name in tu.online.AGENTS}
+    # These two draw from the device's own generator.
+    del runs["psrl"], runs["ube"]
     return [run.agent.q for run in runs.values()]
 
 

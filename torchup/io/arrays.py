@@ -12,11 +12,11 @@ import numpy as np
 
 from torchup.data.columns import as_array
 from torchup.data.formula import simplify
-from torchup.data.labels import label_text, plain_label
 from torchup.errors import InputError, TorchupError
 from torchup.io.columns import SPELLINGS, WantedNames
 from torchup.io.database import Database
 from torchup.io.limits import MAX_COLUMNS, MAX_OTHER_COLUMNS, check_limit
+from torchup.io.plain_cells import cell_text, scannable
 from torchup.io.table import SourceTable, warn
 from torchup.numerics.memory import check_fits
 
@@ -116,28 +116,6 @@ def open_npz(database: Database, path: Path, name: str, wanted: WantedNames) -> 
         raise InputError(f"{name} is cut short or damaged: {error}.") from error
 
 
-def scannable(values: np.ndarray) -> np.ndarray:
-    """An (N,) array as numbers, times or text, with None where a value is missing."""
-    if values.dtype.kind in "biuf":
-        wide = values.dtype.kind != "f" or values.dtype.itemsize in (4, 8)
-        dtype = values.dtype.newbyteorder("=") if wide else np.dtype(np.float64)
-        return np.ascontiguousarray(values, dtype=dtype)
-    if values.dtype.kind in "mM":
-        return values.astype(f"{values.dtype.kind}8[us]")
-    texts = (cell if type(cell) is str else _text(cell) for cell in values.tolist())
-    return np.fromiter(texts, dtype=object, count=len(values))
-
-
-def _text(cell: Any) -> str | None:
-    cell = plain_label(cell)
-    # pandas has missing values of its own.
-    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return None if isinstance(cell, float) and math.isnan(cell) else label_text(cell)
-
-
 def _flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
     """The arrays in a group `next` are `next.reward` and so on."""
     for key, values in arrays.items():
@@ -209,7 +187,7 @@ def _load(name: str, column: Any) -> np.ndarray:
     width = next((len(cell) for cell in values if _is_vector(cell)), None)
     if width is None:
         return values
-    if any(len(cell) != width if _is_vector(cell) else _text(cell) for cell in values):
+    if any(len(cell) != width if _is_vector(cell) else cell_text(cell) for cell in values):
         raise InputError(f"The rows of {name} differ in length. Give one step a row.")
     rows = [cell if _is_vector(cell) else [None] * width for cell in values]
     if any(isinstance(cell, tuple) for cell in values):

@@ -11,24 +11,17 @@ import numpy as np
 from torchup.data.labels import Labels, clean_text
 from torchup.errors import first_few
 from torchup.io.database import Database
+from torchup.io.plain_cells import SPREADSHEET_FORMULA
 from torchup.io.table import warn
 from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
-# What a spreadsheet would run as a formula, after any apostrophes that protect it.
-_FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 # How R, pandas, SQL and spreadsheets write a missing value.
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _BETWEEN_PARTS = "\x1f\x1e\x1f"
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
-
-
-def protect(text: str) -> str:
-    """Text that a spreadsheet leaves as text. `Vocabulary` takes the apostrophe off again."""
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
 def of_one_type(labels: Labels) -> Labels:
@@ -113,7 +106,7 @@ def _cleaned(cells: Sequence[str], columns: np.ndarray, protected: bool) -> list
     _warn_of_fixed_width(set(cells))
     texts = list(map(clean_text, cells))
     if protected:
-        texts = [t[1:] if t.startswith("'") and _FORMULA.match(t) else t for t in texts]
+        texts = [t[1:] if t.startswith("'") and SPREADSHEET_FORMULA.match(t) else t for t in texts]
     if any(text.endswith(".0") for text in texts):
         # pandas writes whole numbers as 1.0 in a column with a gap, and as 1 in the one beside it.
         sides = [set(compress(texts, columns & bit)) - {"", *MISSING} for bit in (1, 2)]

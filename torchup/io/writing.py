@@ -1,20 +1,19 @@
 """Write tables, logs and policies as CSV, gzipped CSV or Parquet."""
 
+import csv
+import gzip
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from torchup.data.columns import as_array
 from torchup.data.labels import Labels, label_text
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
-from torchup.io.arrays import scannable
-from torchup.io.database import Database, as_utf8, first_line
 from torchup.io.files import PathLike, atomic_write
-from torchup.io.vocabulary import protect
+from torchup.io.plain_cells import protect, scannable
 
 _OTHER_FORMATS = (
     ".xlsx",
@@ -51,22 +50,42 @@ def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
     if len({array.shape for array in arrays.values()}) != 1:
         shapes = {key: array.shape for key, array in arrays.items()}
         raise InputError(f"A table needs columns of one length; got {shapes}.")
-    with atomic_write(path) as temporary, Database() as database:
-        database.connection.register("output", arrays)
-        table, target = database.connection.table("output"), as_utf8(str(temporary))
+    separator = ("\t" if name.endswith((".tsv", ".tsv.gz")) else ",") if as_text else None
+    with atomic_write(path) as temporary:
         try:
-            if as_text:
+            _write_with_duckdb(temporary, arrays, separator, gzipped=name.endswith(".gz"))
+        except ImportError as error:
+            # A bare GPU image has no duckdb, and `explore` must keep its observations there.
+            if separator is None:
+                raise InputError(f"Writing {path} needs duckdb. Name a .csv file.") from error
+            opener: Any = gzip.open if name.endswith(".gz") else open
+            with opener(temporary, "wt", encoding="utf-8", newline="") as file:
+                writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+                writer.writerow(arrays)
+                writer.writerows(zip(*arrays.values(), strict=True))
+
+
+def _write_with_duckdb(
+    path: Path, arrays: dict[str, np.ndarray], separator: str | None, *, gzipped: bool
+) -> None:
+    """Text with the separator, or Parquet without one."""
+    import duckdb
+
+    from torchup.io.database import Database, as_utf8, first_line
+
+    with Database() as database:
+        database.connection.register("output", arrays)
+        table, target = database.connection.table("output"), as_utf8(str(path))
+        try:
+            if separator:
+                compression = "gzip" if gzipped else "none"
                 table.write_csv(
-                    target,
-                    sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
-                    compression="gzip" if name.endswith(".gz") else "none",
-                    header=True,
-                    use_tmp_file=False,
+                    target, sep=separator, compression=compression, header=True, use_tmp_file=False
                 )
             else:
                 table.write_parquet(target, use_tmp_file=False)
         except duckdb.IOException as error:
-            raise InputError(f"Cannot write {path}: {first_line(error)}") from error
+            raise OSError(first_line(error)) from error
 
 
 def write_policy(path: PathLike, policy: Mapping[Any, Any]) -> None:

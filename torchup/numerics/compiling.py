@@ -10,8 +10,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-# Takes a function and the options of `numba.njit`, and gives its compiled form.
-Compiler = Callable[[Callable[..., Any], Mapping[str, Any]], Any]
+# Compiles a function, given the options of `numba.njit` and whether only other loops call it.
+Compiler = Callable[[Callable[..., Any], Mapping[str, Any], bool], Any]
 
 _DEFAULTS = {
     "nogil": True,
@@ -22,9 +22,10 @@ _DEFAULTS = {
 _built: dict[tuple[Compiler, str], Any] = {}
 
 
-def for_cpu(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+def for_cpu(function: Callable[..., Any], options: Mapping[str, Any], inner: bool) -> Any:
     import numba
 
+    options = {**options, "no_cpython_wrapper": inner}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:
@@ -64,7 +65,7 @@ class Loop:
             }
             copy = FunctionType(source.__code__, scope, None, source.__defaults__)
             copy.__qualname__ = name
-            _built[compiler, name] = compiler(copy, {**self._options, "no_cpython_wrapper": inner})
+            _built[compiler, name] = compiler(copy, self._options, inner)
         return _built[compiler, name]
 
     @cached_property

@@ -1,7 +1,7 @@
 """Online exploration: agents, the loop that runs them, and its TensorBoard log."""
 
 from torchup.online.agent import Agent
-from torchup.online.agents import AGENTS, Auto, Duipi, DuipiQM, Full, MbieEb, Psrl, RMax
+from torchup.online.agents import AGENTS, Auto, Duipi, DuipiQM, Full, MbieEb, Psrl, RMax, Ube
 from torchup.online.exploration import explore, resume
 from torchup.online.neural.agent import Neural
 from torchup.online.run import Interrupted, Run
@@ -20,6 +20,7 @@ __all__ = [
     "Psrl",
     "RMax",
     "Run",
+    "Ube",
     "explore",
     "load_agent",
     "resume",

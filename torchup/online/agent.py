@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,17 +14,20 @@ from torchup.data.scalars import check_int64, check_whole
 from torchup.data.statistics import Statistics
 from torchup.domains.environment import allowing_some
 from torchup.domains.vectors import VectorSimulator
-from torchup.errors import ConvergenceError, InputError
+from torchup.errors import ConvergenceError, InputError, import_extra
 from torchup.numerics.compiling import Loop
 from torchup.online import formats
 from torchup.online.arguments import as_indices, as_numbers, check_bounds
+from torchup.online.compiled import cpu
 from torchup.online.compiled import trials as compiled_trials
-from torchup.online.compiled.running import run_trials
 from torchup.online.compiled.tables import Constants, Learners
 from torchup.online.draws import ACTION, Draws
 from torchup.online.experience import Experience
 from torchup.online.learner import Learner, built_in_name
 from torchup.online.picking import pick_best, pilot_bounds
+
+# One thread of a GPU is slow, and plain torch spreads a large model's backups over many.
+_MOST_FOR_A_GPU_THREAD = 20_000
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +46,7 @@ class Agent(Learner):
         replan_every: The observations between two calls of `plan`.
         sweeps: The Bellman sweeps of one `plan`, starting from the last solution.
         compiled: Whether to use the compiled loops. By default wherever they can be used: for a
-            built-in agent on the CPU in float64.
+            built-in agent in float64, on the CPU or, with the extra `cuda`, on a GPU.
 
     Attributes:
         q: (N, S, A).
@@ -136,7 +141,7 @@ class Agent(Learner):
         self._learn(state, action, reward, next_state.masked_fill(terminated, self.n_states))
         self.steps += 1
         if self.steps % self.replan_every == 0:
-            if self.compiled:
+            if self.compiled and not self.on_gpu:
                 self._run_compiled(compiled_trials.plan, self.steps, 1)
             else:
                 self.plan()
@@ -191,6 +196,16 @@ class Agent(Learner):
         self.steps = stop
 
     @property
+    def on_gpu(self) -> bool:
+        """The engine's own: whether the compiled loop is the CUDA one."""
+        return self.q.is_cuda
+
+    @property
+    def _backups_a_pair(self) -> int:
+        """The work of one plan."""
+        return self.sweeps
+
+    @property
     def _has_twin(self) -> bool:
         return type(self)._twin is not Agent._twin
 
@@ -198,33 +213,46 @@ class Agent(Learner):
         """Which compiled planner does what `plan` does."""
         raise NotImplementedError
 
-    def _chooses_compiled(self) -> bool:
-        # A subclass may change what the loops hard-code.
-        has_loop = bool(built_in_name(type(self))) and self._has_twin
-        possible = has_loop and self.q.is_cpu and self.dtype == torch.float64
-        if self.compiled and not possible:
-            raise InputError(
-                "compiled=True needs the CPU, float64, and a built-in agent other than psrl or "
-                "full with autodiff. Leave it out."
-            )
-        return possible if self.compiled is None else bool(self.compiled)
-
-    def _run_compiled(self, trial: Loop, task: Any, steps: int) -> None:
-        constants = self._twin()._replace(
+    def _constants(self) -> Constants:
+        return self._twin()._replace(
             gamma=self.gamma,
             n_actions=self.n_actions,
             n_outcomes=self.n_states + self.episodic,
             sweeps=self.sweeps,
             replan_every=self.replan_every,
         )
+
+    def _chooses_compiled(self) -> bool:
+        # A subclass may change what the loops hard-code.
+        has_loop = bool(built_in_name(type(self))) and self._has_twin
+        possible = has_loop and self.dtype == torch.float64 and (self.q.is_cpu or self.on_gpu)
+        if self.compiled and not possible:
+            raise InputError(
+                "compiled=True needs float64, and a built-in agent other than psrl, ube or full "
+                "with autodiff. Leave it out."
+            )
+        if self.compiled and self.q.is_cuda:
+            import_extra("numba_cuda", "cuda")
+        if self.compiled is not None:
+            return bool(self.compiled)
+        if possible and self.on_gpu:
+            work = self.n_states * self.n_actions * self._backups_a_pair
+            return work <= _MOST_FOR_A_GPU_THREAD and find_spec("numba_cuda") is not None
+        return possible
+
+    def _run_compiled(self, trial: Loop, task: Any, steps: int) -> None:
         # New tensors, as in the plain path: a table that the user has kept stays as it was.
         self.q = self.q.clone(memory_format=torch.contiguous_format)
         if self.q_std is not None:
             self.q_std = self.q_std.clone(memory_format=torch.contiguous_format)
         q_std = torch.zeros_like(self.q) if self.q_std is None else self.q_std
         tables = *self.experience.tables().values(), self.q, q_std, self.available
-        learners = Learners._make([*(table.flatten(1, 2) for table in tables), self._draws.keys])
-        run_trials(trial, constants, learners, task, steps)
+        outcome, *rest = (table.flatten(1, 2) for table in tables)
+        # Unsigned indices spare the loops the test for negative ones.
+        learners = Learners._make([outcome.view(torch.uint64), *rest, self._draws.keys])
+        runner = import_module("torchup.online.compiled.gpu") if self.on_gpu else cpu
+        backups = self.q.numel() * self._backups_a_pair * steps
+        runner.run_trials(trial, self._constants(), learners, task, backups)
 
     def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
         self.experience.add(state, action, reward, outcome)

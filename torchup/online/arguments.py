@@ -9,6 +9,12 @@ from torchup.data.scalars import check_finite
 from torchup.errors import InputError
 
 
+def check_beta(beta: Any) -> float:
+    if (number := check_finite("beta", beta)) < 0:
+        raise InputError(f"beta must be 0 or more, not {number:g}.")
+    return number
+
+
 def check_bounds(bounds: Any, dtype: torch.dtype) -> tuple[float, float]:
     try:
         low, high = bounds

@@ -7,6 +7,7 @@ or not, and however often it is stopped and resumed.
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +34,7 @@ class Draws:
 
     def __init__(self, seed: int, trials: int, device: torch.device) -> None:
         trial = torch.arange(1, trials + 1, dtype=torch.int64, device=device)
+        self._seed = seed
         self.keys = mix(mix(mix(trial) ^ check_seed(seed)))
         self._ahead = min(max(_BLOCK // trials, 1), _MOST_STEPS_AHEAD)
         self._blocks: dict[int, tuple[int, Tensor]] = {}
@@ -51,3 +53,8 @@ class Draws:
         """The (trials,) standard normal numbers of one step, by Box and Muller's method."""
         radius = (-2 * (1 - self.at(step, RADIUS)).log()).sqrt()
         return radius * (2 * math.pi * self.at(step, ANGLE)).cos()
+
+    def generator(self, step: int) -> torch.Generator:
+        """For a step that needs many numbers. These do depend on the batch and the device."""
+        seed = np.random.SeedSequence([self._seed, step]).generate_state(1, np.uint64)[0]
+        return torch.Generator(device=self.keys.device).manual_seed(int(seed))

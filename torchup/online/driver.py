@@ -7,6 +7,7 @@ from contextlib import suppress
 from torchup.data.scalars import check_whole
 from torchup.errors import TorchupError
 from torchup.io.files import PathLike
+from torchup.online.gpu_check import fall_back_unless_sound
 from torchup.online.run import Interrupted, Run
 from torchup.online.session import Session
 from torchup.online.signals import StopRequest
@@ -27,6 +28,7 @@ def complete(
     if log_every is None:
         log_every = max(session.planned // _LOGGED_POINTS, 1)
     log_every, request, book = check_whole("log_every", log_every), StopRequest(), None
+    fall_back_unless_sound(session)
     stepper = _Stepper(session)
     with request.listening():
         if logdir is not None:

@@ -8,8 +8,10 @@ from torch.nn.functional import pad
 
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
+from torchup.models.dirichlet import reward_variance
 from torchup.models.layout import DenseLayout
 from torchup.models.model import check_dense_size
+from torchup.models.noise import ParameterNoise
 from torchup.numerics.memory import check_fits
 from torchup.online import formats
 
@@ -33,6 +35,21 @@ class SlotLayout(DenseLayout):
     def expect(self, weights: Tensor, values: Tensor) -> Tensor:
         """Σ weights · value of the outcome, for (N, S) values of states: (N, S, A)."""
         return self.per_pair(weights * self.at_outcome(self.outcomes(values)))
+
+    def model(self, p: Tensor, reward: Tensor) -> ParameterNoise:
+        """What `backup` takes, for a P and an R that count as exact."""
+        zeros = torch.zeros_like(p[..., 0])
+        return ParameterNoise(self, p, reward, torch.zeros_like(p), zeros, zeros)
+
+
+def with_mean(values: Tensor) -> Tensor:
+    """(N, S) values as the (N, S + 2) of `Experience.with_unseen`: theirs, 0, and their mean."""
+    return torch.cat([pad(values, (0, 1)), values.mean(-1, keepdim=True)], -1)
+
+
+def expectation(model: ParameterNoise, values: Tensor) -> Tensor:
+    """(N, S, A) Σ P · value of the outcome: a backup without rewards."""
+    return model.layout.apply(model.frequencies, model.layout.outcomes(values)[..., None])[..., 0]
 
 
 class Experience:
@@ -65,6 +82,21 @@ class Experience:
     def layout(self) -> SlotLayout:
         _, n_states, n_actions = self._pairs
         return SlotLayout(n_states, n_actions, n_states + 1, self.outcome)
+
+    def with_unseen(self, prior: Tensor, reward: float, dtype: torch.dtype) -> ParameterNoise:
+        """The Dirichlet model of the outcomes seen and, in a last slot, of one that is not.
+
+        That one has the (N, S, A) `prior` count, pays `reward`, and leads to a random state.
+        """
+        _, n_states, n_actions = self._pairs
+        count = torch.cat([self.count, prior[..., None]], -1)
+        variance = reward_variance(self.count, self.reward_ss, self.count.new_zeros(()), False)
+        slots = count, pad(self.reward_mean, (0, 1), value=reward), pad(variance, (0, 1))
+        count, rewards, variance = (table.to(dtype) for table in slots)
+        outcome = pad(self.outcome, (0, 1), value=n_states + 1)
+        layout, total = SlotLayout(n_states, n_actions, n_states + 2, outcome), count.sum(-1)
+        p = count / total[..., None]
+        return ParameterNoise(layout, p, rewards, p**2 * variance, torch.ones_like(total), total)
 
     def tables(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in TABLES}

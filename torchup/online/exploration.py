@@ -37,8 +37,8 @@ def explore(
     Args:
         domain: A name such as "river-swim", "deep-sea:size=30" or "Taxi-v4", a `Domain`, or a
             function that makes a Gymnasium environment.
-        agent: "auto", "full", "duipi", "duipi-qm", "r-max", "mbie-eb", "psrl", "neural", or a
-            subclass of `Agent`. Where observations are vectors, "auto" stands for "neural".
+        agent: "auto", "full", "duipi", "duipi-qm", "r-max", "mbie-eb", "psrl", "ube", "neural",
+            or a subclass of `Agent`. Where observations are vectors, "auto" stands for "neural".
         gamma, reward_bounds: By default the domain's. Where its γ is 1, 0.99 is used.
         record: The trials whose every step is kept, for `Run.rewards` and `Run.transitions`.
         logdir: The run makes a new folder in here, for TensorBoard's log, the first trial's
@@ -49,6 +49,11 @@ def explore(
 
     Raises:
         Interrupted: On Ctrl-C or SIGTERM, once the logs are complete. It holds the run so far.
+
+    >>> import torchup as tu
+    >>> run = tu.explore("deep-sea:size=5", steps=500, trials=10)
+    >>> run.episodes.tolist()[:3], round(float(run.episode_returns()[-1]), 2)
+    ([100, 100, 100], 0.99)
     """
     kind, simulator = agent_class(agent), domains.simulator(domain)
     kind = suited_to(simulator, kind)

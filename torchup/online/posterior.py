@@ -13,17 +13,14 @@ from torchup.models.layout import DenseLayout
 from torchup.models.model import Model, check_dense_size
 from torchup.models.noise import ParameterNoise
 from torchup.models.table import CountTable
-from torchup.numerics.safe import safe_divide
 from torchup.online.experience import TABLES, Experience
 
 
 class FittedRows(NamedTuple):
-    """The first five are (N, S, A, outcomes), and the last two (N, S, A)."""
+    """The first three are (N, S, A, outcomes), and the last two (N, S, A)."""
 
     p: Tensor
-    p_variance: Tensor
     r: Tensor
-    r_variance: Tensor
     reward_noise: Tensor
     concentration: Tensor
     mean_reward: Tensor
@@ -37,11 +34,9 @@ class Posterior:
     ) -> None:
         self._experience, self._estimator, self._dtype = experience, estimator, dtype
         self._n_outcomes = n_outcomes
-        check_dense_size(
-            len(FittedRows._fields) * experience.count[..., 0].numel() * n_outcomes,
-            "These agents' dense models",
-            "Run fewer trials, or use the agent auto, which keeps only what it has seen.",
-        )
+        entries = len(FittedRows._fields) * experience.count[..., 0].numel() * n_outcomes
+        remedy = "Run fewer trials, or use the agent auto, which keeps only what it has seen."
+        check_dense_size(entries, "These agents' dense models", remedy)
         self.rows = self._fit(*(getattr(experience, name) for name in TABLES))
 
     def update(self, state: Tensor, action: Tensor) -> None:
@@ -51,11 +46,16 @@ class Posterior:
         for table, fitted in zip(self.rows, self._fit(*slots), strict=True):
             table.flatten(0, 2).index_copy_(0, row, fitted.flatten(0, 2))
 
+    def noise(self) -> ParameterNoise:
+        """The rows as `backup` takes them, without copies."""
+        rows, (ones, _) = self.rows, self._constants
+        layout = DenseLayout(*rows.p.shape[1:])
+        return ParameterNoise(layout, rows.p, rows.r, rows.reward_noise, ones, rows.concentration)
+
     def model(self) -> Model:
         """The rows as the engine's batched model, without copies or checks."""
-        rows = self.rows
+        rows, noise = self.rows, self.noise()
         _, n_states, n_actions, _ = rows.p.shape
-        layout = DenseLayout(n_states, n_actions, self._n_outcomes)
         ones, zeros = self._constants
         return Model(
             states=Labels(range(n_states)),
@@ -64,10 +64,8 @@ class Posterior:
             start=ones[..., 0] / n_states,
             visits=None,
             terminal=zeros[..., 0].bool(),
-            dynamics=Dynamics(layout, rows.p, ones, zeros, torch.zeros_like(rows.p[:, 0, 0])),
-            noise=ParameterNoise(
-                layout, rows.p, rows.r, rows.reward_noise, ones, rows.concentration
-            ),
+            dynamics=Dynamics(noise.layout, rows.p, ones, zeros, torch.zeros_like(rows.p[:, 0, 0])),
+            noise=noise,
             centred_reward=rows.mean_reward,
             reward_offset=zeros[:, 0, 0],
         )
@@ -95,9 +93,6 @@ class Posterior:
             live=count.new_ones((trials, n_states), dtype=torch.bool),
         )
         _, mean_reward, noise = self._estimator.fit(table)
-        p, reward_noise = noise.frequencies, noise.reward_noise
-        p_variance = noise.scale[..., None] * p * (1 - p)
-        r_variance = safe_divide(reward_noise, p**2)
         return FittedRows(
-            p, p_variance, mean, r_variance, reward_noise, noise.concentration, mean_reward
+            noise.frequencies, mean, noise.reward_noise, noise.concentration, mean_reward
         )

@@ -1,6 +1,7 @@
 """Saving runs, and loading runs and agents."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -12,11 +13,11 @@ from torch import Tensor
 
 from torchup import domains
 from torchup.data.scalars import check_whole
-from torchup.errors import InputError, TorchupError
+from torchup.errors import InputError, TorchupError, TorchupWarning
 from torchup.io.container import Container, load_container, save_container
 from torchup.io.files import PathLike
 from torchup.online import formats
-from torchup.online.agents import agent_class, check_settings
+from torchup.online.agents import Auto, agent_class, check_settings
 from torchup.online.learner import Learner, agent_name, describe
 from torchup.online.neural.agent import Neural
 from torchup.online.session import Session
@@ -120,6 +121,13 @@ def _restore(saved: Container, kind: type[Learner] | None, **given: Any) -> Any:
     agent = kind(**described["settings"] | given, dtype=dtype)
     agent.steps = check_whole("steps", saved.metadata["steps"], least=0)
     agent.load_state_dict(formats.agent_part(tensors))
+    if saved.version == 1 and isinstance(agent, Auto):
+        warnings.warn(
+            "This agent was saved by torchup 0.1, whose auto could stay on a worse action for "
+            f"ever. It keeps all its {agent.steps:,} observations, and goes on under the new rule.",
+            TorchupWarning,
+            stacklevel=4,
+        )
     return agent
 
 

@@ -38,8 +38,8 @@ def command(
         str | None,
         _agent_flag(
             "--agent",
-            "auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl or neural. For "
-            "observations that are vectors, auto stands for neural.",
+            "auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl, ube or neural. "
+            "For observations that are vectors, auto stands for neural.",
             metavar="NAME",
         ),
     ] = None,
@@ -59,7 +59,7 @@ def command(
             "--alpha", "For the first three: the paper's estimator, with this prior count."
         ),
     ] = None,
-    beta: Annotated[float | None, _agent_flag("--beta", "For mbie-eb: the bonus.")] = None,
+    beta: Annotated[float | None, _agent_flag("--beta", "For mbie-eb and ube: the bonus.")] = None,
     known_after: Annotated[
         int | None, _agent_flag("--known-after", "For r-max: the visits that make a pair known.")
     ] = None,

@@ -31,7 +31,8 @@ def command(
     agent: Annotated[
         list[str] | None,
         _axis(
-            "--agent", "Of auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl, neural."
+            "--agent",
+            "Of auto (the default), full, duipi, duipi-qm, r-max, mbie-eb, psrl, ube, neural.",
         ),
     ] = None,
     xi: Annotated[
@@ -41,7 +42,7 @@ def command(
         list[str] | None, _axis("--alpha", "For the first three: the prior count.")
     ] = None,
     method: Annotated[list[str] | None, _axis("--method", "For full: full or autodiff.")] = None,
-    beta: Annotated[list[str] | None, _axis("--beta", "For mbie-eb: the bonus.")] = None,
+    beta: Annotated[list[str] | None, _axis("--beta", "For mbie-eb and ube: the bonus.")] = None,
     known_after: Annotated[
         list[str] | None, _axis("--known-after", "For r-max: the visits that make a pair known.")
     ] = None,

@@ -11,11 +11,12 @@ from torchup.online.agents.auto import Auto
 from torchup.online.agents.counting import MbieEb, RMax
 from torchup.online.agents.propagating import Duipi, DuipiQM, Full
 from torchup.online.agents.psrl import Psrl
+from torchup.online.agents.ube import Ube
 from torchup.online.learner import Learner, agent_name
 from torchup.online.neural.agent import Neural
 
 AGENTS: MappingProxyType[str, type[Learner]] = MappingProxyType(
-    {agent_name(kind): kind for kind in (Auto, Full, Duipi, DuipiQM, RMax, MbieEb, Psrl)}
+    {agent_name(kind): kind for kind in (Auto, Full, Duipi, DuipiQM, RMax, MbieEb, Psrl, Ube)}
 )
 # AGENTS has the agents with tables, since released programs loop over it and read those.
 BUILT_IN = MappingProxyType({**AGENTS, agent_name(Neural): Neural})

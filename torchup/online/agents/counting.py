@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
-
-from torchup.data.scalars import check_finite, check_int64
-from torchup.errors import InputError
+from torchup.data.scalars import check_int64
+from torchup.models.backup import backup
 from torchup.online.agent import Agent
+from torchup.online.arguments import check_beta
 from torchup.online.compiled.tables import COUNTING, Constants
 
 
 @dataclass(kw_only=True, eq=False)
-class _Counting(Agent):
+class _CountingAgent(Agent):
     """Value iteration on relative frequencies. A pair not yet known has the highest value."""
 
     q_is_return: ClassVar[bool] = False
@@ -30,12 +29,12 @@ class _Counting(Agent):
     def plan(self) -> None:
         seen, (known_after, bonus) = self.experience, self._optimism()
         known, visits = seen.visits >= known_after, seen.visits.clamp(min=1)
-        p = seen.count / visits[..., None]
-        reward = (p * seen.reward_mean).sum(-1) + bonus / visits.sqrt()
-        reward = torch.where(known, reward, self._highest_value).to(self.dtype)
-        weights = (self.gamma * p * known[..., None]).to(self.dtype)
+        p, reward = seen.count / visits[..., None], seen.reward_mean
+        model = seen.layout.model(p.to(self.dtype), reward.to(self.dtype))
+        extra = (bonus / visits.sqrt()).to(self.dtype)
         for _ in range(self.sweeps):
-            self.q = reward + seen.layout.expect(weights, self.best_value(self.q))
+            q = backup(model, self.gamma * self.best_value(self.q)).mean + extra
+            self.q = q.where(known, self._highest_value)
 
     def _twin(self) -> Constants:
         known_after, bonus = self._optimism()
@@ -43,7 +42,7 @@ class _Counting(Agent):
 
 
 @dataclass(kw_only=True, eq=False)
-class RMax(_Counting):
+class RMax(_CountingAgent):
     """Brafman and Tennenholtz's R-Max: a pair is worth Rmax / (1 − γ) until it has been tried
     `known_after` times."""
 
@@ -59,7 +58,7 @@ class RMax(_Counting):
 
 
 @dataclass(kw_only=True, eq=False)
-class MbieEb(_Counting):
+class MbieEb(_CountingAgent):
     """Strehl and Littman's MBIE-EB: a pair tried n times gets the bonus β·Rmax / (1 − γ) / √n.
 
     Where no reward is positive, the largest cost stands in for Rmax.
@@ -69,9 +68,7 @@ class MbieEb(_Counting):
     registered_as = "mbie-eb"
 
     def __post_init__(self) -> None:
-        self.beta = check_finite("beta", self.beta)
-        if self.beta < 0:
-            raise InputError(f"beta must be 0 or more, not {self.beta:g}.")
+        self.beta = check_beta(self.beta)
         super().__post_init__()
 
     def _optimism(self) -> tuple[int, float]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchup.data.scalars import check_finite
 from torchup.errors import ConvergenceError, TooLargeError, check_choice
+from torchup.models.backup import backup
 from torchup.models.dirichlet import Dirichlet
 from torchup.numerics.safe import safe_sqrt
 from torchup.online.agent import Agent
@@ -17,9 +18,7 @@ from torchup.online.draws import POLICY
 from torchup.online.picking import pick_best
 from torchup.online.posterior import Posterior
 from torchup.propagation import autodiff, full
-from torchup.propagation.bellman import bellman
 from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.formulas import duipi_sweep
 
 
 @dataclass(kw_only=True, eq=False)
@@ -126,6 +125,10 @@ class Full(_DirichletAgent):
     def _has_twin(self) -> bool:
         return self.method == "full"
 
+    @property
+    def _backups_a_pair(self) -> int:
+        return self.sweeps * self.n_states
+
     def _twin(self) -> Constants:
         return self._dirichlet_twin(FULL)
 
@@ -137,16 +140,14 @@ class Duipi(_DirichletAgent):
     registered_as = "duipi"
 
     def plan(self) -> None:
-        rows = self._fitted().rows
+        model = self._fitted().noise()
+        squared, no_offset = model.frequencies**2, self.q.new_zeros(self.trials)
         for _ in range(self.sweeps):
-            policy = self._policy(self.best_action(self.scores()))
-            variance = duipi_sweep(
-                *(self.q, self.q_std**2),
-                *(rows.p, rows.p_variance, rows.r, rows.r_variance),
-                policy,
-                self.gamma,
-            )
-            self._keep(bellman(self.q, rows.p, rows.r, policy, self.gamma), variance.sqrt())
+            action = self.best_action(self.scores())
+            v, v_std = (self.gamma * x.gather(-1, action)[..., 0] for x in (self.q, self.q_std))
+            step, spread = backup(model, v), model.layout.outcomes(v_std**2)
+            carried = model.layout.apply(squared, spread[..., None])[..., 0]
+            self._keep(step.mean, (step.diagonal_variance(no_offset) + carried).sqrt())
 
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q, q_std

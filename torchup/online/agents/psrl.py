@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.models.backup import backup
 from torchup.numerics.torch_private import standard_gamma
 from torchup.online.agent import Agent
 from torchup.online.learner import check_gamma
@@ -44,13 +44,12 @@ class Psrl(Agent):
         super().__post_init__()
 
     def plan(self) -> None:
-        seed = np.random.SeedSequence([self.seed, self.steps]).generate_state(1, np.uint64)[0]
-        generator = torch.Generator(device=self._device).manual_seed(int(seed))
+        generator = self._draws.generator(self.steps)
         outcome, p = self._draw_transitions(generator)
-        layout, weights = replace(self.experience.layout, outcome=outcome), self.gamma * p
-        reward = self._draw_rewards(generator).to(self.dtype)
+        reward = self._draw_rewards(generator).to(self.dtype)[..., None].expand_as(p)
+        model = replace(self.experience.layout, outcome=outcome).model(p, reward)
         for _ in range(self.sweeps):
-            self.q = reward + layout.expect(weights, self.best_value(self.q))
+            self.q = backup(model, self.gamma * self.best_value(self.q)).mean
 
     def _draw_transitions(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         seen, shape = self.experience, (*self.q.shape, _PRIOR_OUTCOMES)

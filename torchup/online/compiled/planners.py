@@ -10,16 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchup.online.compiled.auto import auto_sweep
 from torchup.online.compiled.tables import (
     AUTO,
     BASE,
     COUNTING,
     DUIPI_QM,
     FULL,
+    LOG_VISITS,
     NOISE,
     REWARD,
     SCALE,
+    SS,
     USED,
+    VARIES,
+    VISITS,
     trial_loop,
 )
 from torchup.planning.policies import tie_tolerance
@@ -31,10 +36,8 @@ _TIE = float(tie_tolerance(torch.ones((1, 1), dtype=torch.float64, device="cpu")
 
 
 @trial_loop
-def score_weight(c: Any, step: int) -> float:
+def score_weight(c: Any) -> float:
     """The factor of σQ in the score."""
-    if KIND == AUTO:
-        return -c.xi * math.sqrt(math.log(2 + step))
     return 0.0 if KIND == DUIPI_QM else -c.xi
 
 
@@ -66,34 +69,37 @@ def refit(c: Any, i: int, count: Array, mean: Array, ss: Array, own: Array, row:
     while used < count.shape[1] and count[i, used] > 0:
         visits += count[i, used]
         used += 1
-    unseen = 1 if KIND == AUTO else c.n_outcomes
-    total = visits + c.prior * unseen
-    base = c.prior / total if visits > 0 else 1 / unseen
-    shared = 0.0 if KIND == AUTO else base
-    reward = base * c.unseen if KIND == AUTO else 0.0
-    noise = (base * c.unseen_std) ** 2 * (1 if KIND == AUTO else unseen - used)
+    total = visits + c.prior * c.n_outcomes
+    base = c.prior / total if visits > 0 else 1 / c.n_outcomes
+    reward, noise = 0.0, (base * c.unseen_std) ** 2 * (c.n_outcomes - used)
     for k in range(used):
         n = count[i, k]
         own[i, k] = n / total
-        p = own[i, k] + shared
+        p = own[i, k] + base
         reward += p * mean[i, k]
         if not c.certain_rewards and n > 1:
             noise += p * p * ss[i, k] / (n * (n - 1))
-        elif not c.certain_rewards and KIND != AUTO:
+        elif not c.certain_rewards:
             noise += (p * c.unseen_std) ** 2
     if KIND == COUNTING:
         known = visits >= c.known_after
         used, reward = (used, reward + c.bonus / math.sqrt(visits)) if known else (0, c.unseen)
     row[i, USED], row[i, BASE], row[i, REWARD] = used, base, reward
     row[i, NOISE], row[i, SCALE] = noise, 1 / (total + 1)
+    if KIND == AUTO:
+        row[i, VISITS], row[i, LOG_VISITS] = visits, math.log(max(visits, 1.0))
+        row[i, SS] = 0.0
+        for k in range(used):
+            row[i, SS] += ss[i, k]
+        row[i, VARIES] = used > 1 or row[i, SS] > 0
 
 
 @trial_loop
-def _sweep(c: Any, weight: float, model: Any, values: Any) -> None:
-    """One sweep of every agent but `full`. x is γV, and y is γσV or its square."""
+def _sweep(c: Any, model: Any, values: Any) -> None:
+    """One sweep of the counting agents and of DUIPI. x is γV, and y is (γσV)²."""
     outcome, mean, own, row = model
     q, std, ok, x, y = values
-    n_states, n_actions = len(x) - 1, c.n_actions
+    n_states, n_actions, weight = len(x) - 1, c.n_actions, score_weight(c)
     x_sum = xx_sum = y_sum = 0.0
     for s in range(n_states):
         best, v, v_std = -math.inf, 0.0, 0.0
@@ -101,24 +107,13 @@ def _sweep(c: Any, weight: float, model: Any, values: Any) -> None:
             score = q[i] + weight * std[i]
             if ok[i] & (score > best):
                 best, v, v_std = score, q[i], std[i]
-        x[s] = c.gamma * v
-        y[s] = c.gamma * v_std if KIND == AUTO else (c.gamma * v_std) ** 2
+        x[s], y[s] = c.gamma * v, (c.gamma * v_std) ** 2
         x_sum, xx_sum, y_sum = x_sum + x[s], xx_sum + x[s] ** 2, y_sum + y[s]
     for i in range(len(q)):
         used, base, value = int(row[i, USED]), row[i, BASE], row[i, REWARD]
         if KIND == COUNTING:
             for k in range(used):
                 value += own[i, k] * x[outcome[i, k]]
-        elif KIND == AUTO:
-            x_mean, carried = x_sum / n_states, base * (y_sum / n_states)
-            value += base * x_mean
-            for k in range(used):
-                value += own[i, k] * x[outcome[i, k]]
-                carried += own[i, k] * y[outcome[i, k]]
-            spread = base * (c.unseen + x_mean - value) ** 2
-            for k in range(used):
-                spread += own[i, k] * (mean[i, k] + x[outcome[i, k]] - value) ** 2
-            std[i] = math.sqrt(row[i, SCALE] * spread + row[i, NOISE]) + carried
         else:
             value += base * x_sum
             carried, spread, unseen_squares = base * base * y_sum, 0.0, xx_sum
@@ -219,5 +214,7 @@ def replan(c: Any, step: int, noise: float, model: Any, values: Any, work: Any) 
             break
         if KIND == FULL:
             _evaluate(c, noise, model, values, work)
+        elif KIND == AUTO:
+            auto_sweep(c, step, model, values)
         else:
-            _sweep(c, score_weight(c, step), model, values)
+            _sweep(c, model, values)

@@ -1,5 +1,6 @@
 """What the compiled loops are given. They index these arrays without checks."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ from torchup.domains.environment import allowing_some
 from torchup.numerics.compiling import loop
 
 # These loops allocate nothing, so numba need not count the references to their arrays.
-trial_loop = partial(loop, _nrt=False, forceinline=True)
+trial_loop = partial(loop, _nrt=False)
 
 COUNTING, DUIPI, DUIPI_QM, FULL, AUTO = range(5)
-# Of a pair: its slots in use, the P of an unseen outcome, Σ P R, Σ P² σR², and 1 / (α₀ + 1).
-USED, BASE, REWARD, NOISE, SCALE = PAIR_FIGURES = range(5)
+# Of a pair: its slots in use, the P of an unseen outcome, Σ P R, Σ P² σR², 1 / (α₀ + 1), its
+# visits, their logarithm, whether they had different results, and its rewards' centred squares.
+USED, BASE, REWARD, NOISE, SCALE, VISITS, LOG_VISITS, VARIES, SS = PAIR_FIGURES = range(9)
 
 
 class Constants(NamedTuple):
@@ -29,6 +31,13 @@ class Constants(NamedTuple):
     certain_rewards: bool = False
     known_after: int = 0
     bonus: float = 0.0
+    bonus_growth: float = 0.0
+    noise_growth: float = 0.0
+    untried: float = 0.0
+    scale: float = 0.0
+    noisy: float = 0.0
+    novelty: float = 0.0
+    pooling: float = 0.0
     gamma: float = 0.0
     n_actions: int = 0
     n_outcomes: int = 0
@@ -76,6 +85,13 @@ def scratch_shapes(c: Constants, learners: Learners) -> list[tuple[tuple[int, ..
     shapes = [(n_pairs, width), (n_pairs, len(PAIR_FIGURES)), (n_states + 1,), (n_states + 1,)]
     shapes += [(size + 1, size), (size,), (size,)]
     return [*((shape, "float64") for shape in shapes), ((size,), "int64")]
+
+
+def as_arrays(value: Any, convert: Callable[[Tensor], Any]) -> Any:
+    """Nested tuples, with each tensor converted to an array that shares its memory."""
+    if isinstance(value, tuple):
+        return tuple(as_arrays(each, convert) for each in value)
+    return convert(value) if isinstance(value, Tensor) else value
 
 
 def _cumulative(probability: Tensor) -> Tensor:

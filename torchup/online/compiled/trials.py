@@ -72,12 +72,11 @@ def explore(
     outcome, mean, own, row = model
     q, std, ok, _, _ = values
     count, ss, key, n_actions = learners[1][t], learners[3][t], learners[7][t], c.n_actions
-    s, age, total = states[t], ages[t], totals[t]
+    s, age, total, weight = states[t], ages[t], totals[t], score_weight(c)
     for step in range(first_step, stop_step):
         first = s * n_actions
         for i in range(first, first + n_actions):
             ok[i] = allowed[i]
-        weight = score_weight(c, step)
         i = pick(q, std, ok, first, first + n_actions, weight, _draw(key, step, ACTION))
         noise, branch = _draw(key, step, OUTCOME), 0
         while noise >= cumulative[i, branch]:

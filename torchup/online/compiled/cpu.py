@@ -1,4 +1,4 @@
-"""Runs a compiled loop for every trial, the trials shared out among threads."""
+"""Runs a compiled loop for every trial on the CPU, the trials shared out among threads."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -10,7 +10,7 @@ import torch
 
 from torchup.numerics.compiling import Loop, loop
 from torchup.online.compiled import trials
-from torchup.online.compiled.tables import FULL, Constants, Learners, scratch_shapes
+from torchup.online.compiled.tables import Constants, Learners, as_arrays, scratch_shapes
 
 # Starting a thread costs about as much as this many backups.
 _WORTH_A_THREAD = 100_000
@@ -36,22 +36,17 @@ def _specialised(trial: Loop, kind: int) -> Loop:
     return _in_turn.given(TRIAL=trial, KIND=kind)
 
 
-def run_trials(trial: Loop, c: Constants, learners: Learners, task: Any, steps: int) -> None:
-    """Call `trial` for each of the learners, in place. Its `task` takes so many `steps`."""
+def run_trials(trial: Loop, c: Constants, learners: Learners, task: Any, backups: int) -> None:
+    """Call `trial` for each of the learners, in place. `backups` measures the work."""
     in_turn, halt = _specialised(trial, c.kind), np.zeros(1, bool)
     shapes = scratch_shapes(c, learners)
-    # Unsigned indices spare the loops the test for negative ones.
-    outcome, *tables = _as_arrays(learners)
-    arrays, task = (outcome.view(np.uint64), *tables), _as_arrays(task)
+    arrays, task = as_arrays((learners, task), torch.Tensor.numpy)
 
     def share(bounds: tuple[int, int]) -> None:
         scratch = tuple(np.zeros((1, *shape), dtype) for shape, dtype in shapes)
         in_turn(*bounds, c, arrays, scratch, halt, task)
 
-    n_trials, n_pairs = learners.q.shape
-    backups = n_trials * n_pairs * c.sweeps * steps
-    if c.kind == FULL:
-        backups *= n_pairs // c.n_actions
+    n_trials = len(learners.q)
     most = max(min(n_trials, backups // _WORTH_A_THREAD), 1)
     threads = min(torch.get_num_threads(), most)
     if threads == 1 and backups < _WORTH_WATCHING:
@@ -71,9 +66,3 @@ def run_trials(trial: Loop, c: Constants, learners: Learners, task: Any, steps: 
         pool.shutdown(cancel_futures=True)
     for future in futures:
         future.result()
-
-
-def _as_arrays(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_as_arrays, value))
-    return value.numpy() if isinstance(value, torch.Tensor) else value

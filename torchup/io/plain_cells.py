@@ -1,0 +1,44 @@
+"""Columns and labels in the form that a table's cells hold. This needs no duckdb."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from torchup.data.labels import label_text, plain_label
+
+# What a spreadsheet would run as a formula, after any apostrophes that protect it.
+SPREADSHEET_FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+
+
+def protect(text: str) -> str:
+    """Text that a spreadsheet leaves as text. `Vocabulary` takes the apostrophe off again."""
+    return (
+        f"'{text}"
+        if SPREADSHEET_FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)
+        else text
+    )
+
+
+def scannable(values: np.ndarray) -> np.ndarray:
+    """An (N,) array as numbers, times or text, with None where a value is missing."""
+    if values.dtype.kind in "biuf":
+        wide = values.dtype.kind != "f" or values.dtype.itemsize in (4, 8)
+        dtype = values.dtype.newbyteorder("=") if wide else np.dtype(np.float64)
+        return np.ascontiguousarray(values, dtype=dtype)
+    if values.dtype.kind in "mM":
+        return values.astype(f"{values.dtype.kind}8[us]")
+    texts = (cell if type(cell) is str else cell_text(cell) for cell in values.tolist())
+    return np.fromiter(texts, dtype=object, count=len(values))
+
+
+def cell_text(cell: Any) -> str | None:
+    cell = plain_label(cell)
+    # pandas has missing values of its own.
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if isinstance(cell, float) and math.isnan(cell) else label_text(cell)
