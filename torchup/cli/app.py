@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import io
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -13,6 +15,7 @@ from rich.text import Text
 import torchup
 from torchup.cli import commands, output
 from torchup.errors import TorchupError, TorchupWarning
+from torchup.numerics.memory import is_out_of_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -54,6 +57,14 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             except (TorchupError, OSError) as error:
                 output.complain(str(error))
                 raise typer.Exit(2) from error
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                output.complain(
+                    "Out of memory. Use fewer states, rows or trials, --dtype float32, or a "
+                    "device with more memory."
+                )
+                raise typer.Exit(2) from error
 
     return run
 
@@ -64,4 +75,8 @@ for _found in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # A pipe on Windows has an encoding without σ.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     app(prog_name="torchup")

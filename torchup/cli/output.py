@@ -4,6 +4,8 @@ All text is printed as it is: a label is never read as markup or as a terminal c
 """
 
 import json
+import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +15,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
+
+from torchup.errors import InputError
 
 # A pipe has no width, and a table in one should not be folded.
 _PIPE_WIDTH = 10_000
@@ -44,7 +48,25 @@ def complain(message: str) -> None:
 
 def print_json(result: dict[str, Any]) -> None:
     """Tensors and arrays become numbers and lists."""
-    print(json.dumps(result, allow_nan=False, default=lambda value: value.tolist()))
+    try:
+        text = json.dumps(result, allow_nan=False, default=lambda value: value.tolist())
+    except ValueError as error:
+        raise InputError(
+            "The result has an infinite or undefined number, which JSON cannot hold. Are the "
+            "rewards, or --reward-max, too large for the precision?"
+        ) from error
+    print(text)
+
+
+@contextmanager
+def ignoring_failure() -> Iterator[None]:
+    """For the report of work that is done, whose exit status a closed pipe must not change."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (OSError, SystemExit):
+        # Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_table(

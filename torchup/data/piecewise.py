@@ -47,7 +47,7 @@ class PiecewiseLog:
     @cached_property
     def _sample(self) -> Transitions:
         sizes = total_by_key((_owners(piece), None) for piece in self.pieces())
-        quota = np.minimum(sizes, SAMPLE_ROWS // min(np.count_nonzero(sizes), _FEWEST_OWNERS))
+        quota = np.minimum(sizes, SAMPLE_ROWS // min(int((sizes > 0).sum()), _FEWEST_OWNERS))
         order = np.random.default_rng(0).permutation(len(quota))
         quota[order[quota[order].cumsum() > SAMPLE_ROWS]] = 0
         parts = []

@@ -36,8 +36,9 @@ def _is_numeric(kind: str) -> bool:
 
 def trimmed(sql: str) -> str:
     text = f"{sql}::VARCHAR"
-    padded = " OR ".join(f"contains({_SPACES}, {end}({text}, 1))" for end in ("left", "right"))
-    return f"(CASE WHEN {padded} THEN trim({text}, {_SPACES}) ELSE {text} END)"
+    # Few cells have spaces, and this is much the faster test for them.
+    inside = f"{text} BETWEEN '!' AND '~' AND NOT contains({_SPACES}, ({text})[-1])"
+    return f"(CASE WHEN {inside} THEN {text} ELSE trim({text}, {_SPACES}) END)"
 
 
 def blank(table: SourceTable, column: int) -> str:
@@ -90,6 +91,8 @@ def number(table: SourceTable, column: int) -> str:
     if _is_numeric(table.types[column]):
         return f"CASE WHEN NOT {blank(table, column)} THEN {cell}::DOUBLE END"
     decimal = (table.decimal or ".")[0]
+    if column in table.plain and decimal == ".":
+        return f"try_cast({cell}::VARCHAR AS DOUBLE)"
     pattern = _pattern(decimal, grouped=table.decimal in (".", ","))
     plain = (
         f"translate({_typed(table, column)}, '{decimal}{',' if decimal == '.' else '.'} ’', '.')"
@@ -170,6 +173,8 @@ def flag(table: SourceTable, column: int) -> str:
         return cell
     if _is_numeric(kind):
         return f"CASE {cell} WHEN 1 THEN true WHEN 0 THEN false END"
+    if column in table.plain:
+        return f"try_cast({cell}::VARCHAR AS BOOLEAN)"
     word = f"lower({trimmed(cell)})"
     return f"""coalesce(try_cast({cell}::VARCHAR AS BOOLEAN), CASE
         WHEN list_contains([{_TRUE}], {word}) OR {probability(table, column)} = 1 THEN true
@@ -210,7 +215,7 @@ def time(table: SourceTable, columns: list[int], time_format: str | None) -> str
             raise InputError(f"--time-format {time_format!r} is not a strptime format.") from error
         return f"epoch(try_strptime({text}, {bound}))"
     as_number = number(table, column) if alone else "NULL"
-    if alone and _is_numeric(table.types[column]):
+    if alone and (column in table.plain or _is_numeric(table.types[column])):
         return as_number
     # A cast to TIMESTAMP is much the faster, but ignores an offset from UTC.
     return rf"""CASE WHEN regexp_matches(c{column}::VARCHAR, '^\s*\d{{4}}[-/]\d') THEN coalesce(

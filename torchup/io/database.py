@@ -19,7 +19,8 @@ from torchup.errors import InputError, TooLargeError
 
 # Past this, duckdb moves its work to the temporary folder.
 _BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 448, 96
-_PIECE_CELLS = 2**21
+# duckdb gives a thread 122,880 rows at a time.
+_PIECE_CELLS, _PIECE_ROWS = 2**22, 2 * 122_880
 Piece = dict[str, np.ndarray]
 
 
@@ -90,10 +91,11 @@ class Database:
     def pieces(self, rows: str, n_places: int, columns: Mapping[str, str]) -> Iterator[Piece]:
         """{name: SQL, never NULL} for rows with a `place` below `n_places`, a piece at a time."""
         select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-        size = max(_PIECE_CELLS // len(columns), 3)
+        size = max(min(_PIECE_CELLS // len(columns), _PIECE_ROWS), 3)
         for start in range(0, n_places, size):
             query = f"SELECT {select} FROM {rows} WHERE place >= {start} AND place < {start + size}"
-            yield {name: np.asarray(x) for name, x in self.run(query).fetchnumpy().items()}
+            found = self.connection.sql(query).fetchnumpy()
+            yield {name: np.asarray(column) for name, column in found.items()}
 
 
 def as_utf8(text: str) -> str:

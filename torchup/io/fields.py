@@ -10,6 +10,7 @@ from torchup.io import cells
 from torchup.io.table import SourceTable
 
 NUMBER = "a finite number below 1e100"
+_CAST = ("number", "flag", "time")
 _MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")
 
 
@@ -71,8 +72,10 @@ def check_cells(
     table: SourceTable, fields: Sequence[Field], computed: Collection[int] = ()
 ) -> None:
     """Raise for the first bad cell. A file that is not plainly written gets its notation first."""
+    table.plain = {c for field in fields if field.kind in _CAST for c in field.columns}
     if not fields or not _first_fault(table, fields):
         return
+    table.plain = set()
     kinds = ("number", "number or flag", "count", "time")
     cells.settle_notation(table, [c for f in fields if f.kind in kinds for c in f.columns])
     fields = [_allow_blanks(table, field) if field.kind == "flag" else field for field in fields]

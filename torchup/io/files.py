@@ -1,6 +1,7 @@
 """Find input files, and write output files without losing anything."""
 
 import glob
+import hashlib
 import os
 import secrets
 import shutil
@@ -65,6 +66,38 @@ def check_output(out: PathLike | None, inputs: Iterable[PathLike] = ()) -> None:
         for path in (Path(path).expanduser() for path in inputs):
             if path.exists() and any(map(path.samefile, [target, *target.resolve().parents])):
                 raise InputError(f"Writing {out} would overwrite the input {path}. Name another.")
+
+
+def digest(path: Path) -> str | None:
+    """The SHA-256 of a file, or of the files in a folder. A pipe has none."""
+    files = (
+        [file for file in sorted(path.rglob("*")) if file.is_file()] if path.is_dir() else [path]
+    )
+    if not all(file.is_file() for file in files):
+        return None
+    found = []
+    for file in files:
+        with reporting("read", file), file.open("rb") as stream:
+            found.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return hashlib.sha256("".join(found).encode()).hexdigest() if path.is_dir() else found[0]
+
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Wait until no other process holds this path's lock, which ends with its holder."""
+    from filelock import FileLock
+
+    check_output(path)
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        yield
+        return
+    with reporting("lock", path):
+        (lock := FileLock(target.with_name(f".{target.name}.lock"))).acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torchup.data.formula import Formula, simplify
 from torchup.errors import InputError
@@ -75,7 +76,7 @@ def wanted_in_log(options: ReadOptions) -> WantedNames:
 
 def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
     names = {simplify(name): name for name in table.columns}
-    usual = {
+    usual: dict[str, Any] = {
         role: _as_written(text, names)
         for role, text in conventional_roles(names).items()
         if getattr(options, role, None) is None

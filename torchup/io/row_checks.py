@@ -1,6 +1,6 @@
 """Hold a log's rows against each other, for signs that it was not understood as it was meant.
 
-These look at one piece of the log, which is all of it up to some 200,000 rows.
+These look at the first 100,000 rows.
 """
 
 from collections.abc import Iterator
@@ -12,13 +12,14 @@ from torchup.io.episodes import absent, after, before, changes
 
 # A pattern in fewer rows may be chance.
 _FEWEST = 5
-_MOST_ENVIRONMENTS = 256
+_MOST, _MOST_ENVIRONMENTS = 100_000, 256
 
 
 class RowEvidence:
     """The first rows of a log. A vector state counts as a label, which equal vectors share."""
 
     def __init__(self, rows: Piece) -> None:
+        rows = {name: column[:_MOST] for name, column in rows.items()}
         self._rows, self._is_vector = rows, rows["state"].ndim > 1
         self._has_next = "next" in rows
         state = rows["state"]

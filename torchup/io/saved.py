@@ -33,12 +33,13 @@ _ENTRIES = ("pair", "outcome", "count", "reward_mean", "reward_ss")
 
 @dataclass(frozen=True)
 class Saved:
-    """What a model file holds: the arguments of `estimate`."""
+    """What a model file holds: the arguments of `estimate`, and a SHA-256 of each log's file."""
 
     statistics: Statistics
     estimator: Estimator
     dead_ends: str | None = None
     available: str | Tensor | None = None
+    digests: tuple[str, ...] = ()
 
 
 def save_model(model: Model, path: PathLike) -> None:
@@ -96,6 +97,7 @@ def write_saved(path: PathLike, saved: Saved) -> None:
         "dead_ends": saved.dead_ends,
         "available": saved.available if isinstance(saved.available, str) else None,
         "columns": {"states": statistics.states.columns, "actions": statistics.actions.columns},
+        "digests": saved.digests,
         "largest_reward": float(statistics.largest_reward),
         "marks_termination": statistics.marks_termination,
     }
@@ -122,7 +124,8 @@ def read_saved(path: PathLike) -> Saved:
         _check(statistics)
         estimator = estimator_from_json(file.metadata["estimator"])
         available = file.tensors.get("available", file.metadata["available"])
-        return Saved(statistics, estimator, file.metadata["dead_ends"], available)
+        digests = tuple(file.metadata.get("digests", ()))
+        return Saved(statistics, estimator, file.metadata["dead_ends"], available, digests)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not hold a valid model: {error!r}") from error
 

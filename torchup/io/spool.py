@@ -70,8 +70,9 @@ class SpooledSteps:
             if "state" in used:
                 used["state"][piece["next"][~piece["terminated"]]] = True
             self.n_rows += len(piece["reward"])
-            self.n_transitions += piece.get("repeats", np.ones(len(piece["reward"]))).sum(
-                dtype=float
+            counts = piece.get("repeats")
+            self.n_transitions += (
+                len(piece["reward"]) if counts is None else counts.sum(dtype=float)
             )
             self.n_episodes += int(piece["first"].sum())
             self._pieces.append(spool.put(piece))

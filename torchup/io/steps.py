@@ -46,9 +46,10 @@ class StepStream:
         typed, n_places = [f.sql(cuts, others) for f in files], sum(f.table.rows for f in files)
         self._rows = put_in_order(self._database, typed, self.roles, n_places)
         self._wanted = f"(FROM {self._rows.name} WHERE wanted)"
-        types = self._database.run(f"DESCRIBE FROM {self._wanted}").fetchall()
-        self._columns = [name for name, *_ in types if name not in ("wanted", "origin", "place")]
-        texts = [name for name, kind, *_ in types if kind == "VARCHAR"]
+        relation = self._database.connection.sql(f"FROM {self._wanted}")
+        types = list(zip(relation.columns, map(str, relation.types), strict=True))
+        self._columns = [name for name, _ in types if name not in ("wanted", "origin", "place")]
+        texts = [name for name, kind in types if kind == "VARCHAR"]
         protected = any(file.table.is_text for file in files)
         self.words: dict[str, Vocabulary] = {}
         for name in texts:
@@ -99,8 +100,8 @@ class StepStream:
 
     def _rules(self, evidence: RowEvidence) -> EpisodeRules:
         roles, options = self.roles, self._options
-        marked = roles.of("terminated", "truncated", "last", "time", "unit", "stream")
-        marked = bool(marked or options.episode_end or options.terminal_states is not None)
+        marks = roles.of("terminated", "truncated", "last", "time", "unit", "stream")
+        marked = bool(marks or options.episode_end or options.terminal_states)
         loose = not (self._derived or roles.of("episode", "count")) and options.episode is None
         breaks_start = loose and (evidence.breaks_are_final() or evidence.mostly_chained())
         ordered = "episode" in roles or self._derived or ("count" not in roles and marked)
@@ -121,10 +122,9 @@ class StepStream:
             raise InputError("--terminal-states names labels. For vector states, use --terminated.")
         labels, indices = self.words["state"].labels()
         found = {name: labels.find(name) for name in options.terminal_states}
-        self.final_states_found = {name for name, index in found.items() if index is not None}
-        return replace(
-            rules, final_states=np.isin(indices, [found[n] for n in self.final_states_found])
-        )
+        known = {name: index for name, index in found.items() if index is not None}
+        self.final_states_found = set(known)
+        return replace(rules, final_states=np.isin(indices, list(known.values())))
 
     def _tally(self, steps: Piece, own: slice) -> None:
         """Refuse the first row that cannot be a step, and count what may deserve a warning."""

@@ -20,6 +20,7 @@ class SourceTable:
         rows: how many it has, as far as is known.
         sequence: a column that tells which of several recordings in the table a row is from.
         constants: {column: SQL} for those that come from the file's path.
+        plain: the columns whose numbers, flags or times all pass duckdb's own cast.
         decimal: the decimal mark of numbers that are written as text, once it is known.
         currency: the sign that such numbers may carry, once one is found.
     """
@@ -37,6 +38,7 @@ class SourceTable:
         self.view = database.new_name()
         self.sequence: int | None = None
         self.constants: dict[int, str] = {}
+        self.plain: set[int] = set()
         self.decimal: str | None = None
         self.currency: str | None = None
 

@@ -51,7 +51,8 @@ class TypedTable:
 
     def other_columns(self) -> dict[str, bool]:
         """{name: whether it holds numbers} for those worth keeping."""
-        table, kinds = self.table, {}
+        table = self.table
+        kinds: dict[str, bool] = {}
         for c in self.roles.others:
             filled, numbers, distinct = table.database.first(
                 f"""SELECT count(*), count({cells.number(table, c)}), approx_count_distinct(c{c})
@@ -190,7 +191,8 @@ class TypedTable:
     def _states(self, cuts: Mapping[int, Sequence[float]]) -> dict[str, str]:
         if "state" not in self.roles:
             return dict.fromkeys(("state", "next"), "'any'")
-        table, found = self.table, {}
+        table = self.table
+        found: dict[str, str] = {}
         for name, role in (("state", "state"), ("next", "next_state")):
             columns = self.roles.of(role)
             numbers = [cells.number(table, column) for column in columns]

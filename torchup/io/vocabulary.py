@@ -16,6 +16,7 @@ from torchup.io.table import warn
 from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_SMALL = re.compile(r"0|[1-9][0-9]{0,5}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 # How R, pandas, SQL and spreadsheets write a missing value.
@@ -57,8 +58,6 @@ class Vocabulary:
         n_cells, length = database.first(f"SELECT count(*), sum(strlen(cell)) FROM {known}")
         remedy = "Bin continuous columns, or read them as vectors."
         check_fits(500 * n_cells + 20 * length, f"{n_cells:,} different labels", remedy)
-        self._type = database.new_name()
-        database.run(f"CREATE TYPE {self._type} AS ENUM (SELECT cell FROM {known})")
         found = database.run(f"FROM {known} WHERE cell <> ''").fetchnumpy()
         parts = [
             _cleaned(part, found["columns"], protected)
@@ -71,10 +70,20 @@ class Vocabulary:
             np.int32,
         )
         self.texts = list(codes)
+        if all(map(_SMALL.fullmatch, found["cell"])):
+            # Such a number is its own place in a table, and is cast faster than a text is found.
+            self._sql, numbers = "try_cast({} AS INT) + 1", found["cell"].astype(int) + 1
+            self._codes, by_cell = np.full(numbers.max(initial=0) + 1, -1, np.int32), self._codes
+            self._codes[numbers] = by_cell[1:]
+        else:
+            database.run(
+                f"CREATE TYPE {(kind := database.new_name())} AS ENUM (SELECT cell FROM {known})"
+            )
+            self._sql = f"enum_code(try_cast({{}} AS {kind}))"
 
     def sql(self, column: str) -> str:
         """What to fetch for `decode`."""
-        return f"coalesce(enum_code({column}::{self._type}), 0)"
+        return f"coalesce({self._sql.format(column)}, 0)"
 
     def decode(self, fetched: np.ndarray) -> np.ndarray:
         """Indices into `texts`, with −1 where a cell or a part of it is empty."""

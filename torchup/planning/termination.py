@@ -110,7 +110,10 @@ def _endless(model: Model, states: Tensor, problem: str) -> str:
     if not model.episodic and model.table is None:
         remedy += ", or give p a terminal outcome, after the S states, in place of absorbing states"
     elif not model.episodic:
-        remedy += ", or mark where episodes end: with a terminal column, or --dead-ends terminal"
+        remedy += (
+            ", or mark where episodes end: with a terminal column, with --terminal-states for "
+            "states that are final, or with --dead-ends terminal for those never acted in"
+        )
     return (
         f"gamma = 1 needs episodes that end, but {problem} from state "
         f"{model.states.first_few(states)}. {remedy}."

@@ -22,7 +22,7 @@ def command(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Add new logs to a saved model. A log that is added twice counts twice."""
+    """Add new logs to a saved model. A log that is added again counts twice, with a warning."""
     from torchup.errors import InputError
     from torchup.io import check_output
     from torchup.io.container import is_container
