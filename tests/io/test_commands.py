@@ -1,10 +1,20 @@
 """inspect, save and update, and the flags that all commands share."""
 
 import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
+import torchup as tu
 from experiments.benchmarks import reading
+from torchup.cli.reading import open_source
+from torchup.io.files import locked
 
 LOG = """bus,period,miles,decision,note
 1,0,0,keep,
@@ -116,3 +126,62 @@ def test_no_command_overwrites_an_input(cli, file, tmp_path):
 def test_the_benchmark_runs():
     results = reading.main(["--quick", "--growth"])
     assert [row["rows"] for row in results] == [10_000, 100_000] * 2
+
+
+def test_a_log_that_is_added_again_gets_a_warning(cli, file, tmp_path):
+    model = tmp_path / "m"
+    cli("save", file(LOG), *FLAGS, "--out", model)
+    assert "count twice" not in cli("update", model, file(LOG + "2,3,0,keep,\n"), *FLAGS).stderr
+    assert "count twice" in cli("update", model, file(LOG), *FLAGS).stderr
+    assert tu.load_model(model).states.columns == ("miles",)
+
+
+def test_an_update_waits_for_another(cli, file, tmp_path):
+    model, other = tmp_path / "m", tmp_path / "other"
+    cli("save", file(LOG), *FLAGS, "--out", model)
+    cli("update", model, file(LOG), *FLAGS, "--out", other)
+    waiting = threading.Thread(target=cli, args=["update", model, file(LOG), *FLAGS])
+    with locked(model):
+        waiting.start()
+        waiting.join(0.7)
+        other.replace(model)
+    waiting.join()
+    assert tu.load_model(model).statistics.count.sum() == 15
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_the_exit_status_says_that_the_model_changed_though_printing_failed(cli, file, tmp_path):
+    cli("save", log := file(LOG), *FLAGS, "--out", model := tmp_path / "m")
+    command = [sys.executable, "-m", "torchup", "update", model, log, *FLAGS]
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.run(command, stdout=full, stderr=subprocess.DEVNULL).returncode == 0
+    assert tu.load_model(model).statistics.count.sum() == 10
+
+
+def test_a_narrow_encoding():
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    run = subprocess.run(
+        [sys.executable, "-m", "torchup", "--help"], env=narrow, capture_output=True
+    )
+    assert run.returncode == 0 and "σQ" in run.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    ("summary", "message"),
+    [
+        (lambda _: torch.empty(2**58), "Out of memory"),
+        (lambda _: np.empty(2**58), "Out of memory"),
+        (lambda _: {"mean_reward": float("inf")}, "JSON cannot hold"),
+    ],
+)
+def test_a_failure_is_one_message(cli, file, monkeypatch, summary, message):
+    monkeypatch.setattr("torchup.io.summary.summarize", summary)
+    run = cli("inspect", file(LOG), *FLAGS, "--json")
+    assert (run.exit_code, message in run.stderr) == (2, True)
+
+
+def test_the_files_are_read_once(file):
+    source = open_source([str(path := file("s,a,r,sp\nx,0,1,y\n"))], terminal_states=["y"])
+    assert source.exact_model() is None
+    path.write_text("")
+    assert source.statistics().states is source.log().states

@@ -211,7 +211,7 @@ def test_reading_in_pieces_equals_reading_whole(file, monkeypatch, columns):
         state, episode, t = (0, episode + 1, 0) if row["done"] else (row["sp"], episode, t + 1)
     path = file("\n".join(lines))
     whole = tu.read_log(path)
-    monkeypatch.setattr(database, "_PIECE_CELLS", 90)
+    monkeypatch.setattr(database, "_PIECE_ROWS", 23)
     monkeypatch.setattr(reader, "ROWS_WORTH_HOLDING", 50)
     monkeypatch.setattr(logs, "ROWS_WORTH_HOLDING", 50)
     streamed = logs.stream_log(path, ReadOptions())

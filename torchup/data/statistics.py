@@ -179,11 +179,13 @@ class Statistics:
 
 def _group(key: Tensor, n_keys: int) -> tuple[Tensor, Tensor]:
     """The distinct keys in order, and each key's rank among them."""
-    if n_keys > 4 * len(key):
+    if n_keys > 32 * len(key):
         return torch.unique(key, return_inverse=True)
-    # Few possible keys: counting beats sorting.
-    present = torch.bincount(key, minlength=n_keys) > 0
-    return present.nonzero().squeeze(-1), (present.cumsum(0) - 1)[key]
+    # Few possible keys: marking them beats sorting.
+    distinct = key.new_zeros(n_keys, dtype=torch.bool).index_fill_(0, key, True).nonzero()[:, 0]
+    rank = key.new_empty(n_keys, dtype=torch.int32)
+    rank[distinct] = torch.arange(len(distinct), dtype=torch.int32, device=key.device)
+    return distinct, rank.index_select(0, key).long()
 
 
 def pool_moments(

@@ -45,7 +45,8 @@ def blank(table: SourceTable, column: int) -> str:
     """Whether a cell is empty. NaN is how arrays leave one empty."""
     cell, kind = f"c{column}", table.types[column]
     if _is_numeric(kind):
-        return f"({cell} IS NULL OR isnan({cell}))" if is_float(kind) else f"({cell} IS NULL)"
+        gaps = is_float(kind) and (not table.is_text or column >= table.n_own_columns)
+        return f"({cell} IS NULL OR isnan({cell}))" if gaps else f"({cell} IS NULL)"
     return f"""CASE WHEN {cell}::VARCHAR BETWEEN '!' AND '~' THEN false
         ELSE coalesce({trimmed(cell)} = '', true) END"""
 

@@ -139,7 +139,7 @@ def _end_markers(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
 
 
 def _backward_times(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
-    table, ids = roles.table, roles.of("episode", "stream", "unit")
+    table, ids = roles.table, roles.ids
     if "time" in roles or options.time is not None or "state" not in roles:
         return
     if "next_state" in roles and "episode" not in roles:

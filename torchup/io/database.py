@@ -20,7 +20,7 @@ from torchup.errors import InputError, TooLargeError
 # Past this, duckdb moves its work to the temporary folder.
 _BASE_MEGABYTES, _MEGABYTES_PER_THREAD = 448, 96
 # duckdb gives a thread 122,880 rows at a time.
-_PIECE_CELLS, _PIECE_ROWS = 2**22, 2 * 122_880
+_PIECE_CELLS, _PIECE_ROWS = 2**22, 4 * 122_880
 Piece = dict[str, np.ndarray]
 
 

@@ -1,7 +1,7 @@
 """Store a table's cells, settle how they are written, and name the first that cannot be read."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from torchup.data.labels import SPACES
@@ -41,23 +41,30 @@ class Field(NamedTuple):
         return readers.get(self.kind, cells.number)(table, column)
 
 
-def store_cells(table: SourceTable, used: Collection[int], others: Collection[int] = ()) -> str:
+def store_cells(
+    table: SourceTable,
+    used: Collection[int],
+    others: Collection[int] = (),
+    likely_types: Mapping[int, str] | None = None,
+) -> str:
     """Read the source, once. From then on `table.view` has the rows that are not empty.
 
     They have these columns and `place`, which counts from 0. Returns the stored table's name.
     """
-    sql = {c: table.constants.get(c, f"c{c}") for c in sorted({*used, *others})}
+    chosen = (f"{table.constants.get(c, f'c{c}')} AS c{c}" for c in sorted({*used, *others}))
+    columns = ", ".join(chosen)
     # Other formats store each column apart, and the unused ones are better left unread.
-    own = range(len(table.columns)) if table.is_text else sorted({*used})
-    own = [c for c in own if c not in table.constants and c != table.sequence]
-    own = [c for c in own if not table.is_text or table.types[c] == "VARCHAR"]
-    filled = f"CASE {' '.join(f'WHEN NOT {cells.blank(table, c)} THEN true' for c in own[:1])}"
-    filled += f" ELSE NOT ({' AND '.join(cells.blank(table, c) for c in own)}) END"
-    select = ", ".join(f"{cell} AS c{c}" for c, cell in sql.items())
-    if table.is_text:
-        stored = table.copy(f"{select}, true AS wanted", filled)
-    else:
-        stored = table.copy(f"{select}, {filled} AS wanted", "true")
+    own = [c for c in range(table.n_own_columns) if table.is_text or c in used]
+    own = [c for c in own if c != table.sequence]
+
+    def select() -> str:
+        blanks = [cells.blank(table, c) for c in own]
+        filled = f"CASE WHEN NOT {blanks[0]} THEN true ELSE NOT ({' AND '.join(blanks)}) END"
+        if table.is_text:
+            return f"SELECT {columns}, true AS wanted FROM {table.view} WHERE {filled}"
+        return f"SELECT {columns}, {filled} AS wanted FROM {table.view}"
+
+    stored = table.copy(select, likely_types or {})
     (table.rows,) = table.database.first(f"SELECT count(*) FROM {stored}")
     show_rows(table, stored)
     return stored

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torchup.io.cells import trimmed
 from torchup.io.database import Database
 from torchup.io.roles import ColumnRoles
 
@@ -22,22 +23,27 @@ def put_in_order(
     database: Database, typed: Sequence[str], roles: ColumnRoles, n_places: int
 ) -> OrderedRows:
     """`typed` has a query for each file. Several come only with episodes that may run on."""
-    each = [
-        f"SELECT *, place + {file * PER_FILE} AS origin FROM ({query})"
-        for file, query in enumerate(typed)
-    ]
-    has_ids, timed = bool(roles.of("episode", "stream", "unit")), "time" in roles
-    if len(each) > 1:
+    ids, timed = [f"id{i}" for i in range(len(roles.ids))], "time" in roles
+
+    def with_episodes(file: int, texts: list[str]) -> str:
+        """`episode` is a number that stands for the id."""
+        episode = f"EXCLUDE ({', '.join(ids)}), hash({', '.join(texts)}) AS episode" * bool(ids)
+        return f"(SELECT * {episode}, place + {file * PER_FILE} AS origin FROM ({typed[file]}))"
+
+    cleaned = list(map(trimmed, ids))
+    if len(typed) > 1:
+        each = [f"FROM {with_episodes(file, cleaned)}" for file in range(len(typed))]
         return OrderedRows(_joined(database, each), n_places, True)
-    rows, was_sorted = f"({each[0]})", False
     if "count" in roles and "episode" not in roles:
-        return OrderedRows(rows, n_places, False)
-    scattered = has_ids and _is_scattered(database, rows)
+        return OrderedRows(with_episodes(0, ids), n_places, False)
+    # An id that is written in two ways counts as scattered, so the others need no cleaning.
+    scattered = bool(ids) and _is_scattered(database, typed[0], ids)
+    rows, was_sorted = with_episodes(0, cleaned if scattered else ids), False
     if scattered and not (timed and "episode" in roles):
-        rows = _sorted(database, rows, "origin", has_ids)
+        rows = _sorted(database, rows, "origin", has_ids=True)
         scattered, was_sorted = False, True
-    if scattered or (timed and _goes_back(database, rows, has_ids, "episode" in roles)):
-        rows, was_sorted = _sorted(database, rows, "moment", has_ids), True
+    if scattered or (timed and _goes_back(database, rows, bool(ids), "episode" in roles)):
+        rows, was_sorted = _sorted(database, rows, "moment", bool(ids)), True
     return OrderedRows(rows, n_places, was_sorted)
 
 
@@ -53,11 +59,12 @@ def _joined(database: Database, each: list[str]) -> str:
     return _sorted(database, rows, "moment", has_ids=True)
 
 
-def _is_scattered(database: Database, rows: str) -> bool:
+def _is_scattered(database: Database, typed: str, ids: list[str]) -> bool:
     """Whether the rows of some id come in several runs."""
-    starts = f"""FROM (SELECT episode, lag(episode) OVER () AS before FROM {rows} WHERE wanted)
-        WHERE episode IS DISTINCT FROM before"""
-    return database.first(f"SELECT count(*) > count(DISTINCT episode) {starts}")[0]
+    new = " OR ".join(f"{name} IS DISTINCT FROM lag({name}) OVER ()" for name in ids)
+    starts = f"FROM (SELECT {', '.join(ids)}, {new} AS new FROM ({typed}) WHERE wanted) WHERE new"
+    distinct = f"count(DISTINCT hash({', '.join(map(trimmed, ids))}))"
+    return database.first(f"SELECT count(*) > {distinct} {starts}")[0]
 
 
 def _goes_back(database: Database, rows: str, has_ids: bool, has_episode_ids: bool) -> bool:

@@ -53,6 +53,11 @@ class ColumnRoles:
         return [column for columns in each for column in columns]
 
     @property
+    def ids(self) -> list[int]:
+        """The columns that tell episodes apart."""
+        return self.of("episode", "stream") + self.of("unit") * ("episode" not in self)
+
+    @property
     def unused(self) -> list[int]:
         used = {*self.inputs(*self.columns.keys() - {"keep"}), *self.formulas}
         return [i for i, name in enumerate(self.table.columns) if name and i not in used]

@@ -28,7 +28,7 @@ class RowEvidence:
             weights = np.random.default_rng(0).random(state.shape[1])
             keys = (np.concatenate([state, following]) * weights).sum(axis=1)
             state, following = np.split(np.unique(keys, return_inverse=True)[1], 2)
-        self._state, self._next = state + 1, following + 1
+        self._state, self._next = state.astype(int) + 1, following.astype(int) + 1
         self._n_states = max(self._state.max(), self._next.max()) + 1
         self._ended = rows["terminated"] | rows["truncated"]
         self._new_id = changes(rows["episode"]) if "episode" in rows else self._ended & False
@@ -121,7 +121,7 @@ class RowEvidence:
         targets = self._next[cut]
         if np.ptp(targets) == 0 and (self._next[~self._ended] == targets[0]).mean() < 0.5:
             return True
-        move = self._state.astype(np.int64) * self._n_states + self._next
+        move = self._state * self._n_states + self._next
         usual, times = np.unique(move[~self._ended], return_counts=True)
         # The moves seen once tell how often a real one would be new.
         return (~np.isin(move[cut], usual)).mean() > (1 + (times == 1).sum() / times.sum()) / 2

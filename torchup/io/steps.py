@@ -262,7 +262,7 @@ class StepStream:
 
     def _check_times(self) -> None:
         roles, counts, time = self.roles, self._counts, ",".join(self.roles.names("time"))
-        was_sorted, has_ids = self._rows.was_sorted, bool(roles.of("episode", "stream", "unit"))
+        was_sorted, has_ids = self._rows.was_sorted, bool(roles.ids)
         if counts["tied"] and self._derived and was_sorted and not has_ids:
             raise InputError(
                 f"In {self.name}, {time!r} is out of order and has repeats, so the next state "

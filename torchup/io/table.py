@@ -1,7 +1,7 @@
 """One file or in-memory table, as duckdb sees it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import duckdb
 
@@ -17,6 +17,7 @@ class SourceTable:
         name: what messages call it.
         form: its format, in words.
         columns, types: each column's name as written, and its duckdb type.
+        n_own_columns: how many of them the source has. The rest were added.
         rows: how many it has, as far as is known.
         sequence: a column that tells which of several recordings in the table a row is from.
         constants: {column: SQL} for those that come from the file's path.
@@ -34,6 +35,7 @@ class SourceTable:
         check_limit(len(columns), MAX_COLUMNS, f"columns in {name}", "Keep only those needed.")
         self.database, self.name, self.form, self.rows = database, name, form, rows
         self.columns = list(columns)
+        self.n_own_columns = len(columns)
         self.types: list[str] = []
         self.view = database.new_name()
         self.sequence: int | None = None
@@ -53,10 +55,13 @@ class SourceTable:
         self.types.append(kind)
         return len(self.columns) - 1
 
-    def copy(self, columns: str, condition: str) -> str:
-        """Read the source into a new table, and give that one's name."""
+    def copy(self, select: Callable[[], str], likely_types: Mapping[int, str]) -> str:
+        """Read the source into a new table, and give that one's name.
+
+        A text file takes up `likely_types` if all its cells fit them, so `select` is asked late.
+        """
         try:
-            return self.database.store(f"SELECT {columns} FROM {self.view} WHERE {condition}")
+            return self.database.store(select())
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:

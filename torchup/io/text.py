@@ -5,9 +5,9 @@ import glob
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import compress, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -23,6 +23,7 @@ from torchup.io.table import SourceTable
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 LINES_SEARCHED = 100
+_MALFORMED = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 # Finding a row's line means reading up to it in Python.
 _LAST_ROW_WITH_LINE = 1_000_000
 
@@ -65,13 +66,20 @@ class TextTable(SourceTable):
         else:
             self._read_from(path, self.delimiter, self._gzipped)
 
-    def copy(self, columns: str, condition: str) -> str:
-        try:
-            return self.database.store(f"SELECT {columns} FROM {self.view} WHERE {condition}")
-        except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException):
-            # Python's reader mends what is only untidy, and names the line of anything worse.
-            self._read_from(self._tidy_copy(), ",", gzipped=False)
-            return super().copy(columns, condition)
+    def copy(self, select: Callable[[], str], likely_types: Mapping[int, str]) -> str:
+        # Parsing numbers and flags while reading saves much time, but fails on any odd cell.
+        for types in [likely_types] * bool(likely_types) + [{}]:
+            with suppress(*_MALFORMED):
+                self._define(self._fitting_first_rows(types))
+                return self.database.store(select())
+        # Python's reader mends what is only untidy, and names the line of anything worse.
+        self._read_from(self._tidy_copy(), ",", gzipped=False)
+        return super().copy(select, {})
+
+    def _fitting_first_rows(self, types: Mapping[int, str]) -> dict[int, str]:
+        fits = (f"count(c{c}) = count(try_cast(c{c} AS {kind}))" for c, kind in types.items())
+        query = f"SELECT {', '.join(fits)} FROM (FROM {self.view} LIMIT 2000)"
+        return dict(compress(types.items(), self.database.first(query))) if types else {}
 
     def locate(self, row: int) -> str:
         if row > _LAST_ROW_WITH_LINE:
@@ -90,7 +98,12 @@ class TextTable(SourceTable):
                 return
 
     def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self._header)))
+        self._file = path, delimiter, gzipped
+        self._define({})
+
+    def _define(self, types: Mapping[int, str]) -> None:
+        path, delimiter, gzipped = self._file
+        columns = ", ".join(f"c{i}: '{types.get(i, 'VARCHAR')}'" for i in range(len(self._header)))
         self.define(f"""FROM read_csv({self.database.bind(glob.escape(str(path.resolve())))},
             columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
             delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',

@@ -2,7 +2,7 @@
 
     state, action, next, unit    text, with a tuple's parts joined
     state0…, next0…              numbers, in place of those of a vector state
-    episode                      a number that stands for the episode's id
+    id0…                         the texts that tell episodes apart
     reward, terminated, truncated, moment (the time), repeats (the count), propensity
     other0…                      the other columns
     place, wanted                where the row stands, and whether it counts
@@ -27,6 +27,7 @@ from torchup.io.roles import ColumnRoles
 from torchup.io.vocabulary import Vocabulary, joined
 
 _FLAGS = ("terminated", "truncated", "last", "closing")
+_MANY_ROWS = 20_000
 _TIME = (
     "a number or a date like 2024-01-31. Name its form, as in --time-format %d/%m/%Y, or pass "
     "--time none to keep the order of the rows"
@@ -39,7 +40,8 @@ class TypedTable:
     def __init__(self, roles: ColumnRoles, options: ReadOptions, vector: bool) -> None:
         self.roles, self.table, self._options, self._vector = roles, roles.table, options, vector
         table = self.table
-        self._stored = store_cells(table, roles.inputs(*roles.columns), roles.others)
+        used = roles.inputs(*roles.columns)
+        self._stored = store_cells(table, used, roles.others, self._likely_types(used))
         self._add_date_to_clock()
         for column in roles.of("where"):
             self._keep_rows(column)
@@ -76,9 +78,7 @@ class TypedTable:
         if self._closes_without_reward():
             closing = self._flag("closing")
             columns["action"] = f"CASE WHEN NOT {closing} THEN {columns['action']} END"
-        if ids := roles.of("episode", "stream") + roles.of("unit") * ("episode" not in roles):
-            parts = (cells.trimmed(f"({cells.label(table, column)})") for column in ids)
-            columns["episode"] = f"hash({', '.join(parts)})"
+        columns |= {f"id{i}": cells.label(table, column) for i, column in enumerate(roles.ids)}
         if "unit" in roles:
             columns["unit"] = self._label("unit")
         names = {"time": "moment", "count": "repeats", "propensity": "propensity"}
@@ -93,6 +93,17 @@ class TypedTable:
             )
         select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
         return f"SELECT {select}, wanted, rowid AS place FROM {self._stored}"
+
+    def _likely_types(self, used: list[int]) -> dict[int, str]:
+        """For the columns that are read as numbers or flags, and in no other way."""
+        roles, table, options = self.roles, self.table, self._options
+        types = dict.fromkeys(roles.of(*_FLAGS), "BOOLEAN")
+        if table.decimal is None and table.delimiter != ";":
+            numeric = ["reward", *["time"] * (options.time_format is None)]
+            numeric += ["state", "next_state"] * self._vector
+            types |= dict.fromkeys(roles.of(*numeric), "DOUBLE")
+        own = (c for c in types if c < table.n_own_columns and used.count(c) == 1)
+        return {c: types[c] for c in own} if table.rows > _MANY_ROWS else {}
 
     def _add_date_to_clock(self) -> None:
         """Clock times alone would mix up the days."""

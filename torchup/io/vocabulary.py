@@ -16,7 +16,6 @@ from torchup.io.table import warn
 from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
-_SMALL = re.compile(r"0|[1-9][0-9]{0,5}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 # How R, pandas, SQL and spreadsheets write a missing value.
@@ -58,7 +57,9 @@ class Vocabulary:
         n_cells, length = database.first(f"SELECT count(*), sum(strlen(cell)) FROM {known}")
         remedy = "Bin continuous columns, or read them as vectors."
         check_fits(500 * n_cells + 20 * length, f"{n_cells:,} different labels", remedy)
-        found = database.run(f"FROM {known} WHERE cell <> ''").fetchnumpy()
+        found = database.run(
+            f"SELECT *, hash(cell) AS key FROM {known} WHERE cell <> ''"
+        ).fetchnumpy()
         parts = [
             _cleaned(part, found["columns"], protected)
             for part in zip(*(cell.split(_BETWEEN_PARTS) for cell in found["cell"]), strict=True)
@@ -70,16 +71,22 @@ class Vocabulary:
             np.int32,
         )
         self.texts = list(codes)
-        if all(map(_SMALL.fullmatch, found["cell"])):
-            # Such a number is its own place in a table, and is cast faster than a text is found.
-            self._sql, numbers = "try_cast({} AS INT) + 1", found["cell"].astype(int) + 1
-            self._codes, by_cell = np.full(numbers.max(initial=0) + 1, -1, np.int32), self._codes
-            self._codes[numbers] = by_cell[1:]
-        else:
-            database.run(
-                f"CREATE TYPE {(kind := database.new_name())} AS ENUM (SELECT cell FROM {known})"
-            )
-            self._sql = f"enum_code(try_cast({{}} AS {kind}))"
+        self._codes = self._codes.astype(np.min_scalar_type(-len(codes) - 1))
+        # Some bits of a hash tell a few thousand cells apart, and come faster than a look-up.
+        mask = 2 ** min(2 * n_cells.bit_length(), 22) - 1
+        for shift in range(40):
+            slots = (found["key"] >> np.uint64(shift)) & np.uint64(mask)
+            if len(np.unique(np.append(slots, 0))) == n_cells:
+                self._codes, by_cell = np.full(mask + 1, -1, self._codes.dtype), self._codes
+                self._codes[slots] = by_cell[1:]
+                bits = f"((hash({{0}}) >> {shift}) & {mask})::INT"
+                self._sql = f"CASE WHEN {{0}} <> '' THEN {bits} END"
+                return
+            if n_cells**2 > 8 * mask:
+                break
+        kind = database.new_name()
+        database.run(f"CREATE TYPE {kind} AS ENUM (SELECT cell FROM {known})")
+        self._sql = f"enum_code(try_cast({{0}} AS {kind}))"
 
     def sql(self, column: str) -> str:
         """What to fetch for `decode`."""
