@@ -133,7 +133,7 @@ def test_a_log_that_is_added_again_gets_a_warning(cli, file, tmp_path):
     cli("save", file(LOG), *FLAGS, "--out", model)
     assert "count twice" not in cli("update", model, file(LOG + "2,3,0,keep,\n"), *FLAGS).stderr
     assert "count twice" in cli("update", model, file(LOG), *FLAGS).stderr
-    assert tu.load_model(model).states.columns == ("miles",)
+    assert tu.read_statistics(model).states.columns == ("miles",)
 
 
 def test_an_update_waits_for_another(cli, file, tmp_path):
@@ -146,7 +146,7 @@ def test_an_update_waits_for_another(cli, file, tmp_path):
         waiting.join(0.7)
         other.replace(model)
     waiting.join()
-    assert tu.load_model(model).statistics.count.sum() == 15
+    assert tu.read_statistics(model).count.sum() == 15
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
@@ -155,7 +155,7 @@ def test_the_exit_status_says_that_the_model_changed_though_printing_failed(cli,
     command = [sys.executable, "-m", "torchup", "update", model, log, *FLAGS]
     with Path("/dev/full").open("w") as full:
         assert subprocess.run(command, stdout=full, stderr=subprocess.DEVNULL).returncode == 0
-    assert tu.load_model(model).statistics.count.sum() == 10
+    assert tu.read_statistics(model).count.sum() == 10
 
 
 def test_a_narrow_encoding():

@@ -21,10 +21,10 @@ def test_where_keeps_rows_before_their_cells_are_read(file):
     with pytest.warns(tu.TorchupWarning, match="--where leaves 1 gap"):
         log = read_both_ways(path, where="site != 'test' and age < 50")
     assert (rows_of(log), list(log.states)) == (WIN, ["x", "y"])
-    with pytest.raises(tu.InputError, match="no transitions.*--where"):
+    with pytest.raises(tu.InputError, match=r"no transitions.*--where"):
         tu.read_log(path, where="age > 99")
-    with pytest.raises(tu.InputError, match=r"no column 'A', which --where names.*quotes"):
-        tu.read_log(path, where="site == A")
+    with pytest.raises(tu.InputError, match=r"no column 'test', which --where names.*quotes"):
+        tu.read_log(path, where="site == test")
 
 
 def test_flags_as_formulas_or_columns(file):

@@ -41,12 +41,12 @@ def read_model(source: Any, *, probability: str | None = None, **options: Any) -
     if column.labels is None or (column.values < 0).any():
         raise InputError(f"{probability!r} is empty in some row, but must be a probability.")
     chances = [_chance(probability, label) for label in column.labels]
-    p = torch.tensor(chances, dtype=torch.float64)[column.values]
+    p = torch.tensor(chances, dtype=torch.float64, device="cpu")[column.values]
 
     acted = rows.state.unique()
     states = Labels([rows.states[i] for i in acted.tolist()], rows.states.columns)
-    renumbered = torch.full((rows.n_states + 1,), -1).index_put((acted,), torch.arange(len(acted)))
-    renumbered[-1] = len(acted)
+    renumbered = acted.new_full((rows.n_states + 1,), -1)
+    renumbered[acted], renumbered[-1] = acted.argsort(), len(acted)
     outcome = renumbered[rows.outcome]
     if unknown := [rows.states[i] for i in rows.outcome[(outcome < 0) & (p > 0)].unique().tolist()]:
         raise InputError(

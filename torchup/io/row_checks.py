@@ -119,7 +119,8 @@ class RowEvidence:
             length = np.linalg.norm(rows["next"] - rows["state"], axis=1)
             return bool(np.median(length[cut]) > 3 * np.median(length[~self._ended]))
         targets = self._next[cut]
-        if np.ptp(targets) == 0 and (self._next[~self._ended] == targets[0]).mean() < 0.5:
+        usual_share = (self._next[~self._ended] == targets[0]).mean()
+        if np.ptp(targets) == 0 and usual_share ** len(targets) < 1e-3:
             return True
         move = self._state * self._n_states + self._next
         usual, times = np.unique(move[~self._ended], return_counts=True)

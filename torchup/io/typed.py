@@ -130,7 +130,9 @@ class TypedTable:
         is_reward = table.types[column] == "DOUBLE"
         gap = cells.blank if is_reward else cells.absent
         numbers = {
-            name: Field("number or flag", [c], NUMBER, gap(table, c))
+            name: Field(
+                "number or flag", [c], f"{NUMBER}, or be compared with quoted text", gap(table, c)
+            )
             for name, c in inputs.items()
             if name not in formula.texts
         }
