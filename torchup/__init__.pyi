@@ -22,6 +22,8 @@ from .checks.identities import check as check
 from .data.estimate import Estimate as Estimate
 from .data.evaluated import ThinData as ThinData
 from .data.influence import Influence as Influence
+from .data.policies import ByStep as ByStep
+from .data.policies import PartialPolicy as PartialPolicy
 from .data.rules import Rules as Rules
 from .data.statistics import Statistics as Statistics
 from .data.transitions import Transitions as Transitions

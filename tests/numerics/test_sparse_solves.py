@@ -85,7 +85,7 @@ def test_the_large_search_finishes_alone_with_the_plain_policy(name):
     domain = tu.domains.make(name)
     expected = tu.solve(domain.model(storage="dense"), gamma=0.99)
     model = domain.model(storage="sparse")
-    problem = Problem(model, expected.gamma, 0, model.start, "full", None, None)
+    problem = Problem(model, expected.point.criterion, 0, model.start, "full", None, None)
     assert torch.equal(head_start(problem, limit=100).policy, expected.policy)
     found = tu.solve(model, gamma=0.99)
     assert torch.equal(found.policy, expected.policy)

@@ -86,7 +86,14 @@ class Budget:
 
 
 @torch.no_grad()
-def budget(result: Solution | Comparison, *, observations: int = 0, start: Any = None) -> Budget:
+def budget(
+    result: Solution | Comparison,
+    *,
+    observations: int = 0,
+    start: Any = None,
+    horizon: int | None = None,
+    average: bool = False,
+) -> Budget:
     """Which pairs make up the variance of a return or a gain, and how to reduce it.
 
     The advice assumes that any pair can be tried at will.
@@ -95,6 +102,7 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
         result: a Solution, for its return, or a Comparison, for its gain.
         observations: how many more observations to plan.
         start: for a Solution, another start distribution than its own.
+        horizon, average: the result's own criterion always holds; if given, they must agree.
 
     >>> import torchup as tu
     >>> log = tu.domains.sample(tu.domains.make("trap"), steps=2000, seed=0)
@@ -115,6 +123,11 @@ def budget(result: Solution | Comparison, *, observations: int = 0, start: Any =
     if not isinstance(lead, Solution):
         raise InputError(
             "A budget is one of state-action pairs, so it needs a table, not a network."
+        )
+    if horizon not in (None, lead.horizon) or average > lead.average:
+        raise InputError(
+            "A budget has the criterion of its result. Pass this horizon or average to evaluate, "
+            "solve or compare."
         )
     if lead.method == "duipi":
         raise InputError("The budget is that of the full covariance. Use the method full.")
@@ -163,7 +176,7 @@ def _steadied(seen: Tensor, breakdown: Breakdown, visits: Tensor) -> Tensor:
 
     model = breakdown.model
     sharing = safe_divide(total(seen.sqrt()) ** 2, total(seen))
-    outcome = breakdown.points[0].pair_variance / _relative_variance(model, visits, 0)
+    outcome = breakdown.points[0].backup.variance / _relative_variance(model, visits, 0)
     squares, overall = visits * outcome, safe_divide(total(visits * outcome), total(visits))
     in_state = safe_divide(
         squares.sum(-1, keepdim=True) + sharing * overall, visits.sum(-1, keepdim=True) + sharing

@@ -78,7 +78,7 @@ def check(
     )
     small = copy_of(model, min(model.n_states, next(fitting)), gamma)
     solution = random_solution(small, gamma, seed)
-    autodiff.check_affordable(small, solution.gamma)
+    autodiff.check_affordable(small, solution.point.criterion)
     own = Formulas(solution, operator or bellman)
     standard = not (jacobian or duipi or covariance)
     identities = []

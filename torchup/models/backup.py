@@ -39,7 +39,13 @@ class Backup:
         """Σ P g, less the model's reward offset."""
         if isinstance(self.source, ParameterNoise):
             return self.source.mean_target(self.continuation)
-        return self.source.centred_reward + self.source.dynamics.expect(self.continuation)
+        return self.source.centred_reward + self.onward
+
+    @property
+    def onward(self) -> Tensor:
+        """Σ P γV: the part of `mean` that is no reward."""
+        assert not isinstance(self.source, ParameterNoise)
+        return self.source.dynamics.expect(self.continuation)
 
     @cached_property
     def variance(self) -> Tensor:
@@ -49,6 +55,13 @@ class Backup:
     def covariance(self, other: "Backup") -> Tensor:
         """With the backup of other values, in the same model."""
         return self._noise.covariance(self.continuation, other.continuation)
+
+    def variance_of_sum(self, weights: Tensor) -> Tensor:
+        """Of Σₜ weights·mean, where t is the first dimension of `weights` and of the values.
+
+        One estimated row serves every t, so this is not the sum of the variances.
+        """
+        return self._noise.variance_of_sum(weights, self.continuation)
 
     def added_covariance(self, other: "Backup") -> Tensor:
         """The part of `covariance` that an estimator adds, and that comes from neither P nor R."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
-from torchup.models.noise import ParameterNoise
+from torchup.models.noise import ParameterNoise, squares_of_sum
 from torchup.models.table import CountTable, EstimatedParameters
 from torchup.numerics.safe import safe_divide
 
@@ -89,22 +89,50 @@ class _EmpiricalNoise(ParameterNoise):
 
         A state that was seldom visited may yet lead to any outcome of the log.
         """
-        n = self.visits
         within = self.spread(continuation, other) if spread is None else spread
-        state_visits = n.sum(-1, keepdim=True)
         first = self.mean_target(continuation)
         second = first if other is continuation else self.mean_target(other)
+        in_state, over_log = (
+            self._pooled(first, second, within, self.reward_ss, dims) for dims in ((-1,), (-2, -1))
+        )
+        return self._faded(in_state, over_log)
 
-        def squares(dims: tuple[int, ...]) -> Tensor:
-            def total(values: Tensor) -> Tensor:
-                return values.sum(dims, keepdim=True)
+    def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
+        in_state = []
+        for own in weights.split(1, -1):
+            mean, within = self.moments_of_sum(own.expand_as(weights), continuations)
+            in_state.append(
+                self._pooled(mean, mean, within, own.sum(0) ** 2 * self.reward_ss, (-1,))
+            )
+        layout, n = self.layout, _total(self.visits)
+        count = layout.at_pair(self.visits) * self.frequencies
+        arrivals = layout.per_outcome(count)
+        paid = safe_divide(layout.per_outcome(count * self.reward), arrivals)
+        unexplained = layout.per_pair(count * (self.reward - layout.at_outcome(paid)) ** 2)
+        g, shares = paid + layout.outcomes(continuations), safe_divide(arrivals, n[..., 0])
+        between = squares_of_sum(weights, g - (shares * g).sum(-1, keepdim=True), shares)
+        within = weights.sum(0) ** 2 * safe_divide(_total(unexplained + self.reward_ss), n)
+        return self._faded(torch.cat(in_state, -1), within + between)
 
-            x, y = (mean - safe_divide(total(n * mean), total(n)) for mean in (first, second))
-            return total(n * (within + x * y) + self.reward_ss)
+    def _pooled(
+        self,
+        first: Tensor,
+        second: Tensor,
+        within: Tensor,
+        reward_ss: Tensor,
+        dims: tuple[int, ...],
+    ) -> Tensor:
+        """The covariance of one outcome among the pairs of `dims`, from each pair's moments."""
+        n = self.visits
 
-        in_state = safe_divide(squares((-1,)), state_visits)
-        over_log = safe_divide(squares((-2, -1)), _total(n))
-        unseen = _UNSEEN / state_visits.clamp(min=_UNSEEN)
+        def mean(values: Tensor) -> Tensor:
+            return safe_divide(values.sum(dims, keepdim=True), n.sum(dims, keepdim=True))
+
+        x, y = (each - mean(n * each) for each in (first, second))
+        return mean(n * (within + x * y) + reward_ss)
+
+    def _faded(self, in_state: Tensor, over_log: Tensor) -> Tensor:
+        unseen = _UNSEEN / self.visits.sum(-1, keepdim=True).clamp(min=_UNSEEN)
         return self.outcome_weight * (in_state + unseen * over_log)
 
 

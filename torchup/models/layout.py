@@ -73,6 +73,11 @@ class DenseLayout(_Shape):
         """Σ over pairs: (..., S, A, k) → (..., K, k)."""
         return entries.flatten(-3, -2).mT @ y.flatten(-3, -2)
 
+    def outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
+        """The entries of Σₜ pairs·outcomes, for (T, ..., S, A) and (T, ..., K)."""
+        product = pairs.flatten(-2).movedim(0, -1) @ outcomes.movedim(0, -2)
+        return product.unflatten(-2, (self.n_states, self.n_actions))
+
     def between_states(self, entries: Tensor, weights: Tensor) -> Tensor:
         """Σ over actions with (..., S, A) weights, as a dense (..., S, K)."""
         return (weights[..., None, :] @ entries).squeeze(-2)
@@ -134,6 +139,10 @@ class SparseLayout(_Shape):
 
     def apply_transposed(self, entries: Tensor, y: Tensor) -> Tensor:
         return product(self.pattern, entries, y.flatten(-3, -2), transposed=True)
+
+    def outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
+        terms = (self.at_pair(w) * self.at_outcome(x) for w, x in zip(pairs, outcomes, strict=True))
+        return sum(terms, next(terms))
 
     def between_states(self, entries: Tensor, weights: Tensor) -> Tensor:
         size = self.n_states * self.n_outcomes

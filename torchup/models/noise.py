@@ -69,6 +69,37 @@ class ParameterNoise:
         """
         return torch.zeros_like(self.weight)
 
+    def variance_of_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
+        """(..., S, A) Σ weightsₜ weightsᵤ covariance(t, u), in time linear in the steps T.
+
+        `weights` is (T, ..., S, A), and `continuations` is (T, ..., S).
+        """
+        own = self.scale * self.moments_of_sum(weights, continuations)[1]
+        return (
+            own + weights.sum(0) ** 2 * self.reward_term + self.added_to_sum(weights, continuations)
+        )
+
+    def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
+        """The part of that sum which comes from `added`."""
+        return torch.zeros_like(self.weight)
+
+    def moments_of_sum(self, weights: Tensor, continuations: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance under f of Σₜ weights·g. A prior shifts the mean."""
+        layout, rest, x = self.layout, self.unstored, self.layout.outcomes(continuations)
+        if rest is not None:
+            x = x - x.mean(-1, keepdim=True)
+        total, onward = weights.sum(0), layout.outer(weights, x)
+        g = layout.at_pair(total) * self.reward + onward
+        mean = layout.per_pair(self.frequencies * g)
+        if rest is None:
+            return mean, layout.per_pair(self.frequencies * (g - layout.at_pair(mean)) ** 2)
+        share, first = rest.frequency * (rest.count > 0), -layout.per_pair(onward)
+        mean = mean + share * (rest.count * total * rest.reward + first)
+        second = squares_of_sum(weights, x, torch.ones_like(x[0])) - layout.per_pair(onward**2)
+        shift = total * rest.reward - mean
+        stored = layout.per_pair(self.frequencies * (g - layout.at_pair(mean)) ** 2)
+        return mean, stored + share * (second + shift * (2 * first + rest.count * shift))
+
     def mean_target(self, continuation: Tensor) -> Tensor:
         """(..., S, A) the mean of g under f."""
         x = self.layout.outcomes(continuation)
@@ -126,6 +157,16 @@ class ParameterNoise:
         y, y_shift = y - y_mean, y_shift + y_mean[..., None]
         cross = x_shift * self._unstored_sum(rest, y) + y_shift * self._unstored_sum(rest, x)
         return self._unstored_sum(rest, x * y) + cross + rest.count * x_shift * y_shift
+
+
+def squares_of_sum(weights: Tensor, values: Tensor, shares: Tensor) -> Tensor:
+    """(..., S, A) Σₖ shares (Σₜ weights·values)², for (T, ..., K) values and (..., K) shares."""
+    w, x = weights.flatten(-2).movedim(0, -1), values.movedim(0, -2)
+    if x.shape[-1] <= x.shape[-2]:
+        squares = ((w @ x) ** 2 * shares[..., None, :]).sum(-1)
+    else:
+        squares = (w @ (x * shares[..., None, :] @ x.mT) * w).sum(-1)
+    return squares.unflatten(-1, weights.shape[-2:])
 
 
 def _squared_deviation(f: Tensor, r: Tensor, mean: Tensor, x: Tensor) -> Tensor:

@@ -6,18 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.errors import ConvergenceError
 from torchup.numerics.matrix import TransitionMatrix
+from torchup.numerics.transforms import largest
 
 _MOST_ENTRIES, _MOST_OPERATIONS = 50_000_000, 2e10
 # A state with so many times the mean number of neighbours, such as a restart, is ordered last.
 _HUB = 10
+# Without its negative part, a signed T may have no inverse. A leak gives it one, and refinement
+# takes the leak's error out.
+_LEAK, _REFINEMENTS = 1e-11, 30
 
 
 class Banded:
     """A sparse LU on the CPU. The rank-one part of T follows by Sherman and Morrison's formula."""
 
-    def __init__(self, lu: Any, order: np.ndarray, rank_one: tuple[Tensor, Tensor] | None) -> None:
-        self._lu, self._order, self._rank_one = lu, order, rank_one
+    def __init__(self, lu: Any, order: np.ndarray, moves: TransitionMatrix) -> None:
+        self._lu, self._order, self._moves = lu, order, moves
 
     @classmethod
     def of(cls, moves: TransitionMatrix) -> "Banded | None":
@@ -27,6 +32,8 @@ class Banded:
 
         n = moves.n_states
         state, outcome, share = (each.cpu().numpy() for each in moves.entries())
+        if moves.signed:
+            share = share.astype(np.float64) * (1 - _LEAK)
         matrix = eye_array(n, format="csr") - csr_array((share, (state, outcome)), shape=(n, n))
         order = _narrow_order(abs(matrix) + abs(matrix.T) + eye_array(n, format="csr"))
         if order is None:
@@ -36,16 +43,27 @@ class Banded:
             lu = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0)
         except RuntimeError:
             return None
-        return cls(lu, order, moves.rank_one)
+        return cls(lu, order, moves)
 
     def solve(self, b: Tensor, *, adjoint: bool) -> Tensor:
         """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (S, k) columns."""
-        x = self._sparse_solve(b, adjoint)
-        if self._rank_one is None:
+        x = self._solve(b, adjoint)
+        if not self._moves.signed:
             return x
-        left, right = self._rank_one[::-1] if adjoint else self._rank_one
+        for _ in range(_REFINEMENTS):
+            residual = b + self._moves.times(x, adjoint) - x
+            if largest(residual) <= 120 * torch.finfo(b.dtype).eps * (largest(b) + largest(x)):
+                return x
+            x = x + self._solve(residual, adjoint)
+        raise ConvergenceError("The chain mixes too slowly for a long-run average. Use a discount.")
+
+    def _solve(self, b: Tensor, adjoint: bool) -> Tensor:
+        if (rank_one := self._moves.rank_one) is None:
+            return self._sparse_solve(b, adjoint)
+        x = self._sparse_solve(b.double(), adjoint)
+        left, right = (each.double() for each in (rank_one[::-1] if adjoint else rank_one))
         spread = self._sparse_solve(left[:, None], adjoint)
-        return x + spread * (right @ x) / (1 - right @ spread)
+        return (x + spread * (right @ x) / (1 - right @ spread)).to(b)
 
     def _sparse_solve(self, b: Tensor, adjoint: bool) -> Tensor:
         x = np.empty(b.shape)

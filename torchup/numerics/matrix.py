@@ -67,6 +67,11 @@ class TransitionMatrix:
         return self.values.dtype
 
     @cached_property
+    def signed(self) -> bool:
+        """Whether the part of rank one is negative, as it is for a long-run average."""
+        return self.rank_one is not None and bool((self.rank_one[0] < -1e-4).any())
+
+    @cached_property
     def rough(self) -> "TransitionMatrix":
         """Nearly T, in float32."""
         moves = self._without_traces()

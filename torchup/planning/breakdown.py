@@ -16,7 +16,8 @@ class Breakdown:
     """The return of one policy, or the gain of the first over a second on the same model.
 
     Attributes:
-        state_occupancies: d(s) from `start`, (*batch, S) for each policy.
+        state_occupancies: d(s) from `start`, (*batch, S) for each policy; under a horizon, with
+            the step in front.
     """
 
     points: tuple[FixedPoint, ...]
@@ -27,26 +28,26 @@ class Breakdown:
     def model(self) -> Model:
         return self.points[0].model
 
-    def occupancy(self, which: int) -> Tensor:
-        """d(s,a), (*batch, S, A)."""
+    def occupancy_by_step(self, which: int) -> Tensor:
+        """d(s,a), shaped like the policy."""
         return self.state_occupancies[which][..., None] * self.points[which].policy
+
+    def occupancy(self, which: int) -> Tensor:
+        """d(s,a) over all steps, (*batch, S, A)."""
+        return self.points[0].criterion.total(self.occupancy_by_step(which))
 
     @property
     def start_values(self) -> Tensor:
         """(*batch, S) the centred return, or the gain, from each state."""
-        first, *others = (point.centred_v for point in self.points)
+        first, *others = (point.start_values for point in self.points)
         return first - others[0] if others else first
 
     @cached_property
     def terms(self) -> tuple[Tensor, Tensor]:
         """The variance of each pair (*batch, S, A), and of the logged policy (*batch,)."""
-        points, occupancies = self.points, self.state_occupancies
-        alone = self.occupancy(0) ** 2 * points[0].pair_variance
-        if len(points) == 1:
-            return alone, (occupancies[0] ** 2 * points[0].state_variance).sum(-1)
-        pairs, states = full.gain_variances(points[0], points[1], *occupancies)
-        # Where the two policies' errors cancel, what is left is rounding.
-        return pairs * (pairs > 16 * torch.finfo(pairs.dtype).eps * alone), states.sum(-1)
+        given = self.points, self.state_occupancies
+        pairs = full.pair_terms(*given)
+        return pairs, full.logged_term(*given).expand(pairs.shape[:-2])
 
     @property
     def start_variance(self) -> Tensor:
@@ -61,5 +62,5 @@ class Breakdown:
     @property
     def rounding(self) -> Tensor:
         """(*batch,) a difference that the arithmetic alone could cause."""
-        sizes = [(self.start * point.centred_v.abs()).sum(-1) for point in self.points]
+        sizes = [(self.start * point.start_values.abs()).sum(-1) for point in self.points]
         return torch.finfo(self.model.dtype).eps ** 0.6 * torch.maximum(sizes[0], sizes[-1])

@@ -5,55 +5,105 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.errors import ConvergenceError, InputError, check_choice
+from torchup.data.scalars import check_whole
+from torchup.errors import InputError, TooLargeError, check_choice
 from torchup.models.arguments import as_gamma, as_start, check_shape
 from torchup.models.model import Model
+from torchup.numerics.memory import check_fits
 from torchup.numerics.transforms import anywhere
-from torchup.planning.policies import as_policy, is_logged
-from torchup.planning.solution import METHODS, Solution
-from torchup.planning.termination import check_policy_ends
+from torchup.planning.existence import solved
+from torchup.planning.policies import resolve_policy
+from torchup.planning.solution import Solution
 from torchup.propagation.autodiff import check_affordable
+from torchup.propagation.average import Average
+from torchup.propagation.criterion import Criterion, Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.general import Propagated, propagate
+from torchup.propagation.horizon import Horizon
+from torchup.propagation.methods import METHODS
+
+MAX_HORIZON = 100_000
+# Such as the policy, Q and the occupancy, which have one number for each step and pair.
+_TABLES_BY_STEP = 5
 
 
 def evaluate(
-    model: Model, policy: Any, *, gamma: float | Tensor, method: str = "full", start: Any = None
+    model: Model,
+    policy: Any,
+    *,
+    gamma: float | Tensor | None = None,
+    horizon: int | None = None,
+    average: bool = False,
+    method: str = "full",
+    start: Any = None,
 ) -> Solution:
     """Q, V and their σ for a policy.
 
     Args:
-        policy: (*batch, S, A) probabilities; (S,) action indices; a mapping or a function from
-            a state's label to an action or to {action: probability}; or "logged".
-        gamma: the discount, from 0 to 1. At 1, the policy's episodes must end.
+        policy: (*batch, S, A) probabilities; (S,) action indices; "logged"; a mapping or a
+            function from a state's label to an action, to {action: probability} or to "logged";
+            a `PartialPolicy`; or, under a horizon, a `ByStep`.
+        gamma: the discount, from 0 to 1. At 1 and without a horizon, episodes must end.
+        horizon: count only so many steps; `gamma` is then 1 unless given.
+        average: the return is the long-run reward a step, and Q is relative to the start. An
+            episode that ends starts again.
         method: "full", its literal form "autodiff", or the diagonal approximation "duipi".
         start: (S,) probabilities, one label or a mapping; by default `model.start`.
+
+    >>> import torchup as tu
+    >>> coin = tu.Model.from_tensors([[[1.0]]], [[2.0]], reward_std=0.1)
+    >>> print(tu.evaluate(coin, [0], horizon=10).expected_return())
+    20.0 ± 1.0
     """
-    discount, start = read_problem(model, gamma, method, start)
-    point = FixedPoint(model, as_policy(model, policy, start), discount, is_logged(policy))
-    check_shape("start", start, (model.n_states,), point.policy.shape[:-2])
+    criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
+    table, logged, _ = resolve_policy(model, policy, start, criterion.horizon)
+    check_shape("start", start, (model.n_states,), criterion.first(table).shape[:-2])
+    point = FixedPoint(model, table, criterion, logged).starting_at(start)
     return Solution(solved(point, start), method, start)
 
 
-def read_problem(model: Model, gamma: Any, method: str, start: Any) -> tuple[Tensor, Tensor]:
-    """Check what `evaluate` and `solve` share; gives γ and the start distribution."""
+def read_problem(
+    model: Model,
+    gamma: Any,
+    method: str,
+    start: Any,
+    *,
+    horizon: int | None = None,
+    average: bool = False,
+) -> tuple[Criterion, Tensor]:
+    """Check what `evaluate` and `solve` share; gives the criterion and the start distribution."""
     if not isinstance(model, Model):
         raise InputError(f"Expected a Model, not {type(model).__name__}. estimate(log) makes one.")
     check_choice("method", method, METHODS)
-    discount = as_gamma(gamma, model.centred_reward)
+    start = model.start if start is None else as_start(start, model.states, model.start)
+    criterion = _criterion(model, gamma, horizon, average, start)
     if method == "autodiff":
-        check_affordable(model, discount)
-    return discount, model.start if start is None else as_start(start, model.states, model.start)
+        check_affordable(model, criterion)
+    if method == "duipi" and average:
+        raise InputError("DUIPI has no form for the long-run average. Use the method full.")
+    return criterion, start
 
 
-def solved(point: FixedPoint, start: Tensor) -> FixedPoint:
-    """The fixed point, once it is known to exist and to be finite."""
-    check_policy_ends(point.model, point.policy, point.gamma, start)
-    if anywhere(~point.q.isfinite()):
-        raise ConvergenceError(
-            f"The values are not finite in {point.model.dtype}. Lower gamma, or use float64."
+def _criterion(model: Model, gamma: Any, horizon: Any, average: bool, start: Tensor) -> Criterion:
+    if gamma is None and horizon is None and not average:
+        raise InputError("Give a discount gamma, a horizon, or average=True.")
+    discount = as_gamma(1 if gamma is None else gamma, model.centred_reward)
+    if average:
+        if horizon is not None:
+            raise InputError("The long-run average has no horizon. Ask for one or the other.")
+        if anywhere(discount != 1):
+            raise InputError("The long-run average has no discount. Leave gamma out.")
+        return Average(discount.detach(), start)
+    if horizon is None:
+        return Discounted(discount)
+    length, remedy = check_whole("horizon", horizon), "Use a discount or the long-run average."
+    if length > MAX_HORIZON:
+        raise TooLargeError(
+            f"A horizon of {length:,} is past the limit of {MAX_HORIZON:,}. {remedy}"
         )
-    return point
+    n_bytes = _TABLES_BY_STEP * length * model.centred_reward.numel() * model.dtype.itemsize
+    check_fits(n_bytes, f"A horizon of {length:,} steps", remedy, model.device)
+    return Horizon(discount, length)
 
 
 def propagate_model(

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from torchup.errors import TooLargeError
+from torchup.planning.backward_induction import highest_quantile
 from torchup.planning.policies import best_actions, greedy
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
-from torchup.planning.termination import made_to_end
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.full import MAX_EXACT_STATES
 
@@ -20,12 +20,12 @@ _SWEEPS = 100
 
 def damped(problem: Problem) -> FixedPoint:
     """The rule's deterministic fixed point if one turns up, else the mean of its choices."""
-    return problem.point(_follow_rule(problem, every_choice=False)[0])
+    return _follow_rule(problem, every_choice=False)
 
 
 def best_deterministic(problem: Problem) -> FixedPoint:
     """That fixed point, else the choice with the highest Σ start·(V − ξσV)."""
-    return problem.point(_follow_rule(problem, every_choice=True)[1])
+    return _follow_rule(problem, every_choice=True)
 
 
 def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,16 +36,18 @@ def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
             'states. Use the scheme "mirror-ascent" or the method "duipi".'
         )
     point = solution.point
-    of_states = point.centred_v - problem.xi * solution.v_std
-    return point.centred_q - problem.xi * solution.q_std, (problem.start * of_states).sum(-1)
+    score = (problem.start * point.start_values).sum(-1) - problem.xi * solution.mean_value_std()
+    return point.centred_q - problem.xi * solution.q_std, score
 
 
-def _follow_rule(problem: Problem, *, every_choice: bool) -> tuple[Tensor, Tensor]:
+def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
     """Sweep t moves 1/t of the probability to the greedy actions.
 
     A choice is evaluated on its own if `every_choice` is set, or if it may be a fixed point: the
     mean led to it twice running.
     """
+    if length := problem.criterion.horizon:
+        return highest_quantile(problem, length)
     model, limit = problem.model, problem.limit(_SWEEPS)
     neutral = policy_iteration(problem.as_subtask()).policy
     mean = best = choice = tested = neutral
@@ -56,10 +58,7 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> tuple[Tensor, Tenso
             break
         if sweep > 1:
             of_pairs = _scores(problem, mean)[0]
-        previous, choice = (
-            choice,
-            made_to_end(model, greedy(model, of_pairs), problem.gamma, neutral),
-        )
+        previous, choice = (choice, problem.with_values(greedy(model, of_pairs), neutral))
         worth_testing = every_choice | _same(choice, previous)
         if (due := ~settled & worth_testing & ~_same(choice, tested)).any():
             tested = torch.where(due[..., None, None], choice, tested)
@@ -70,7 +69,9 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> tuple[Tensor, Tenso
             best_score, settled = torch.where(better, score, best_score), settled | fixed
         mean = mean + (choice - mean) / sweep
         problem.report(sweep, limit)
-    return torch.where(settled[..., None, None], best, mean), best
+    return problem.point(
+        best if every_choice else torch.where(settled[..., None, None], best, mean)
+    )
 
 
 def _same(first: Tensor, second: Tensor) -> Tensor:

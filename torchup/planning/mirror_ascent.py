@@ -9,7 +9,6 @@ from torchup.planning.policies import greedy
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
-from torchup.planning.termination import made_to_end
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
@@ -26,9 +25,9 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
     neutral = policy_iteration(problem.as_subtask())
     counts = torch.ones_like(model.centred_reward) if model.visits is None else model.visits + 1
     logits = torch.where(model.available, counts.log(), -torch.inf)
-    logits = logits + torch.zeros_like(problem.start)[..., None]
+    logits = problem.at_every_step(logits + torch.zeros_like(problem.start)[..., None])
     score, std, direction = _assess(problem, logits.softmax(-1))
-    spread = (direction * model.available).abs().amax((-2, -1))
+    spread = problem.criterion.steps(direction * model.available).abs().amax((0, -2, -1))
     step = safe_divide(torch.ones_like(spread), spread)
     rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
     active, limit = spread > 0, problem.limit(5000)
@@ -57,13 +56,13 @@ def _usable(problem: Problem, logits: Tensor, neutral: FixedPoint) -> Tensor:
     policy = logits.softmax(-1)
     policy = policy * (policy > _NEGLIGIBLE)
     policy = policy / policy.sum(-1, keepdim=True)
-    return made_to_end(problem.model, policy, problem.gamma, neutral.policy)
+    return problem.with_values(policy, neutral.policy)
 
 
 def _score(problem: Problem, point: FixedPoint) -> tuple[Tensor, Tensor]:
     """J − ξσJ, without the level that no policy changes, and σJ."""
     std = Solution(point, problem.method, problem.start).expected_return().std
-    return (problem.start * point.centred_v).sum(-1) - problem.xi * std, std
+    return (problem.start * point.start_values).sum(-1) - problem.xi * std, std
 
 
 def _reached(problem: Problem, point: FixedPoint) -> tuple[Tensor, Tensor]:
@@ -78,7 +77,7 @@ def _local_score(problem: Problem, point: FixedPoint) -> Tensor:
 
 
 def _assess(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    point = problem.point(policy.detach().requires_grad_())
+    point = problem.point(policy.detach().contiguous().requires_grad_())
     score, std = _score(problem, point)
     (gradient,) = torch.autograd.grad(score.sum(), point.policy)
     with torch.no_grad():
@@ -96,7 +95,7 @@ def _finish(problem: Problem, policy: Tensor, neutral: FixedPoint) -> FixedPoint
     _, reached = _reached(problem, point)
     for _ in range(_UNREACHED_ROUNDS):
         policy = torch.where(reached, point.policy, greedy(model, _local_score(problem, point)))
-        policy = made_to_end(model, policy, problem.gamma, point.policy)
+        policy = problem.with_values(policy, point.policy)
         if torch.equal(policy, point.policy):
             break
         point = problem.point(policy)

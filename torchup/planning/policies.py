@@ -1,23 +1,35 @@
 """The forms in which a policy may be given, as (*batch, S, A) probabilities."""
 
+import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.labels import plain_label
-from torchup.errors import InputError
+from torchup.data.policies import ByStep, PartialPolicy
+from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
-from torchup.planning.termination import reached_states
+from torchup.planning.mappings import is_logged, never_acted_in, read_named
+from torchup.planning.termination import next_states, reached_states
 
 
-def is_logged(policy: Any) -> bool:
-    return isinstance(policy, str) and policy == "logged"
+class ResolvedPolicy(NamedTuple):
+    """A checked policy, which any model with the same states and actions takes.
+
+    Attributes:
+        table: (*batch, S, A) probabilities.
+        logged: (*batch, S), true where they are the log's frequencies; None for nowhere.
+        by_step: whether both have the step in front.
+    """
+
+    table: Tensor
+    logged: Tensor | None = None
+    by_step: bool = False
 
 
 def deterministic(model: Model, action: Tensor) -> Tensor:
@@ -61,27 +73,84 @@ def logged_policy(model: Model) -> Tensor:
 
 
 def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
-    """Checked probabilities, from any of these forms.
+    """The checked (*batch, S, A) probabilities of a policy in any form that `evaluate` takes."""
+    return resolve_policy(model, policy, start).table
 
-    - (*batch, S, A) probabilities, or (S,) action indices;
-    - a mapping from state to action, {action: probability} or A probabilities, by label;
-    - a function from a state's label to the same;
-    - "logged".
-    """
+
+def resolve_policy(
+    model: Model, policy: Any, start: Tensor, horizon: int | None = None
+) -> ResolvedPolicy:
+    """The same with its logged states; under a `horizon`, with the step in front."""
+    if (steps := _steps_of(model, policy, horizon)) is None:
+        table, logged, left_out = _one_step(model, policy)
+        if horizon:
+            _warn_if_steps_are_meant(model, table, horizon)
+            table, logged, left_out = (
+                x.expand(horizon, *x.shape) for x in (table, logged, left_out)
+            )
+    else:
+        parts = zip(*(_one_step(model, each) for each in steps), strict=True)
+        table, logged, left_out = (torch.stack(torch.broadcast_tensors(*each)) for each in parts)
+    if anywhere(left_out):
+        _check_never_reached(model, table, left_out, start, horizon)
+    return ResolvedPolicy(table, logged if anywhere(logged) else None, horizon is not None)
+
+
+def _steps_of(model: Model, policy: Any, horizon: int | None) -> list[Any] | None:
+    """The policy of each step, if it depends on the step."""
+    if isinstance(policy, ResolvedPolicy) and policy.by_step:
+        masks = [None] * len(policy.table) if policy.logged is None else policy.logged
+        steps = [ResolvedPolicy(*each) for each in zip(policy.table, masks, strict=True)]
+    elif not isinstance(policy, ByStep):
+        return None
+    elif getattr(policy.policies, "ndim", 0) >= 3:
+        steps = list(as_tensor("policy", policy.policies, model.centred_reward).unbind(-3))
+    elif isinstance(policy.policies, str | Mapping) or not hasattr(policy.policies, "__len__"):
+        raise InputError("ByStep takes a list with one policy for each step, or (H, S, A) numbers.")
+    else:
+        steps = list(policy.policies)
+    if horizon != len(steps):
+        raise InputError(
+            f"The policy depends on the step and has {len(steps):,} steps, so it needs that "
+            f"horizon; got {horizon}."
+        )
+    return steps
+
+
+def _warn_if_steps_are_meant(model: Model, table: Tensor, horizon: int) -> None:
+    if table.ndim > model.centred_reward.ndim and table.shape[-3] == horizon:
+        warnings.warn(
+            f"The policy is taken as a batch of {horizon:,} policies. If it is one policy that "
+            "depends on the step, pass ByStep(policy).",
+            TorchupWarning,
+            stacklevel=4,
+        )
+
+
+def _one_step(model: Model, policy: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Probabilities, and the masks of the logged and the left-out states."""
+    logged = left_out = torch.zeros_like(model.terminal)
     if is_logged(policy):
-        return logged_policy(model)
+        return logged_policy(model), ~logged, left_out
     if isinstance(policy, str):
         raise InputError(
             f'Unknown policy {policy!r}. Pass "logged", probabilities, a mapping or a function; '
             "read_policy reads a file."
         )
-    if callable(policy):
-        acted_in = ~_never_acted_in(model).reshape(-1, model.n_states).all(0)
-        labels = (model.states[i] for i in acted_in.nonzero()[:, 0].tolist())
-        policy = {label: policy(label) for label in labels}
-    if isinstance(policy, Mapping):
-        policy = _from_mapping(model, policy, start)
+    if isinstance(policy, ResolvedPolicy):
+        policy, logged = policy.table, logged if policy.logged is None else policy.logged
+    elif callable(policy) or isinstance(policy, Mapping | PartialPolicy):
+        policy, logged, left_out = read_named(model, policy)
     given = as_tensor("policy", policy, model.centred_reward)
+    if anywhere(logged | left_out):
+        guessed = model.visits is None and not anywhere(logged)
+        filler = uniform(model) if guessed else logged_policy(model)
+        given = torch.where((logged | left_out)[..., None], filler, given)
+    table = _checked(model, given)
+    return table, logged.expand(table.shape[:-1]), left_out.expand(table.shape[:-1])
+
+
+def _checked(model: Model, given: Tensor) -> Tensor:
     if given.shape == (model.n_states,):
         if any(type(label) is int and label != i for i, label in enumerate(model.actions)):
             raise InputError(
@@ -99,8 +168,29 @@ def as_policy(model: Model, policy: Any, start: Tensor) -> Tensor:
     return given.expand(np.broadcast_shapes(given.shape, model.centred_reward.shape))
 
 
-def _never_acted_in(model: Model) -> Tensor:
-    return model.terminal if model.table is None else model.table.visits.sum(-1) == 0
+def _check_never_reached(
+    model: Model, table: Tensor, left_out: Tensor, start: Tensor, horizon: int | None
+) -> None:
+    # Nothing is known of a state never acted in, so no choice there could matter.
+    needed = left_out & ~never_acted_in(model)
+    if not anywhere(needed):
+        return
+    table, when = table * ~left_out[..., None], ""
+    if horizon is None:
+        missing = needed & reached_states(model, table, start)
+    else:
+        reached = start > 0
+        for step in range(horizon):
+            missing, when = needed[step] & reached, f" at step {step}"
+            if anywhere(missing):
+                break
+            reached = next_states(model, table[step], reached)
+    if anywhere(missing):
+        raise InputError(
+            f"The policy leaves out states that it reaches{when}: "
+            f"{model.states.first_few(missing)}. Name what covers them: --otherwise logged, or "
+            'PartialPolicy(policy, otherwise="logged") in Python.'
+        )
 
 
 def choices(model: Model) -> Tensor:
@@ -109,54 +199,14 @@ def choices(model: Model) -> Tensor:
     The actions of such a state are all alike, so policy tables leave it out, and spreading over
     them would only make σ look smaller.
     """
-    return model.available & (
-        (model.available.cumsum(-1) == 1) | ~_never_acted_in(model)[..., None]
-    )
-
-
-def _choice(model: Model, given: Any) -> Mapping[Any, Any]:
-    """{action: probability}, from that, from one action, or from a list of A probabilities."""
-    if isinstance(given, Mapping):
-        return given
-    if not isinstance(given, list) and getattr(given, "ndim", 0) == 0:
-        return {plain_label(given): 1.0}
-    if len(given) != model.n_actions:
-        raise InputError(f"A state's probabilities must be {model.n_actions}; got {len(given)}.")
-    return dict(zip(model.actions, given, strict=True))
-
-
-def _from_mapping(model: Model, policy: Mapping[Any, Any], start: Tensor) -> Tensor:
-    remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
-    rows = model.states.indices(policy, "state in the policy", remedy)
-    each_state = [_choice(model, each) for each in policy.values()]
-    columns = model.actions.indices(
-        (a for each in each_state for a in each), "action in the policy"
-    )
-    given_shares = [share for each in each_state for share in each.values()]
-    if any(getattr(share, "requires_grad", False) for share in given_shares):
-        raise InputError("To differentiate by a policy, pass it as one (S, A) tensor.")
-    shares = as_tensor("policy", given_shares)
-    table, named = np.zeros((model.n_states, model.n_actions)), np.zeros(model.n_states, bool)
-    rows_of_shares = np.repeat(np.array(rows, dtype=np.int64), [len(each) for each in each_state])
-    np.add.at(table, (rows_of_shares, np.array(columns, dtype=np.int64)), shares.numpy())
-    named[rows] = True
-    given = torch.from_numpy(table).to(model.centred_reward)
-    left_out = ~torch.from_numpy(named).to(model.device)
-    # Nothing is known of a state never acted in, so no choice there could matter.
-    needed = left_out & ~_never_acted_in(model)
-    if anywhere(needed) and anywhere(needed := needed & reached_states(model, given, start)):
-        raise InputError(
-            f"The policy leaves out states that it reaches: {model.states.first_few(needed)}."
-        )
-    filler = uniform(model) if model.visits is None else logged_policy(model)
-    return torch.where(left_out[:, None], filler, given)
+    return model.available & ((model.available.cumsum(-1) == 1) | ~never_acted_in(model)[..., None])
 
 
 def by_label(model: Model, policy: Tensor) -> dict[Any, dict[Any, float]]:
     """An (S, A) policy as {state: {action: probability}}, without states never acted in."""
     if policy.ndim > 2:
         raise InputError("A batch of policies has no table by label. Index its policy tensor.")
-    shown = (policy > 0) & ~_never_acted_in(model)[:, None]
+    shown = (policy > 0) & ~never_acted_in(model)[:, None]
     table: dict[Any, dict[Any, float]] = {}
     for (s, a), share in zip(shown.nonzero().tolist(), policy[shown].tolist(), strict=True):
         table.setdefault(model.states[s], {})[model.actions[a]] = share

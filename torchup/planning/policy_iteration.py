@@ -3,19 +3,30 @@
 import torch
 
 from torchup.errors import ConvergenceError, InputError
+from torchup.planning.backward_induction import highest_return
 from torchup.planning.head_start import HeadStart, head_start
-from torchup.planning.policies import best_actions, deterministic, first_of
+from torchup.planning.policies import best_actions, deterministic, first_of, greedy
 from torchup.planning.problem import Problem
-from torchup.planning.termination import ending_actions, endless_states, undiscounted
+from torchup.planning.recurrence import with_one_class
+from torchup.planning.termination import ending_actions, endless_states
 from torchup.propagation.fixed_point import FixedPoint
 
 
 def policy_iteration(problem: Problem) -> FixedPoint:
     """An action is replaced only by one that is better beyond rounding, so ties cannot cycle."""
-    model, episodic = problem.model, undiscounted(problem.gamma)
+    if length := problem.criterion.horizon:
+        return highest_return(problem, length)
+    model, episodic, average = (
+        problem.model,
+        problem.criterion.needs_ends,
+        problem.criterion.average,
+    )
     limit = problem.limit(1000 + model.n_states)
     if episodic:
         policy, values, done = HeadStart(deterministic(model, ending_actions(model)))
+    elif average:
+        myopic = problem.at_every_step(greedy(model, model.centred_reward))
+        policy, values, done = HeadStart(with_one_class(model, myopic, problem.start))
     else:
         policy, values, done = head_start(problem, limit)
     for iteration in range(done, limit):
@@ -27,9 +38,12 @@ def policy_iteration(problem: Problem) -> FixedPoint:
             return point
         improvable = ~(best & (policy > 0)).any(-1, keepdim=True)
         if not improvable.any():
-            # The first of tied actions, whatever the path here; at γ = 1 it might never end.
-            return point if episodic else problem.point(first, values)
+            # The first of tied actions, whatever the path here; without a discount it might
+            # have no values.
+            return point if episodic or average else problem.point(first, values)
         policy = torch.where(improvable, first, policy)
+        if average:
+            policy = with_one_class(model, policy, problem.start, improvable[..., 0])
         if episodic and (endless := endless_states(model, policy)).any():
             raise InputError(
                 "At gamma = 1 there is no best policy: a loop earns reward and never ends, from "

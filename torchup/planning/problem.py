@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from torchup.models.model import Model
+from torchup.planning.recurrence import with_one_class
+from torchup.planning.termination import made_to_end
+from torchup.propagation.criterion import Criterion
 from torchup.propagation.fixed_point import FixedPoint
 
 Progress = Callable[[int, int], None]
@@ -16,15 +19,29 @@ class Problem:
     """Checked arguments of `solve`. `max_iterations` is None for the scheme's own default."""
 
     model: Model
-    gamma: Tensor
+    criterion: Criterion
     xi: float
     start: Tensor
     method: str
     max_iterations: int | None
     progress: Progress | None
 
+    @property
+    def gamma(self) -> Tensor:
+        return self.criterion.gamma
+
     def point(self, policy: Tensor, guess: Tensor | None = None) -> FixedPoint:
-        return FixedPoint(self.model, policy, self.gamma, guess=guess)
+        return FixedPoint(self.model, policy, self.criterion, guess=guess).starting_at(self.start)
+
+    def at_every_step(self, policy: Tensor) -> Tensor:
+        """One (*batch, S, A) policy, in the shape that the criterion and the start call for."""
+        return self.criterion.broadcast(self.criterion.at_every_step(policy), self.start)
+
+    def with_values(self, policy: Tensor, fallback: Tensor) -> Tensor:
+        """The policy, changed where it must be to have values. `fallback` has them."""
+        if self.criterion.average:
+            return with_one_class(self.model, policy, self.start)
+        return made_to_end(self.model, policy, fallback) if self.criterion.needs_ends else policy
 
     def as_subtask(self) -> "Problem":
         """For a search within a search, to which the user's limit and progress do not apply."""

@@ -16,13 +16,16 @@ def fits_the_noise(point: FixedPoint) -> Tensor:
 
     A close call is a state where the policy's action and its best tried rival differ by less than
     σ. Noise decides those, so a policy from elsewhere loses a fair share of them. This catches
-    the greedy policy of a log; it cannot prove that a policy is independent of the log.
+    the greedy policy of a log; it cannot prove that a policy is independent of the log. Under
+    a horizon it looks at the first step.
     """
-    visits = point.model.visits
-    if visits is None or point.logged:
-        return torch.zeros_like(point.v[..., 0], dtype=torch.bool)
-    q, u, tried = point.centred_q, point.pair_variance, (visits > 0).expand_as(point.policy)
-    own = point.policy.argmax(-1, keepdim=True)
+    visits, first = point.model.visits, point.criterion.first
+    if visits is None:
+        return torch.zeros(point.batch_shape, dtype=torch.bool, device=point.model.device)
+    q, u, policy = point.backup.mean, point.backup.variance, first(point.policy)
+    tried, own = (visits > 0).expand_as(policy), policy.argmax(-1, keepdim=True)
+    if point.logged is not None:
+        tried = tried & ~first(point.logged)[..., None]
     rival_q, rival = torch.where(tried.scatter(-1, own, False), q, -torch.inf).max(-1, keepdim=True)
     lead = q.gather(-1, own) - rival_q
     noise = safe_sqrt(u.gather(-1, own) + u.gather(-1, rival))

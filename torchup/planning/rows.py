@@ -35,53 +35,81 @@ class _Places:
     def at_pairs(self, values: Tensor) -> Tensor:
         return values.flatten(-2)[..., self.pair]
 
-    def targets(self, continuation: Tensor) -> Tensor:
-        return self.reward + torch.where(self.terminated, 0, continuation[..., self.next_state])
+    def targets(self, onward: Tensor) -> Tensor:
+        """g, from the discounted value of each row's next state."""
+        return self.reward + torch.where(self.terminated, 0, onward)
 
 
 def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) -> Influence:
     """ψ = d(s,a)/n(s,a) · δ, as far as the estimator follows the pair's own observations.
 
-    The logged policy adds d(s)/n(s) · (Q(s,a) − V(s)).
+    The logged policy adds d(s)/n(s) · (Q(s,a) − V(s)). Under a horizon, a row informs every step,
+    so both are sums over the steps.
     """
     (point,), model = breakdown.points, breakdown.model
     places, table = _Places(model, log), model.table
     if table is None or not places.at_pairs(table.visits > 0)[..., log.repeats > 0].all():
         raise InputError("An influence needs the log that the model was estimated from.")
-    layout, onward = model.layout, model.layout.outcomes(point.continuation)
-    observed = layout.per_pair(table.frequencies * (table.reward + layout.at_outcome(onward)))
-    own = breakdown.occupancy(0) * model.dynamics.own_share
-    weights = places.at_pairs(safe_divide(own, table.visits))
-    rows = weights * (places.targets(point.continuation) - places.at_pairs(observed))
-    if point.logged:
-        each = safe_divide(breakdown.state_occupancies[0], table.visits.sum(-1))[..., None]
-        rows = rows + places.at_pairs(each * (point.centred_q - point.centred_v[..., None]))
-    count = log.repeats.to(model.device)
+    layout, steps = model.layout, point.criterion.steps
+    share, rows = safe_divide(model.dynamics.own_share, table.visits), estimate.std.new_zeros(())
+    for d, x in zip(steps(breakdown.occupancy_by_step(0)), steps(point.continuation), strict=True):
+        g = table.reward + layout.at_outcome(layout.outcomes(x))
+        observed = places.at_pairs(layout.per_pair(table.frequencies * g))
+        rows = rows + places.at_pairs(d * share) * (
+            places.targets(x[..., places.next_state]) - observed
+        )
+    if (exposure := point.logged_exposure(breakdown.state_occupancies[0])) is not None:
+        rows = rows + places.at_pairs(safe_divide(exposure, table.visits.sum(-1, keepdim=True)))
     found = Influence(
-        value=estimate.value, rows=rows, weights=weights, count=count, rest=estimate.std**2
+        value=estimate.value,
+        rows=rows,
+        weights=places.at_pairs(breakdown.occupancy(0) * share),
+        count=log.repeats.to(model.device),
+        rest=estimate.std**2,
     )
     return found.filled_to(estimate.std)
 
 
 def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValues:
+    """Under a horizon H, a row has the values of its step modulo H, and from H on no weight."""
     (point,), model = breakdown.points, breakdown.model
-    places, occupancy = _Places(model, log), breakdown.state_occupancies[0].clamp(min=0)
-    q, policy = places.at_pairs(point.centred_q), places.at_pairs(point.policy)
-    reached = occupancy[..., places.state]
+    places, criterion = _Places(model, log), point.criterion
+    length, n_states = criterion.horizon or 1, model.n_states
+    step = step.to(model.device) if criterion.horizon else torch.zeros_like(places.state)
+    own_step, counts = step % length, step < length
+    cell = torch.where(counts, step, length + own_step) * n_states + places.state
+
+    def at(values: Tensor, place: Tensor, rank: int = 1) -> Tensor:
+        by_step = criterion.steps(values).flatten(-rank).movedim(0, -2)
+        return by_step[..., own_step, place]
+
+    occupancy = breakdown.state_occupancies[0].clamp(min=0)
+    q, policy = (at(each, places.pair, 2) for each in (point.centred_q, point.policy))
+    reached = at(occupancy, places.state) * counts
+    td_error = places.targets(at(point.continuation, places.next_state)) - q
+    ends = places.terminated | model.terminal[places.next_state]
+    starts = step == 0
+    if (gain := point.values.gain) is not None:
+        td_error, ends = td_error - gain[..., None], torch.zeros_like(ends)
+        starts = ends
+    elif criterion.horizon:
+        ends = ends | (own_step == length - 1)
+    alike = cell * model.n_actions + places.pair % model.n_actions
     figures: dict[str, Any] = {
-        "td_error": places.targets(point.continuation) - q,
+        "td_error": td_error,
         "q": q,
-        "v": point.centred_v[..., places.state],
+        "v": at(point.centred_v, places.state),
         "policy": policy,
-        "weight": reached * policy / places.pair.bincount()[places.pair],
+        "weight": reached * policy / alike.bincount()[alike],
         "occupancy": reached,
-        "start": breakdown.start[..., places.state].expand_as(reached),
-        "total": (occupancy * ~model.terminal).sum(-1),
+        "start": (breakdown.start[..., places.state] * starts).expand_as(reached),
+        "total": (criterion.total(occupancy) * ~model.terminal).sum(-1),
     }
+    logged = torch.zeros_like(ends) if point.logged is None else at(point.logged, places.state)
     return RowValues(
-        cell=places.state.cpu(),
-        ends=(places.terminated | model.terminal[places.next_state]).cpu(),
-        logged=torch.full_like(log.first, point.logged),
+        cell=cell.cpu(),
+        ends=ends.cpu(),
+        logged=logged.cpu(),
         discount=float(peek(point.gamma)),
         **{name: peek(values).cpu().double() for name, values in figures.items()},
     )

@@ -18,11 +18,9 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
-from torchup.models.backup import backup
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.policies import logged_policy, uniform
 from torchup.planning.problem import Problem
-from torchup.planning.termination import made_to_end
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
@@ -47,14 +45,14 @@ def safe_improvement(problem: Problem) -> FixedPoint:
     allowed = objective.logged * model.available
     total = allowed.sum(-1, keepdim=True)
     policy = torch.where(total > 0, safe_divide(allowed, total), uniform(model))
-    policy = made_to_end(model, policy, problem.gamma, uniform(model))
+    policy = problem.with_values(problem.at_every_step(policy), uniform(model))
     score, target, promise, negligible = objective.step(policy)
     rate, limit = torch.ones_like(score), problem.limit(200)
     for iteration in range(limit):
         if not (active := rate * promise > negligible).any():
             return problem.point(policy)
         moved = torch.lerp(policy, target, rate[..., None, None])
-        moved = made_to_end(model, moved, problem.gamma, policy)
+        moved = problem.with_values(moved, policy)
         new = objective.step(moved)
         # A step that keeps little of its promise has overshot, and would only zigzag.
         accept = active & (new.score - score > rate * promise / 4)
@@ -86,8 +84,8 @@ class _Objective:
         if visits is None:
             raise InputError("The scheme safe needs a model that was estimated from a log.")
         logged, n = logged_policy(model), visits.clamp(min=1)
-        ending = made_to_end(model, logged, problem.gamma, uniform(model))
-        squares = problem.point(ending).pair_variance * visits**2 * (visits > 1)
+        usual = problem.point(problem.with_values(problem.at_every_step(logged), uniform(model)))
+        squares = problem.criterion.steps(usual.pair_variance).mean(0) * visits**2 * (visits > 1)
         spread = safe_sqrt(safe_divide(squares.sum((-2, -1)), visits.sum((-2, -1))))
         weight = problem.xi * spread[..., None, None] * ~model.terminal[..., None]
         return cls(problem, logged, weight / n.sqrt(), weight * _REUSE_WEIGHT / n)
@@ -96,8 +94,14 @@ class _Objective:
         """One adjoint solve for the score, and one solve for its gradient."""
         model, point = self.problem.model, self.problem.point(policy)
         occupancy = point.state_occupancy(self.problem.start).clamp(min=0)
-        live = ~model.terminal
-        share = safe_divide(occupancy, (occupancy * live).sum(-1, keepdim=True))
+        live, total = ~model.terminal, self.problem.criterion.total
+        share = safe_divide(total(occupancy), (total(occupancy) * live).sum(-1, keepdim=True))
+        # Under a horizon, all steps draw on the same observations.
+        mean_policy = policy
+        if self.problem.criterion.horizon:
+            mean_policy = safe_divide(
+                total(occupancy[..., None] * policy), total(occupancy)[..., None]
+            )
         curvature = share[..., None] * self.reuse_price
 
         def charges(policy: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,14 +109,15 @@ class _Objective:
             return moved, state_values(curvature, policy**2)
 
         (moved, reused), reward = charges(policy), state_values(model.centred_reward, policy)
-        marginal = moved + 2 * reused - live * (share * reused).sum(-1, keepdim=True)
-        values = point.chain.solve(reward - marginal)
-        q = backup(model, self.problem.gamma * values).mean
+        shared = state_values(curvature * mean_policy, policy)
+        whole = (share * state_values(curvature, mean_policy**2)).sum(-1, keepdim=True)
+        values = point.system.values(reward - moved - 2 * shared + live * whole)
+        q = point.q_of(values) - 2 * curvature * (mean_policy - policy)
         target = self._best_response(q, curvature)
         gain = state_values(q, target - policy) + moved + reused - sum(charges(target))
-        rounding = torch.finfo(q.dtype).eps ** 0.75 * values.abs()
-        per_visit = reward - moved - reused, gain, _TOLERANCE * (moved + reused) + rounding
-        score, promise, negligible = ((occupancy * each).sum(-1) for each in per_visit)
+        rounding = torch.finfo(q.dtype).eps ** 0.75 * values.v.abs()
+        per_visit = reward - moved - shared, gain, _TOLERANCE * (moved + shared) + rounding
+        score, promise, negligible = (total(occupancy * each).sum(-1) for each in per_visit)
         return _Step(score, target, promise, negligible)
 
     def _best_response(self, q: Tensor, curvature: Tensor) -> Tensor:

@@ -10,25 +10,29 @@ from torch import Tensor
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
 from torchup.data.influence import Influence
+from torchup.data.policies import ByStep
+from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TooLargeError
 from torchup.models.arguments import as_start
-from torchup.models.estimation import fit_model
-from torchup.models.model import Model, check_dense_size
+from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.breakdown import Breakdown
-from torchup.planning.policies import by_label, logged_policy
+from torchup.planning.existence import solved
+from torchup.planning.logged import logged_points
+from torchup.planning.mappings import never_acted_in
+from torchup.planning.policies import ResolvedPolicy, by_label
 from torchup.planning.reuse import fits_the_noise
 from torchup.planning.rows import row_influence, row_values
 from torchup.planning.thin import evidence_of, thin_shares
-from torchup.propagation import autodiff, duipi, full
+from torchup.propagation import direct, full
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.methods import Propagation
 from torchup.propagation.probes import ProbedStd, probe_std
 from torchup.propagation.sampling import sample_q
 
-METHODS = ("full", "duipi", "autodiff")
 _DUIPI = Caution(
     "duipi",
     "σ comes from DUIPI, which ignores correlations. It can be many times too small or too large; "
@@ -40,13 +44,16 @@ _DUIPI = Caution(
 class Solution:
     """The result of `evaluate` and `solve`. Each σ is computed on first use.
 
+    Under a horizon H, `policy`, `q`, `v` and their σ have the step after the batch, as in
+    (*batch, H, S, A); `at_step` leaves it out. Under the average, Q and V are relative values.
+
     Attributes:
         method: how σ is propagated.
         start: (*batch, S), the start distribution that `expected_return` uses by default.
         xi, scheme: how `solve` chose the policy; None from `evaluate`.
 
-    `point`, `modified` (DUIPI-QM's Q and σQ²) and `breakdown` are the engine's own. So are
-    `evidence`, `along` and `logged_models`, which `Evaluated` explains.
+    `point`, `modified` (DUIPI-QM's Q and σQ²), `one_step` and `breakdown` are the engine's own.
+    So are `evidence`, `along` and `logged_models`, which `Evaluated` explains.
     """
 
     point: FixedPoint
@@ -55,11 +62,13 @@ class Solution:
     xi: float | None = None
     scheme: str | None = None
     modified: tuple[Tensor, Tensor] | None = None
+    one_step: bool = False
 
     def __repr__(self) -> str:
         chosen = f", scheme={self.scheme!r}, xi={self.xi}" if self.scheme else ""
         remark = "" if self.q_is_return else "; its Q is not an expected return"
-        return f"Solution({self.model}, method={self.method!r}{chosen}{remark})"
+        asked = f", horizon={self.horizon}" if self.horizon else ", average" * self.average
+        return f"Solution({self.model}{asked}, method={self.method!r}{chosen}{remark})"
 
     @property
     def model(self) -> Model:
@@ -70,9 +79,29 @@ class Solution:
         return self.point.gamma
 
     @property
+    def horizon(self) -> int | None:
+        """The number of steps that count, or None for all."""
+        return self.point.criterion.horizon
+
+    @property
+    def average(self) -> bool:
+        """Whether the return is the long-run reward a step."""
+        return self.point.criterion.average
+
+    @property
     def policy(self) -> Tensor:
         """(*batch, S, A) probabilities."""
-        return self.point.policy
+        return self._shown(self.point.policy, 2)
+
+    @property
+    def stated_policy(self) -> ResolvedPolicy:
+        """The policy with its steps and logged states, to pass to `evaluate` on a like model."""
+        return ResolvedPolicy(self.point.policy, self.point.logged, self.horizon is not None)
+
+    @property
+    def depends_on_step(self) -> bool:
+        """Whether the policy differs between the steps of a horizon."""
+        return bool(self.horizon and (self.point.policy != self.point.policy[0]).any())
 
     @property
     def optimistic(self) -> bool:
@@ -81,8 +110,9 @@ class Solution:
 
     @property
     def logged(self) -> bool:
-        """Whether the policy is the log's own action frequencies."""
-        return self.point.logged
+        """Whether the policy is the log's own action frequencies, in every state."""
+        logged = self.point.logged
+        return logged is not None and bool((logged | never_acted_in(self.model)).all())
 
     @property
     def fits_the_noise(self) -> Tensor:
@@ -107,12 +137,12 @@ class Solution:
     @property
     def q(self) -> Tensor:
         """(*batch, S, A)"""
-        return self.modified[0] if self.modified else self.point.q
+        return self.modified[0] if self.modified else self._shown(self.point.q, 2)
 
     @property
     def v(self) -> Tensor:
         """(*batch, S)"""
-        return state_values(self.q, self.policy) if self.modified else self.point.v
+        return state_values(self.q, self.policy) if self.modified else self._shown(self.point.v, 1)
 
     @cached_property
     def q_std(self) -> Tensor:
@@ -129,31 +159,26 @@ class Solution:
     @property
     def has_exact_std(self) -> bool:
         """Whether `q_std` and `v_std` are within their size limit."""
-        return self.method != "full" or full.exact_for_all_states(self.point)
+        return self._propagation.affordable(every_step=not self.one_step)
 
     def covariance(self) -> Tensor:
         """Cov(Q) as (*batch, S·A, S·A); pair (s, a) has the index s·A + a."""
-        size = self.q.numel() * self.model.n_states * self.model.n_actions
-        remedy = "expected_return, value_at, q_at and probe_std give σ without it."
-        check_dense_size(size, "The covariance of Q", remedy)
-        if self.method == "duipi":
-            return torch.diag_embed(self.q_std.flatten(-2) ** 2)
-        return self._covariances[0] if self.method == "autodiff" else full.covariance(self.point)
+        return self._propagation.covariance()
 
     def expected_return(self, start: Any = None) -> Estimate:
         """J = Σ start·V and σJ, both (*batch,). The start counts as known; see `start_std`.
 
         `start` is (S,) probabilities, one label, or a mapping from label to probability.
         """
-        weights = self._start(start)
-        if self.method == "duipi":
-            variance = (weights**2 * self._variances[1]).sum(-1)
-        elif self.method == "autodiff":
-            variance = (weights * (self._covariances[1] @ weights[..., None])[..., 0]).sum(-1)
+        own = self.starting_at(start)
+        if self.method == "full":
+            variance = full.return_variance(own.point, own._state_occupancy)
         else:
-            variance = full.return_variance(self.point, self._state_occupancy(start))
-        value = (weights * self.point.centred_v).sum(-1) + self.point.level
-        return Estimate(value, safe_sqrt(variance))
+            variance = (self if own.point is self.point else own)._propagation.return_variance(
+                own.start
+            )
+        level = own.point.criterion.return_level(self.model.reward_offset)
+        return Estimate((own.start * own.point.start_values).sum(-1) + level, safe_sqrt(variance))
 
     @property
     def start_std(self) -> Tensor:
@@ -164,31 +189,33 @@ class Solution:
         return safe_sqrt(self.breakdown().start_variance)
 
     def occupancy(self, start: Any = None) -> Tensor:
-        """d(s,a): the (*batch, S, A) discounted number of visits to each pair."""
-        return self._state_occupancy(start)[..., None] * self.policy
+        """d(s,a): (*batch, S, A) the discounted visits to each pair, or their long-run share."""
+        return self.starting_at(start).breakdown().occupancy(0)
 
     def value_at(self, states: Iterable[Any]) -> Estimate:
-        """V and its exact σ at k states named by label, as (*batch, k), at any model size."""
+        """V and its exact σ at k states named by label, as (*batch, k), at any model size.
+
+        Under a horizon it is that of the first step, and so is `q_at`.
+        """
         index = self._indices(states)
-        if self.method != "full":
+        if self.modified:
             return Estimate(self.v[..., index], self.v_std[..., index])
-        std = [self.expected_return({self.model.states[i]: 1.0}).std for i in index]
-        return Estimate(self.v[..., index], torch.stack(std, -1))
+        variance = torch.stack([self._propagation.state_variance(i) for i in index], -1)
+        return Estimate(self.point.criterion.first(self.point.v)[..., index], safe_sqrt(variance))
 
     def q_at(self, states: Iterable[Any]) -> Estimate:
         """Q and its exact σ at k states named by label, as (*batch, k, A), at any model size."""
         index, actions = self._indices(states), range(self.model.n_actions)
-        std = torch.stack([self.pair_q(s, a).std for s in index for a in actions], -1)
-        return Estimate(self.q[..., index, :], std.unflatten(-1, (len(index), len(actions))))
+        each = zip(*(self.pair_q(s, a) for s in index for a in actions), strict=True)
+        q, std = (torch.stack(part, -1).unflatten(-1, (len(index), -1)) for part in each)
+        return Estimate(q, std)
 
     def pair_q(self, state: int, action: int) -> Estimate:
         """(*batch,) Q and its exact σ at one pair, given by its indices, at any model size."""
-        if self.method != "full":
-            return Estimate(self.q[..., state, action], self.q_std[..., state, action])
-        weights = self.q.new_zeros(self.q.shape[-2:])
-        weights[state, action] = 1
-        std = safe_sqrt(full.pair_sum_variance(self.point, weights))
-        return Estimate(self.q[..., state, action], std)
+        q = self.at_step(0).q[..., state, action]
+        if self.modified:
+            return Estimate(q, self.q_std[..., state, action])
+        return Estimate(q, safe_sqrt(self._propagation.pair_variance(state, action)))
 
     def probe_std(self, *, probes: int, seed: int) -> ProbedStd:
         """Estimate the full method's `q_std` and `v_std`, at the cost of one solve a probe."""
@@ -200,22 +227,51 @@ class Solution:
         """(samples, *batch, S, A): the policy's Q in models drawn from the posterior."""
         return sample_q(self.point, samples, seed)
 
-    def policy_by_label(self) -> dict[Any, dict[Any, float]]:
-        """{state: {action: probability}} for the states that were acted in."""
-        return by_label(self.model, self.policy)
+    def policy_by_label(self) -> Any:
+        """{state: {action: probability}} for the states that were acted in.
+
+        Where the policy depends on the step, it is a `ByStep` of one such mapping for each.
+        """
+        if self.depends_on_step and not self.one_step:
+            return ByStep([by_label(self.model, each) for each in self.point.policy])
+        return by_label(self.model, self.point.criterion.first(self.point.policy))
+
+    def at_step(self, step: int) -> "Solution":
+        """What is left of a horizon from this step on, with that step's Q, V and policy alone.
+
+        Without a horizon all steps are alike, so it is the same solution.
+        """
+        if self.horizon is None:
+            return self
+        if (step := check_whole("step", step, least=0)) >= self.horizon:
+            raise InputError(f"The steps count from 0 to {self.horizon - 1}; got {step}.")
+        if self.one_step and not step:
+            return self
+        return replace(self, point=self.point.from_step(step), one_step=True)
 
     def starting_at(self, start: Any) -> "Solution":
         """The same policy with another start distribution."""
-        return self if start is None else replace(self, start=self._start(start))
+        if start is None:
+            return self
+        weights = as_start(start, self.model.states, self.point.start_values)
+        point = self.point.starting_at(weights)
+        return replace(
+            self, start=weights, point=point if point is self.point else solved(point, weights)
+        )
 
     def mean_value_std(self) -> Tensor:
-        """(*batch,) Σ start·σV, which is larger than σJ unless all states err together."""
-        if not self.has_exact_std:
+        """(*batch,) Σ start·σV, which is larger than σJ unless all states err together.
+
+        The long-run average is the same from every state, so there it is σJ.
+        """
+        if self.average:
+            return self.expected_return().std
+        if not (first := self.at_step(0)).has_exact_std:
             raise TooLargeError(
                 f"The score quantile needs σV of all {self.model.n_states:,} states, which is past "
                 "the limit of the full method. The score bound works at any size."
             )
-        return (self.start * self.v_std).sum(-1)
+        return (self.start * first.v_std).sum(-1)
 
     def influence(self, log: Transitions) -> Influence:
         """The term that each row adds to the error of the return, for the model's own log."""
@@ -223,7 +279,7 @@ class Solution:
 
     def breakdown(self, old: "Solution | None" = None) -> Breakdown:
         both = (self,) if old is None else (self, old)
-        occupancies = tuple(each._own_occupancy for each in both)
+        occupancies = tuple(each._state_occupancy for each in both)
         return Breakdown(tuple(each.point for each in both), self.start, occupancies)
 
     def evidence(self, old: "Solution | None" = None) -> Evidence:
@@ -233,6 +289,8 @@ class Solution:
         if self.method == "duipi":
             # DUIPI drops every correlation, that between the two returns included.
             variance = self.expected_return().std ** 2 + old.expected_return().std ** 2
+        elif self.method == "autodiff":
+            variance = direct.return_variance(breakdown.points, self.start)
         else:
             variance = breakdown.terms[0].sum((-2, -1)) + breakdown.terms[1]
         gain = (self.start * breakdown.start_values).sum(-1)
@@ -242,30 +300,21 @@ class Solution:
         return row_values(self.breakdown(), log, step)
 
     def logged_models(self) -> Mapping[str, tuple["Solution", float | None]]:
-        model, table = self.model, self.model.table
-        if table is None:
-            return {}
-        models: dict[str, tuple[Model, float | None]] = {"return": (model, None)}
-        if model.episodic:
-            paid = (table.count > 0).to(model.dtype)
-            steps = replace(table, reward=paid, reward_ss=torch.zeros_like(paid))
-            labels = model.states, model.actions
-            models["length"] = fit_model(steps, model.estimator, *labels, None, None), 1.0
-        policy, start = logged_policy(model), model.start
+        start = self.model.start
         return {
-            name: (Solution(FixedPoint(each, policy, self.gamma, True), "full", start), reward)
-            for name, (each, reward) in models.items()
+            name: (Solution(point, "full", start), reward)
+            for name, (point, reward) in logged_points(self.model, self.point.criterion).items()
         }
 
     @cached_property
-    def _own_occupancy(self) -> Tensor:
+    def _state_occupancy(self) -> Tensor:
         return self.point.state_occupancy(self.start)
 
-    def _state_occupancy(self, start: Any) -> Tensor:
-        return self.starting_at(start)._own_occupancy
-
-    def _start(self, start: Any) -> Tensor:
-        return self.start if start is None else as_start(start, self.model.states, self.point.v)
+    def _shown(self, values: Tensor, rank: int) -> Tensor:
+        """The engine's tensors have the step in front, and the user's after the batch."""
+        if not self.horizon:
+            return values
+        return values[0] if self.one_step else values.movedim(0, -rank - 1)
 
     def _indices(self, states: Iterable[Any]) -> list[int]:
         one = isinstance(states, str) or getattr(states, "ndim", 1) == 0
@@ -276,12 +325,12 @@ class Solution:
         return index
 
     @cached_property
-    def _covariances(self) -> tuple[Tensor, Tensor]:
-        return autodiff.covariances(self.point)
+    def _propagation(self) -> Propagation:
+        return Propagation(self.point, self.method, self.start)
 
-    @cached_property
+    @property
     def _variances(self) -> tuple[Tensor, Tensor]:
-        if self.method == "autodiff":
-            of_q, of_v = (each.diagonal(dim1=-2, dim2=-1) for each in self._covariances)
-            return of_q.reshape(self.q.shape), of_v
-        return (duipi if self.method == "duipi" else full).variances(self.point)
+        if self.one_step:
+            return self._propagation.first_variances
+        of_q, of_v = self._propagation.variances
+        return self._shown(of_q, 2), self._shown(of_v, 1)

@@ -3,24 +3,24 @@
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_number
 from torchup.models.model import Model
-from torchup.planning.evaluation import read_problem, solved
+from torchup.planning.evaluation import read_problem
+from torchup.planning.existence import solved
 from torchup.planning.greedy_rule import best_deterministic, damped
 from torchup.planning.mirror_ascent import mirror_ascent
-from torchup.planning.policies import choices
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem, Progress
 from torchup.planning.q_modification import q_modification
+from torchup.planning.restrictions import restricted
 from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
-from torchup.planning.termination import undiscounted
 from torchup.planning.untracked import plain_autograd, untracked
+from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 
 _SEARCHES = {
@@ -36,11 +36,15 @@ SCHEMES = (*_SEARCHES, "duipi-qm")
 def solve(
     model: Model,
     *,
-    gamma: float | Tensor,
+    gamma: float | Tensor | None = None,
+    horizon: int | None = None,
+    average: bool = False,
     xi: float = 0.0,
     method: str | None = None,
     scheme: str | None = None,
     start: Any = None,
+    forbid: Any = None,
+    min_count: int | None = None,
     max_iterations: int | None = None,
     progress: Progress | None = None,
 ) -> Solution:
@@ -57,33 +61,43 @@ def solve(
             for ξ < 0 or DUIPI the papers' argmax(Q − ξσQ), "damped". Also "deterministic" and
             "duipi-qm". "safe" improves on the logged policy only where the counts allow; use it
             with ξ = 1.
-        start: as in `evaluate`.
+        gamma, horizon, average, start: as in `evaluate`. Under a horizon, the policy depends on
+            the step.
+        forbid: the pairs not to choose, as an (S, A) mask or a function of a state's and an
+            action's label.
+        min_count: choose only pairs seen at least so often. A state without one keeps the action
+            seen most often.
+
+    >>> import torchup as tu
+    >>> store = tu.domains.make("inventory").model()
+    >>> tu.solve(store, horizon=3).v[0].tolist()
+    [4.1875, 8.0625, 12.125, 14.1875]
     """
     xi = as_number("xi", xi)
     method = method or ("duipi" if scheme == "duipi-qm" else "full")
-    discount, start = read_problem(model, gamma, method, start)
+    criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
     scheme = _choose_scheme(scheme, method, xi)
+    if scheme == "duipi-qm" and not isinstance(criterion, Discounted):
+        raise InputError(
+            "The scheme duipi-qm needs a discount, and no horizon. Use another scheme."
+        )
     if max_iterations is not None:
         max_iterations = check_whole("max_iterations", max_iterations, least=1)
     search_method = "duipi" if method == "duipi" else "full"
-    problem = Problem(model, discount, xi, start, search_method, max_iterations, progress)
+    problem = Problem(model, criterion, xi, start, search_method, max_iterations, progress)
     with plain_autograd():
-        plain = _narrowed(untracked(problem))
-        point, modified = _search(plain, scheme)
+        plain = untracked(problem)
+        narrowed = restricted(plain.model, forbid, min_count)
+        point, modified = _search(replace(plain, model=narrowed), scheme)
     if plain is not problem:
         point = problem.point(point.policy)
+    elif narrowed is not model:
+        point = problem.point(point.policy, point.centred_v)
     return Solution(solved(point, start), method, start, xi, scheme, modified)
 
 
-def _narrowed(problem: Problem) -> Problem:
-    allowed = choices(problem.model)
-    if torch.equal(allowed, problem.model.available):
-        return problem
-    return replace(problem, model=replace(problem.model, available=allowed))
-
-
 def _search(problem: Problem, scheme: str) -> tuple[FixedPoint, tuple[Tensor, Tensor] | None]:
-    if scheme in ("safe", "duipi-qm") and undiscounted(problem.gamma):
+    if scheme in ("safe", "duipi-qm") and problem.criterion.needs_ends:
         # Raises, as it does for the other schemes, if no policy ends or a loop pays.
         policy_iteration(problem.as_subtask())
     if scheme != "duipi-qm":

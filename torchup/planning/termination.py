@@ -13,10 +13,6 @@ from torchup.numerics.transforms import anywhere
 _LEAST_LEAK = 1e-6
 
 
-def undiscounted(gamma: Tensor) -> bool:
-    return anywhere(gamma == 1)
-
-
 def _borrowed_share(model: Model) -> Tensor:
     return 1 - model.dynamics.own_share
 
@@ -60,10 +56,8 @@ def endless_states(model: Model, policy: Tensor) -> Tensor:
     return ~_routes(model, policy > 0, observed_only=False)[0]
 
 
-def made_to_end(model: Model, policy: Tensor, gamma: Tensor, fallback: Tensor) -> Tensor:
+def made_to_end(model: Model, policy: Tensor, fallback: Tensor) -> Tensor:
     """The policy, with the rows of `fallback`, which ends, wherever it was not seen to end."""
-    if not undiscounted(gamma):
-        return policy
     ends = _routes(model, policy > 0, observed_only=True)[0]
     return torch.where(ends[..., None], policy, fallback)
 
@@ -72,19 +66,21 @@ def made_to_end(model: Model, policy: Tensor, gamma: Tensor, fallback: Tensor) -
 def reached_states(model: Model, policy: Tensor, start: Tensor) -> Tensor:
     """(*batch, S) true where observed moves take the policy from the start."""
     reached = (start > 0) & torch.ones_like(policy[..., 0], dtype=torch.bool)
-    while True:
-        taken = (reached[..., None] & (policy > 0)).to(model.dtype)
-        arrivals = model.layout.apply_transposed(model.dynamics.frequencies, taken[..., None])
-        found = (arrivals[..., : model.n_states, 0] > 0) & ~reached
-        if not anywhere(found):
-            return reached
+    while anywhere(found := next_states(model, policy, reached) & ~reached):
         reached = reached | found
+    return reached
 
 
-def check_policy_ends(model: Model, policy: Tensor, gamma: Tensor, start: Tensor) -> None:
+@torch.no_grad()
+def next_states(model: Model, policy: Tensor, states: Tensor) -> Tensor:
+    """(*batch, S) true where one observed move takes the policy from these states."""
+    taken = (states[..., None] & (policy > 0)).to(model.dtype)
+    arrivals = model.layout.apply_transposed(model.dynamics.frequencies, taken[..., None])
+    return arrivals[..., : model.n_states, 0] > 0
+
+
+def check_policy_ends(model: Model, policy: Tensor, start: Tensor) -> None:
     """Raise if the return is unbounded or undefined; warn if only the prior keeps it finite."""
-    if not undiscounted(gamma):
-        return
     looping = ~_routes(model, policy > 0, observed_only=True)[0]
     if not anywhere(looping):
         return
@@ -106,7 +102,7 @@ def check_policy_ends(model: Model, policy: Tensor, gamma: Tensor, start: Tensor
 
 
 def _endless(model: Model, states: Tensor, problem: str) -> str:
-    remedy = "Use a gamma below 1"
+    remedy = "Use a gamma below 1, a horizon or the average"
     if not model.episodic and model.table is None:
         remedy += ", or give p a terminal outcome, after the S states, in place of absorbing states"
     elif not model.episodic:

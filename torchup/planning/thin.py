@@ -10,6 +10,7 @@ from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.breakdown import Breakdown
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.horizon import after_step
 
 _WIDESPREAD = 0.1
 _SENTENCE = "it rests on state-action pairs seen never or once"
@@ -61,8 +62,8 @@ def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
 
 
 def _nothing_varies(point: FixedPoint) -> Tensor:
-    rounding = torch.finfo(point.v.dtype).eps * point.v.abs().amax(-1)
-    return point.pair_variance.amax((-2, -1)) <= (16 * rounding) ** 2
+    rounding = torch.finfo(point.v.dtype).eps * point.criterion.first(point.v).abs().amax(-1)
+    return point.backup.variance.amax((-2, -1)) <= (16 * rounding) ** 2
 
 
 def _well_known_choice(model: Model, policy: Tensor, thin: Tensor) -> Tensor:
@@ -76,6 +77,10 @@ def _well_known_choice(model: Model, policy: Tensor, thin: Tensor) -> Tensor:
 
 def _credit(breakdown: Breakdown, which: int, alternative: Tensor, thin: Tensor) -> Tensor:
     """What a policy earns by taking thin pairs in place of the alternative's actions."""
-    q = breakdown.points[which].centred_q
+    point = breakdown.points[which]
+    q, d = point.centred_q, breakdown.occupancy_by_step(which)
+    if point.criterion.horizon:
+        ndim = max(q.ndim, alternative.ndim)
+        q, d, alternative = (after_step(each, ndim) for each in (q, d, alternative))
     advantage = q - state_values(q, alternative)[..., None]
-    return (breakdown.occupancy(which) * advantage * thin).sum((-2, -1))
+    return point.criterion.total(d * advantage * thin).sum((-2, -1))

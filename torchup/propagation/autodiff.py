@@ -15,6 +15,7 @@ from torchup.errors import ConvergenceError, TooLargeError
 from torchup.models.model import Model
 from torchup.numerics.transforms import largest, peek
 from torchup.propagation.bellman import bellman, state_values
+from torchup.propagation.criterion import Criterion, Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.parameters import Parameters, each_member, rebatch
 
@@ -87,21 +88,25 @@ def limit_of(iterates: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]
     )
 
 
-def jacobian_entries(n_states: int, n_actions: int) -> int:
+def jacobian_entries(n_states: int, n_actions: int, horizon: int | None = None) -> int:
     """The size of the rows of D that are kept."""
-    return n_states * (n_actions + 1) * 2 * n_states * n_actions * (n_states + 2)
+    steps = horizon or 1
+    return steps * n_states * (n_actions + 1) * n_states * n_actions * (2 * n_states + 3 + steps)
 
 
-def check_affordable(model: Model, gamma: Tensor) -> None:
+def check_affordable(model: Model, criterion: Criterion) -> None:
     """Refuse at once what the recursion could not finish."""
-    entries = jacobian_entries(model.n_states, model.n_actions)
+    entries, gamma = (
+        jacobian_entries(model.n_states, model.n_actions, criterion.horizon),
+        criterion.gamma,
+    )
     if entries > MAX_JACOBIAN_ENTRIES:
         raise TooLargeError(
             f"autodiff needs a Jacobian of {entries:,} numbers for {model.n_states:,} states and "
             f"{model.n_actions:,} actions; the limit is {MAX_JACOBIAN_ENTRIES:,}. {_ALTERNATIVE}"
         )
     slowest = math.exp(math.log(torch.finfo(model.dtype).eps) / MAX_SWEEPS)
-    if not model.episodic and largest(gamma) > slowest:
+    if isinstance(criterion, Discounted) and not model.episodic and largest(gamma) > slowest:
         raise TooLargeError(
             f"autodiff would need more than {MAX_SWEEPS:,} sweeps at gamma = {largest(gamma):g}. "
             f"{_ALTERNATIVE}"

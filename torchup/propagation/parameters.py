@@ -1,36 +1,32 @@
 """A model's parameters and their covariance, written out for autodiff and sampling."""
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.propagation.fixed_point import FixedPoint
 
 
-class Parameters(NamedTuple):
-    """Q − level = bellman(Q − level, p, r, policy, γ) + shift, with every input uncertain.
+@dataclass(frozen=True, eq=False)
+class ModelParameters:
+    """One dense model, whose backup is `bellman` plus `shift`, with P and R uncertain.
 
-    `shift` holds the rewards that an estimator borrows and the error that it adds; `v_shift`
-    is the error of a logged policy. Cov(P) is given as in `ParameterNoise`.
+    `shift` holds the rewards that an estimator borrows. Cov(P) is given as in `ParameterNoise`.
     """
 
     p: Tensor
     r: Tensor
     shift: Tensor
-    policy: Tensor
     frequencies: Tensor
     weight: Tensor
     concentration: Tensor
     scale: Tensor
     r_variance: Tensor
-    shift_variance: Tensor
-    v_shift_variance: Tensor
-    q: Tensor
-    v: Tensor
 
     @property
     def p_variance(self) -> Tensor:
@@ -43,10 +39,23 @@ class Parameters(NamedTuple):
         return self.scale[..., None] * f * (rows - (rows * f).sum(-1, keepdim=True))
 
 
-def each_member(point: FixedPoint) -> Iterator[Parameters]:
-    """The parameters of each member of the batch, without batch dimensions."""
-    model, noise, layout = point.model, point.model.noise, point.model.layout
-    rest = noise.unstored
+@dataclass(frozen=True, eq=False)
+class Parameters(ModelParameters):
+    """With a policy, its centred Q and V, and two more errors.
+
+    An estimator adds one to `shift`, and a logged policy adds one to V.
+    """
+
+    policy: Tensor
+    shift_variance: Tensor
+    v_shift_variance: Tensor
+    q: Tensor
+    v: Tensor
+
+
+def model_parameters(model: Model, batch: Sequence[int]) -> Iterator[ModelParameters]:
+    """Those of each member of the batch, without batch dimensions."""
+    noise, layout, rest = model.noise, model.layout, model.noise.unstored
     p = model.dynamics.to_dense()
     r = layout.to_dense(noise.reward, rest.reward if rest else None)
     reward_noise = layout.to_dense(noise.reward_noise, rest.reward_noise if rest else None)
@@ -54,21 +63,35 @@ def each_member(point: FixedPoint) -> Iterator[Parameters]:
         (p, 3),
         (r, 3),
         (model.centred_reward - (p * r).sum(-1), 2),
-        (point.policy, 2),
         (layout.to_dense(noise.frequencies, rest.frequency if rest else None), 3),
         (noise.weight, 2),
         (noise.concentration, 2),
         (noise.scale, 2),
         (safe_divide(reward_noise, p**2), 3),
-        (point.added_variance, 2),
+    )
+    return (ModelParameters(*each) for each in _members(ranked, batch))
+
+
+def each_member(point: FixedPoint) -> Iterator[Parameters]:
+    """The same for a policy's discounted values."""
+    ranked = (
+        (point.policy, 2),
+        (point.backup.added_covariance(point.backup), 2),
         (point.state_variance, 1),
         (point.centred_q, 2),
         (point.centred_v, 1),
     )
     batch = point.v.shape[:-1]
+    for given, own in zip(
+        model_parameters(point.model, batch), _members(ranked, batch), strict=True
+    ):
+        yield Parameters(*vars(given).values(), *own)
+
+
+def _members(ranked: Sequence[tuple[Tensor, int]], batch: Sequence[int]) -> Iterator[list[Tensor]]:
     tensors = [tensor.expand(*batch, *tensor.shape[-rank:]) for tensor, rank in ranked]
     for index in itertools.product(*map(range, batch)):
-        yield Parameters(*(tensor[index] for tensor in tensors))
+        yield [tensor[index] for tensor in tensors]
 
 
 def rebatch(point: FixedPoint, results: list[Tensor]) -> Tensor:

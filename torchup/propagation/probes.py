@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from torchup.data.scalars import check_whole
+from torchup.errors import InputError
 from torchup.models.chain import Chain
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
 from torchup.propagation.bellman import state_values
+from torchup.propagation.criterion import Values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.full import exact_for_all_states
 
@@ -46,6 +48,8 @@ class ProbedStd:
 
 def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     """Estimate σQ and σV. Where probes are the only way, each is solved to about three digits."""
+    if point.criterion.horizon:
+        raise InputError("Probes do not work under a horizon. value_at and q_at do, at any size.")
     probes = check_whole("probes", probes, least=2)
     generator = np.random.default_rng(check_whole("seed", seed, least=0))
     dynamics, policy, rough = point.model.dynamics, point.policy, None
@@ -62,21 +66,24 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
         block = range(min(_BLOCK, probes - first))
         sources = torch.stack([state_values(pairs[i], policy) + states[i] for i in block], -1)
         for i, moved in enumerate(_solved(point, rough, sources)):
-            v.add(moved)
-            q.add(pairs[i] + dynamics.expect(point.gamma * moved))
+            v.add(moved.v)
+            error = pairs[i] + dynamics.expect(moved.continuation)
+            q.add(error if moved.gain is None else error - point.drift(moved.gain)[..., None])
     figures = q.std(), v.std(), q.error((-2, -1)), v.error((-1,))
     q_std, v_std, q_error, v_error = (each.to(point.policy) for each in figures)
     return ProbedStd(unit * q_std, unit * v_std, q_error, v_error, probes)
 
 
-def _solved(point: FixedPoint, rough: Chain | None, sources: Tensor) -> Iterable[Tensor]:
-    """The (..., S) solution of each column: by the `rough` chain, if that settles every state."""
+def _solved(point: FixedPoint, rough: Chain | None, sources: Tensor) -> Iterable[Values]:
+    """The values of each column: by the `rough` chain, if that settles every state."""
     if rough is not None:
         # A residual can grow by 1 / (1 − γ) on its way into the values.
         loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
         with suppress(NotSettledError):
-            return rough.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
-    return (point.chain.solve(each.to(point.policy)).to(each) for each in sources.unbind(-1))
+            columns = rough.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
+            return (Values(each, point.gamma * each) for each in columns)
+    exact = (point.system.values(each.to(point.policy)) for each in sources.unbind(-1))
+    return (Values(v.to(sources), onward.to(sources), gain) for v, onward, gain in exact)
 
 
 class _Errors:

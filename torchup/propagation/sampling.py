@@ -10,6 +10,7 @@ from torchup.models.layout import DenseLayout
 from torchup.models.model import check_dense_size
 from torchup.numerics.safe import safe_sqrt
 from torchup.propagation.bellman import state_values, targets
+from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.parameters import Parameters, each_member, rebatch
 
@@ -22,6 +23,8 @@ def sample_q(point: FixedPoint, samples: int, seed: int) -> Tensor:
     Rows of P are Dirichlet, and rewards Gaussian. That is the posterior of `Dirichlet`; for the
     other estimators it has their mean and covariance.
     """
+    if not isinstance(point.criterion, Discounted):
+        raise InputError("sample_q needs the discounted return, without a horizon or the average.")
     if samples < 1:
         raise InputError(f"samples must be 1 or more; got {samples}.")
     entries = point.q.numel() * point.model.layout.n_outcomes

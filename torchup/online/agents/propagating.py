@@ -18,6 +18,7 @@ from torchup.online.draws import POLICY
 from torchup.online.picking import pick_best
 from torchup.online.posterior import Posterior
 from torchup.propagation import autodiff, full
+from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 
 
@@ -105,7 +106,7 @@ class Full(_DirichletAgent):
                 f"The agent full inverts a matrix over all {self.n_states:,} states; the limit is "
                 f"{full.MAX_EXACT_STATES:,}. Use the agent auto."
             )
-        self._discount = self.q.new_full((), self.gamma)
+        self._discount = Discounted(self.q.new_full((), self.gamma))
         if self.method == "autodiff":
             autodiff.check_affordable(self._fitted().model(), self._discount)
             self._posterior = None

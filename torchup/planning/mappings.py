@@ -1,0 +1,86 @@
+"""Policies that name states and actions by their labels."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.data.labels import plain_label
+from torchup.data.policies import PartialPolicy
+from torchup.errors import InputError
+from torchup.models.arguments import as_tensor
+from torchup.models.model import Model
+
+
+class Named(NamedTuple):
+    """(S, A) probabilities, whose rows are 0 in the (S,) `logged` and `left_out` states."""
+
+    table: Tensor
+    logged: Tensor
+    left_out: Tensor
+
+
+def is_logged(policy: Any) -> bool:
+    return isinstance(policy, str) and policy == "logged"
+
+
+def never_acted_in(model: Model) -> Tensor:
+    """(*batch, S)"""
+    return model.terminal if model.table is None else model.table.visits.sum(-1) == 0
+
+
+def acted_in_labels(model: Model) -> dict[int, Any]:
+    """The labels, by index, of the states that some member of the batch acts in."""
+    acted_in = ~never_acted_in(model).reshape(-1, model.n_states).all(0)
+    return {i: model.states[i] for i in acted_in.nonzero()[:, 0].tolist()}
+
+
+def read_named(model: Model, policy: Any) -> Named:
+    """From a mapping, a function or a `PartialPolicy`."""
+    choices, otherwise = (
+        (policy.choices, policy.otherwise) if isinstance(policy, PartialPolicy) else (policy, None)
+    )
+    if callable(choices):
+        asked = {label: choices(label) for label in acted_in_labels(model).values()}
+        choices = {label: choice for label, choice in asked.items() if choice is not None}
+    if not isinstance(choices, Mapping):
+        raise InputError(
+            f"PartialPolicy takes a mapping or a function, not {type(choices).__name__}."
+        )
+    remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
+    rows = np.array(model.states.indices(choices, "state in the policy", remedy), dtype=np.int64)
+    # The last row stands for every state that is not named.
+    table, logged = _rows(model, [*choices.values(), {} if otherwise is None else otherwise])
+    row_of = np.full(model.n_states, len(rows))
+    row_of[rows] = np.arange(len(rows))
+    left_out = (row_of == len(rows)) & (otherwise is None)
+    masks = (torch.from_numpy(mask).to(model.device) for mask in (logged[row_of], left_out))
+    return Named(torch.from_numpy(table[row_of]).to(model.centred_reward), *masks)
+
+
+def _rows(model: Model, choices: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities of each choice, and whether it is "logged"."""
+    is_action = "logged" in model.actions
+    logged = np.array([is_logged(each) and not is_action for each in choices])
+    each_row = [{} if skip else _choice(model, x) for x, skip in zip(choices, logged, strict=True)]
+    columns = model.actions.indices((a for each in each_row for a in each), "action in the policy")
+    shares = [share for each in each_row for share in each.values()]
+    if any(getattr(share, "requires_grad", False) for share in shares):
+        raise InputError("To differentiate by a policy, pass it as one (S, A) tensor.")
+    table = np.zeros((len(choices), model.n_actions))
+    rows = np.repeat(np.arange(len(choices)), [len(each) for each in each_row])
+    np.add.at(table, (rows, np.array(columns, dtype=np.int64)), as_tensor("policy", shares).numpy())
+    return table, logged
+
+
+def _choice(model: Model, given: Any) -> Mapping[Any, Any]:
+    """{action: probability}, from that, from one action, or from a list of A probabilities."""
+    if isinstance(given, Mapping):
+        return given
+    if not isinstance(given, list) and getattr(given, "ndim", 0) == 0:
+        return {plain_label(given): 1.0}
+    if len(given) != model.n_actions:
+        raise InputError(f"A state's probabilities must be {model.n_actions}; got {len(given)}.")
+    return dict(zip(model.actions, given, strict=True))

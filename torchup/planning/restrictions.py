@@ -1,0 +1,45 @@
+"""The user's limits on what `solve` may choose."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchup.data.scalars import check_whole
+from torchup.errors import InputError
+from torchup.models.arguments import as_amounts
+from torchup.models.model import Model
+from torchup.planning.mappings import acted_in_labels, never_acted_in
+from torchup.planning.policies import choices
+
+
+def restricted(model: Model, forbid: Any, min_count: int | None) -> Model:
+    """The model whose available actions are those that a search may choose from."""
+    allowed = model.available
+    if forbid is not None:
+        allowed = allowed & ~_forbidden(model, forbid)
+        empty = ~allowed.any(-1)
+        if (stuck := empty & ~never_acted_in(model)).any():
+            raise InputError(
+                f"forbid leaves no action in state {model.states.first_few(stuck)}. To allow those "
+                'that the log never tried there, pass --available all (available="all" in Python).'
+            )
+        allowed = torch.where(empty[..., None], model.available, allowed)
+    if min_count is not None:
+        least = check_whole("min_count", min_count, least=0)
+        if model.visits is None:
+            raise InputError("min_count needs a model with counts, such as one from a log.")
+        most = (model.visits * allowed).amax(-1, keepdim=True)
+        allowed = allowed & (model.visits >= most.clamp(max=least))
+    allowed = choices(replace(model, available=allowed))
+    return model if torch.equal(allowed, model.available) else replace(model, available=allowed)
+
+
+def _forbidden(model: Model, forbid: Any) -> Tensor:
+    if not callable(forbid):
+        return as_amounts("forbid", forbid, model.centred_reward) > 0
+    states, mask = acted_in_labels(model), model.available.new_zeros(model.available.shape[-2:])
+    rows = [[bool(forbid(state, action)) for action in model.actions] for state in states.values()]
+    mask[[*states]] = mask.new_tensor(rows).reshape(-1, model.n_actions)
+    return mask
