@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from support.random_models import ESTIMATORS, assert_close, random_log, random_policy
+from support.random_models import ESTIMATORS, assert_close, log_of, random_log, random_policy
 
 import torchup as tu
 

@@ -100,7 +100,7 @@ def _steps_of(model: Model, policy: Any, horizon: int | None) -> list[Any] | Non
     """The policy of each step, if it depends on the step."""
     if isinstance(policy, ResolvedPolicy) and policy.by_step:
         masks = [None] * len(policy.table) if policy.logged is None else policy.logged
-        steps = [ResolvedPolicy(*each) for each in zip(policy.table, masks, strict=True)]
+        steps: list[Any] = [ResolvedPolicy(*each) for each in zip(policy.table, masks, strict=True)]
     elif not isinstance(policy, ByStep):
         return None
     elif getattr(policy.policies, "ndim", 0) >= 3:

@@ -59,9 +59,12 @@ class Propagation:
 
     def covariance(self) -> Tensor:
         """Cov(Q) as (*batch, S·A, S·A)."""
-        point, remedy = self.point, "expected_return, value_at and q_at give σ without it."
+        point, remedy = (
+            self.point,
+            "expected_return, value_at, q_at and probe_std give σ without it.",
+        )
         if point.criterion.horizon:
-            raise InputError(f"The covariance of Q is not available under a horizon. {remedy}")
+            raise InputError("The covariance of Q is not available under a horizon; q_std is.")
         size = point.policy.numel() * point.model.n_states * point.model.n_actions
         check_dense_size(size, "The covariance of Q", remedy)
         if self.method == "duipi":
