@@ -28,7 +28,8 @@ class Transitions:
     Columns are arrays, lists or tensors. With `n_states` and `n_actions`, states and actions are
     indices from 0; with `states` and `actions`, they are indices into those labels; without
     either, they are labels. A two-dimensional `state` is a vector state. `count` repeats rows.
-    The `next_state` of a terminated row may be missing.
+    The `next_state` of a terminated row may be missing. With `continuous_actions`, an action is
+    one or more numbers instead of a label, and the states must be vectors.
 
     Without `episode`, episodes are read off `terminated` and `truncated`, provided that every
     other row leads to the state of the row after it. An episode's rows are in order of time.
@@ -39,7 +40,7 @@ class Transitions:
 
     Attributes:
         state, next_state: (N,) indices into `states`, or (N, D) floats.
-        action: (N,) indices into `actions`.
+        action: (N,) indices into `actions`, or (N, K) floats.
         reward: (N,) float64.
         terminated, truncated: (N,) booleans. A truncated transition is an ordinary one.
         episode: (N,) episode numbers from 0, or None where the log has no episodes.
@@ -87,9 +88,11 @@ class Transitions:
         n_actions: int | None = None,
         states: Sequence[Hashable] | None = None,
         actions: Sequence[Hashable] | None = None,
+        continuous_actions: bool = False,
     ) -> None:
         given = _read_columns(
             {"state": state, "action": action, "reward": reward, "next_state": next_state},
+            ("state", "next_state", *["action"] * continuous_actions),
             terminated=terminated,
             truncated=truncated,
             episode=episode,
@@ -111,8 +114,10 @@ class Transitions:
         state_labels, (rows["state"], rows["next_state"]) = _read_states(
             given, rows["terminated"], _known_labels("states", n_states, states)
         )
-        action_labels, (rows["action"],) = _index(
-            {"action": given["action"]}, _known_labels("actions", n_actions, actions)
+        action_labels, (rows["action"],) = (
+            _read_continuous(given)
+            if continuous_actions
+            else _index({"action": given["action"]}, _known_labels("actions", n_actions, actions))
         )
         check_size(len(state_labels), len(action_labels))
         episodes = _number_episodes(given.get("episode"), rows)
@@ -141,7 +146,8 @@ class Transitions:
 
     def __repr__(self) -> str:
         states = "vector" if self.has_vector_states else f"{self.n_states:,}"
-        return f"Transitions({len(self):,} rows, {states} states, {self.n_actions:,} actions)"
+        actions = "continuous" if self.continuous_actions else f"{self.n_actions:,}"
+        return f"Transitions({len(self):,} rows, {states} states, {actions} actions)"
 
     def __getitem__(self, rows: Any) -> "Transitions":
         """The rows of a slice, mask or list of indices. Labels keep their indices."""
@@ -162,6 +168,10 @@ class Transitions:
     @property
     def has_vector_states(self) -> bool:
         return self.state.ndim > 1
+
+    @property
+    def continuous_actions(self) -> bool:
+        return self.action.ndim > 1
 
     @property
     def repeats(self) -> Tensor:
@@ -207,8 +217,10 @@ class Transitions:
     @staticmethod
     def concatenate(logs: Sequence["Transitions"]) -> "Transitions":
         """One log from several. Labels are matched, and episodes stay apart."""
-        if len({log.state.shape[1:] for log in logs}) != 1:
-            raise InputError("Concatenate one or more logs whose states have the same shape.")
+        if len({(log.state.shape[1:], log.action.shape[1:]) for log in logs}) != 1:
+            raise InputError(
+                "Concatenate one or more logs whose states have the same shape, as do their actions."
+            )
         states = Labels.union([log.states for log in logs])
         actions = Labels.union([log.actions for log in logs])
         units = Labels.union([log.units for log in logs])
@@ -216,7 +228,8 @@ class Transitions:
         parts, episodes_before = [], 0
         for log in logs:
             part = log._columns()
-            part["action"] = actions.positions_of(log.actions)[log.action]
+            if not log.continuous_actions:
+                part["action"] = actions.positions_of(log.actions)[log.action]
             if not log.has_vector_states:
                 moved = states.positions_of(log.states)
                 part["state"], part["next_state"] = moved[log.state], moved[log.next_state]
@@ -254,7 +267,9 @@ class Transitions:
         return changed
 
 
-def _read_columns(required: dict[str, Any], **optional: Any) -> dict[str, np.ndarray]:
+def _read_columns(
+    required: dict[str, Any], vectors: Sequence[str], **optional: Any
+) -> dict[str, np.ndarray]:
     given = required | {name: values for name, values in optional.items() if values is not None}
     arrays = {name: columns.as_array(name, values) for name, values in given.items()}
     lengths = {name: len(array) for name, array in arrays.items()}
@@ -263,9 +278,12 @@ def _read_columns(required: dict[str, Any], **optional: Any) -> dict[str, np.nda
     if not lengths["state"]:
         raise InputError("The log is empty: it has no transitions.")
     for name, array in arrays.items():
-        if array.ndim > 1 and name not in ("state", "next_state"):
+        if array.ndim > 1 and name not in vectors:
             if array.size != len(array):
-                raise InputError(f"{name} must have one value a row; its shape is {array.shape}.")
+                remedy = " Pass continuous_actions=True for vectors." * (name == "action")
+                raise InputError(
+                    f"{name} must have one value a row; its shape is {array.shape}.{remedy}"
+                )
             arrays[name] = array.ravel()
     if arrays["state"].shape != arrays["next_state"].shape:
         shapes = arrays["state"].shape, arrays["next_state"].shape
@@ -300,6 +318,13 @@ def _read_states(
     if unnamed.any():
         next_state = np.where(unnamed, state.astype(next_state.dtype), next_state)
     return _index({"state": state, "next_state": next_state}, known)
+
+
+def _read_continuous(given: dict[str, np.ndarray]) -> tuple[Labels, list[np.ndarray]]:
+    if given["state"].ndim == 1:
+        raise InputError("Continuous actions need vector states, of the shape (N, D).")
+    action = given["action"]
+    return Labels(()), [columns.as_numbers("action", action.reshape(len(action), -1))]
 
 
 def _number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> np.ndarray | None:

@@ -1,9 +1,9 @@
 """Minibatch temporal-difference learning, which shapes the features of a large network."""
 
+import copy
 import math
 
 import torch
-from torch import Tensor
 
 from torchup.networks.equation import Equation, Iterate
 from torchup.networks.function import QFunction
@@ -20,27 +20,27 @@ def descend(
     training: Training,
     generator: torch.Generator,
     monitor: Monitor,
-) -> Tensor:
-    """θ after `steps` Adam steps towards the targets of a slowly following copy."""
-    theta = function.read()
-    lagging = theta.clone()
-    optimiser = torch.optim.Adam([theta])
+) -> None:
+    """Move the module by `steps` Adam steps towards the targets of a slowly following copy."""
+    lagging = copy.deepcopy(function.module)
+    moving = list(function.parameters.values())
+    following = [lagging.get_parameter(name) for name in function.parameters]
+    device = equation.reward.device
+    optimiser = torch.optim.Adam(moving, fused=device.type in ("cpu", "cuda"))
     for step in range(1, steps + 1):
-        rows = torch.randint(
-            len(equation), (training.batch_size,), generator=generator, device=theta.device
-        )
-        batch = equation[rows]
-        targets = batch.targets(function(lagging, batch.next_state))
+        size = (training.batch_size,)
+        batch = equation[torch.randint(len(equation), size, generator=generator, device=device)]
+        targets = batch.targets(lagging(batch.next_state).reshape(len(batch), -1))
         with torch.enable_grad():
-            leaf = theta.detach().requires_grad_()
-            errors = (function(leaf, batch.state) * batch.taken).sum(-1) - targets
-            loss = (errors / equation.returns.scale).square().mean()
-            (theta.grad,) = torch.autograd.grad(loss, leaf)
+            values = function.module(batch.state).reshape(len(batch), -1)
+            errors = (values * batch.taken).sum(-1) - targets
+            (errors / equation.returns.scale).square().mean().backward()
         decay = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
         optimiser.param_groups[0]["lr"] = training.learning_rate * decay
         optimiser.step()
-        lagging.lerp_(theta, _TARGET_RATE)
+        optimiser.zero_grad()
+        for old, new in zip(following, moving, strict=True):
+            old.lerp_(new, _TARGET_RATE)
         if step % _STEPS_A_RECORD == 0 or step == steps:
-            monitor.record("adam", step, Iterate(batch, function, theta))
+            monitor.record("adam", step, Iterate(batch, function, function.read()))
             monitor.advance((step - 1) % _STEPS_A_RECORD + 1)
-    return theta

@@ -43,18 +43,13 @@ class Sandwich:
             parts.append(solver.spread(adjoints) + self._undetermined(unmatched) ** 2)
         return torch.cat(parts)
 
-    def row_weights(self, states: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """For the sum of Σₐ weights[i, a] · Q(states[i], a) over all rows.
-
-        Gives (N,) w for one observation of each row of the log, and the sum's σ in the directions
-        that the log says nothing about.
-        """
-        iterate = self.iterate
+    def std_of_sum(self, states: Tensor, weights: Tensor) -> Tensor:
+        """Of the sum of Σₐ weights[i, a] · Q(states[i], a) over all rows."""
+        iterate, solver = self.iterate, self._solver()
         ones = weights.new_ones(1, len(states))
         gradient = iterate.function.pull(iterate.theta, states, weights, ones) * iterate.units
-        adjoint, unmatched = self._solver().adjoints(gradient)
-        each = iterate.push(adjoint)[0] / iterate.equation.weight.clamp(min=1)
-        return each, self._undetermined(unmatched)[0]
+        adjoint, unmatched = solver.adjoints(gradient)
+        return (solver.spread(adjoint).relu() + self._undetermined(unmatched) ** 2).sqrt()[0]
 
     def _undetermined(self, unmatched: Tensor) -> Tensor:
         equation = self.iterate.equation

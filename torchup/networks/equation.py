@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
+from torchup.networks.choices import Choices, onward_states
 from torchup.networks.function import QFunction, chunks, root_mean_square
 from torchup.networks.policies import CheckedPolicy, greedy_probabilities
 
@@ -60,6 +61,7 @@ class Equation:
     every sum of products over rows counts it n times.
 
     Attributes:
+        state, next_state: the network's inputs; see `Choices`.
         taken: (N, A), the weight at the logged action and 0 elsewhere.
         discount: (N,), the weight times γ, or 0 where the episode terminates.
         next_policy: (N, A) probabilities at the next states, or None for the greedy policy.
@@ -82,17 +84,16 @@ class Equation:
             return column.to(like.device, like.dtype, copy=True)
 
         weight = torch.ones_like(log.reward) if log.count is None else log.count.double().sqrt()
-        # A terminal state is worth 0 whatever it is, so neither network nor policy need see it.
-        next_state = moved(log.next_state)
-        next_state[log.terminated] = moved(log.state[log.terminated])
+        taken, next_state = Choices.taken(log, like), onward_states(log, like)
+        onward = None if policy is None else policy(next_state)
         return Equation(
-            state=moved(log.state),
-            next_state=next_state,
+            state=taken.inputs,
+            next_state=next_state if onward is None else onward.inputs,
             weight=moved(weight),
-            taken=moved(torch.nn.functional.one_hot(log.action, log.n_actions) * weight[:, None]),
+            taken=taken.chances * moved(weight[:, None]),
             reward=moved(weight * log.reward),
             discount=moved(weight * gamma * ~log.terminated),
-            next_policy=None if policy is None else moved(policy(next_state)),
+            next_policy=None if onward is None else moved(onward.chances),
             returns=Returns.of(log, gamma),
         )
 

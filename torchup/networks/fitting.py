@@ -1,10 +1,10 @@
-"""Fitted Q evaluation and fitted Q iteration."""
+"""Fitted Q evaluation, fitted Q iteration, and the correction of a given Q-function."""
 
-import contextlib
+import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,35 +13,25 @@ from torchup.data.scalars import check_seed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_gamma
-from torchup.networks import adam, newton
-from torchup.networks.covariance import DENSE_LIMIT, Sandwich
-from torchup.networks.equation import Equation, Iterate, Returns
+from torchup.networks.behaviour import LoggedPolicy, is_logged
+from torchup.networks.choices import Values
+from torchup.networks.corrected import Corrected, Fold
+from torchup.networks.correction import Correction
+from torchup.networks.covariance import Sandwich
+from torchup.networks.equation import Returns
 from torchup.networks.fit import Fit
-from torchup.networks.function import QFunction
-from torchup.networks.leverage import fitted_alone
-from torchup.networks.network import (
-    as_states,
-    first_parameter,
-    function_type,
-    in_float64,
-    last_layer_names,
-    trainable_names,
-    working_copy,
-)
-from torchup.networks.policies import CheckedPolicy, Policy
-from torchup.networks.training import REMEDY, Monitor, Progress, Training
+from torchup.networks.network import as_states, first_parameter, given_values
+from torchup.networks.policies import CheckedPolicy, Policy, greedy_probabilities
+from torchup.networks.trainer import train, warn_of_impossible_values
+from torchup.networks.training import Progress, Training
 
-if TYPE_CHECKING:
-    from torch.utils.tensorboard import SummaryWriter
-
-_NEWTON_LIMIT = 500
-_ADAM_STEPS = 3000
+_LEAST_EPISODES, _BLOCKS = 10, 20
 
 
 def evaluate(
     network: nn.Module,
     log: Transitions,
-    policy: Policy,
+    policy: Policy | str,
     *,
     gamma: float,
     training: Training | None = None,
@@ -52,16 +42,28 @@ def evaluate(
     """Fit a copy of a network to a policy's Q-function, and give its error bars.
 
     Args:
-        network: maps (N, ...) states to (N, A) values. It is not changed. The fit starts from its
-            parameters, runs on its device, and leaves frozen parameters as they are.
+        network: maps (N, ...) states to (N, A) values. For continuous actions it maps
+            (states, actions) to N values. It is not changed. The fit starts from its parameters,
+            runs on its device, and leaves frozen parameters as they are.
         log: transitions with vector states.
-        policy: maps a batch of states to (N, A) action probabilities.
+        policy: maps a batch of states to (N, A) action probabilities, or to (N, K) continuous
+            actions or a torch distribution of them. "logged" is the policy that made the log.
         gamma: the discount, from 0 to 1. At 1, the policy's episodes must end.
         logdir: the training curves go to a new folder in it, for TensorBoard.
+
+    In one state, one action pays 1 and the other 0:
+
+    >>> import torchup as tu
+    >>> import torch
+    >>> ones, action = torch.ones(100, 1), torch.arange(100) % 2
+    >>> log = tu.Transitions(ones, action, action, ones)
+    >>> fit = tu.neural.evaluate(torch.nn.Linear(1, 2), log, "logged", gamma=0.9)
+    >>> print(fit.expected_return())
+    5.00 ± 0.50
     """
-    states = _logged_states(network, log)
-    checked = CheckedPolicy(policy, states, log.n_actions)
-    return _fit(network, log, states, checked, gamma, training, seed, logdir, progress)
+    setting = _Setting(log, first_parameter(network), gamma, seed)
+    checked = setting.checked(policy)
+    return _fit(network, setting, checked, is_logged(policy), training, logdir, progress)
 
 
 def solve(
@@ -79,8 +81,33 @@ def solve(
     The policy is chosen on the log, so its values look too good there. `compare` with "learn"
     assesses it honestly.
     """
-    states = _logged_states(network, log)
-    return _fit(network, log, states, None, gamma, training, seed, logdir, progress)
+    setting = _Setting(log, first_parameter(network), gamma, seed)
+    if log.continuous_actions:
+        raise InputError("Learning a policy needs discrete actions. Continuous ones are evaluated.")
+    return _fit(network, setting, None, False, training, logdir, progress)
+
+
+def correct(
+    q: Callable[..., Any], log: Transitions, policy: Policy | str, *, gamma: float, seed: int = 0
+) -> Corrected:
+    """A policy's return and its error bar, from a Q-function that was trained elsewhere.
+
+    The function is not refitted, and need not be differentiable. It should not have been trained
+    on this log: noise that it has learned by heart is missing from σ.
+
+    Args:
+        q: a module or a function that maps (N, ...) states to (N, A) values, or for continuous
+            actions maps (states, actions) to N values. It estimates Q of `policy` at `gamma`.
+        log, policy, gamma: as in `evaluate`.
+    """
+    like = torch.zeros(0, device="cpu")
+    if isinstance(q, nn.Module):
+        q = copy.deepcopy(q).eval()
+        like = next(q.parameters(), like)
+    setting = _Setting(log, like, gamma, seed)
+    values, checked = given_values(q, log, setting.like), setting.checked(policy)
+    fold = setting.fold(slice(None), values, checked, is_logged(policy))
+    return Corrected(**setting.fields(values, checked, (fold,), is_logged(policy)))
 
 
 def check_log(log: object) -> None:
@@ -96,106 +123,101 @@ def check_log(log: object) -> None:
         raise InputError("The log is empty: it has no transitions.")
 
 
-def _logged_states(network: nn.Module, log: Transitions) -> Tensor:
-    parameter = first_parameter(network)
-    check_log(log)
-    like = log.state[:0].to(parameter.device, parameter.dtype)
-    as_states("next_state", log.next_state, like)
-    return as_states("state", log.state, like)
+class _Setting:
+    """A checked log and discount, with the dtype and device in which the states are given out."""
+
+    def __init__(self, log: Transitions, parameter: Tensor, gamma: float, seed: int) -> None:
+        check_log(log)
+        self.log, self.seed = log, check_seed(seed)
+        self.like = log.state[:0].to(parameter.device, parameter.dtype)
+        as_states("next_state", log.next_state, self.like)
+        self._states = as_states("state", log.state, self.like)
+        self.gamma = float(as_gamma(gamma, log.reward))
+        Returns.of(log, self.gamma)
+
+    def checked(self, policy: Any) -> CheckedPolicy:
+        function = LoggedPolicy(self.log, self.seed) if is_logged(policy) else policy
+        return CheckedPolicy(function, self._states, self.log, self.seed)
+
+    def fold(self, rows: Any, values: Values, policy: CheckedPolicy, logged: bool) -> Fold:
+        options: dict[str, Any] = {"gamma": self.gamma, "like": self.like, "seed": self.seed}
+        correction = Correction(self.log[rows], values, policy, logged=logged, **options)
+        return Fold(torch.arange(len(self.log), device="cpu")[rows], correction)
+
+    def fields(
+        self, values: Values, policy: CheckedPolicy, folds: tuple[Fold, ...], logged: bool
+    ) -> dict[str, Any]:
+        """Those of a `Corrected`."""
+        log = self.log
+        first = log.first if log.first.any() else torch.ones_like(log.first)
+        counts = log.repeats[first].to(self.like.device, torch.float64)
+        return {
+            "gamma": self.gamma,
+            "optimistic": False,
+            "logged": logged,
+            "log": log,
+            "_values": values,
+            "_policy": policy,
+            "_folds": folds,
+            "_starts": (log.state[first].to(self.like), counts / counts.sum()),
+            "_dtype": self.like.dtype,
+            "_warns": True,
+        }
 
 
-@torch.no_grad()
 def _fit(
     network: nn.Module,
-    log: Transitions,
-    states: Tensor,
+    setting: _Setting,
     policy: CheckedPolicy | None,
-    gamma: float,
+    logged: bool,
     training: Training | None,
-    seed: int,
     logdir: str | Path | None,
     progress: Progress | None,
 ) -> Fit:
-    gamma = float(as_gamma(gamma, log.reward))
     training = Training() if training is None else training
     if not isinstance(training, Training):
         raise InputError(f"training must be a neural.Training, not {type(training).__name__}.")
-    generator = torch.Generator(device=states.device).manual_seed(check_seed(seed))
-    module = working_copy(network, states, log.n_actions, Returns.of(log, gamma).scale)
-
-    everything, last_layer = trainable_names(module), last_layer_names(module, states)
-    size = QFunction(module, everything).size
-    whole = size <= _NEWTON_LIMIT or last_layer == everything
-    if whole or size <= DENSE_LIMIT:
-        module = in_float64(module, states)
-    kind = function_type(module, states)
-    function = kind(module, everything)
-    equation = Equation.of(log, policy, gamma, module.factor)
-    default_steps = 0 if whole else _ADAM_STEPS
-    adam_steps = default_steps if training.adam_steps is None else training.adam_steps
-
-    with _writer(logdir, "solve" if policy is None else "evaluate") as writer:
-        monitor = Monitor(writer, progress, adam_steps + training.max_newton_steps)
-        if adam_steps:
-            function.write(
-                adam.descend(equation, function, adam_steps, training, generator, monitor)
-            )
-        moving = function if whole else kind(module, last_layer)
-        start = Iterate(equation, moving, moving.read())
-        end, exact = newton.settle(
-            start, training.max_newton_steps, generator, monitor, whole=whole
-        )
-        moving.write(end.theta)
-        monitor.advance()
-    iterate = Iterate(equation, function, function.read(), uncut=True)
-    _warn_of_impossible_values(iterate)
-    if function.size > 1.5 * equation.size and not exact:
+    log, options = setting.log, {name: getattr(setting, name) for name in ("like", "gamma", "seed")}
+    whole = train(
+        network, log, policy, training=training, logdir=logdir, progress=progress, **options
+    )
+    iterate = whole.iterate
+    warn_of_impossible_values(iterate)
+    if iterate.function.size > 1.5 * iterate.equation.size and not whole.exact:
         warnings.warn(
-            f"The network has {function.size:,} parameters for {equation.size:,.0f} transitions. "
-            "If it fits their noise, σ comes out too small. Check it against a smaller network.",
+            f"The network has {iterate.function.size:,} parameters for "
+            f"{iterate.equation.size:,.0f} transitions. If it fits their noise, σQ comes out too "
+            "small. Check it against a smaller network.",
             TorchupWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
-    last = kind(module, last_layer)
+    checked = policy or setting.checked(lambda states: greedy_probabilities(whole(states)))
+    folds = [setting.fold(slice(None), whole, checked, logged)]
+    crossing = whole.may_fit_noise if training.cross_fit is None else training.cross_fit
+    if crossing and (halves := _halves(log, setting.gamma)):
+        folds = [
+            setting.fold(
+                half,
+                train(network, log[~half], checked, training=training, **options),
+                checked,
+                logged,
+            )
+            for half in halves
+        ]
     return Fit(
-        gamma=gamma,
-        td_error=equation.typical(iterate.residual),
-        optimistic=policy is None,
-        log=log,
-        _alone=fitted_alone(Iterate(equation, last, last.read())),
-        _sandwich=Sandwich(iterate, exact=exact),
-        _policy=policy,
-        _starts=_default_starts(log, equation),
-        _dtype=states.dtype,
+        **setting.fields(whole, checked, tuple(folds), logged) | {"optimistic": policy is None},
+        td_error=iterate.equation.typical(iterate.residual),
+        _sandwich=Sandwich(iterate, exact=whole.exact),
+        _last_layer=whole.last_layer,
     )
 
 
-@contextlib.contextmanager
-def _writer(logdir: str | Path | None, job: str) -> Iterator["SummaryWriter | None"]:
-    if logdir is None:
-        yield None
-        return
-    from torch.utils.tensorboard import SummaryWriter
-
-    from torchup.io.folders import new_folder
-
-    with SummaryWriter(str(new_folder(logdir, "neural", job))) as writer:
-        yield writer
-
-
-def _default_starts(log: Transitions, equation: Equation) -> tuple[Tensor, Tensor]:
-    first = log.first if log.first.any() else torch.ones_like(log.first)
-    counts = equation.weight[first] ** 2
-    return equation.state[first], counts / counts.sum()
-
-
-def _warn_of_impossible_values(iterate: Iterate) -> None:
-    returns, values = iterate.equation.returns, iterate.next_values
-    impossible = float((values != values.clamp(*returns.widened(0.5))).double().mean())
-    if impossible > 0.01:
-        warnings.warn(
-            f"The fit is diverging: {impossible:.0%} of the log's next states get values far "
-            f"outside {returns.low:.3g} to {returns.high:.3g}, the range of returns. {REMEDY}",
-            TorchupWarning,
-            stacklevel=5,
-        )
+def _halves(log: Transitions, gamma: float) -> tuple[Tensor, ...]:
+    """Two masks that take episodes, or else stretches of rows, in turn; none if one is useless."""
+    if log.episode is not None and len(log.episode.unique()) >= _LEAST_EPISODES:
+        number = log.episode.unique(return_inverse=True)[1]
+    else:
+        number = torch.arange(len(log), device="cpu") * min(_BLOCKS, len(log)) // len(log)
+    halves = number % 2 == 0, number % 2 == 1
+    needed = (log.repeats > 0) & (log.terminated | (gamma < 1))
+    return halves if all(needed[half].any() for half in halves) else ()

@@ -10,26 +10,26 @@ from torchup.networks.function import chunks
 # A table's pair that is seen n times has the leverage 1/n.
 _HIGH_LEVERAGE = 0.75
 _RIDGE = 1e-7
+_HEAVIEST_ROWS = 8192
 
 
-def fitted_alone(last_layer: Iterate) -> Tensor:
+def fitted_alone(last_layer: Iterate, weights: Tensor) -> Tensor:
     """(N,) true where the last layer's value for a row follows that row's own target.
 
-    The leverage φᵀ(ΦᵀΦ)⁻¹φ is the share of a change in the target that the value follows.
+    The leverage φᵀ(ΦᵀΦ)⁻¹φ is the share of a change in the target that the value follows. It is
+    taken among the rows with the highest (N,) weights, which can only raise it.
     """
-    equation, size = last_layer.equation, last_layer.function.size
-    if size > DENSE_LIMIT:
-        return torch.zeros_like(equation.weight, dtype=torch.bool)
-
-    def features(rows: slice) -> Tensor:
-        return last_layer.gradients(equation.state[rows], equation.taken[rows])
-
-    gram = _RIDGE / equation.size * torch.eye(size, dtype=torch.float64, device=last_layer.q.device)
-    for here in map(features, chunks(len(equation), size)):
-        gram.addmm_(here.T, here)
-    root = torch.linalg.cholesky(gram)
-    leverage = [
-        torch.linalg.solve_triangular(root, features(rows).T, upper=False).square().sum(0)
-        for rows in chunks(len(equation), size)
-    ]
-    return torch.cat(leverage) > _HIGH_LEVERAGE * equation.weight.clamp(min=1) ** 2
+    alone, equation = torch.zeros_like(weights, dtype=torch.bool), last_layer.equation
+    if (size := last_layer.function.size) > DENSE_LIMIT:
+        return alone
+    heavy = weights.abs().argsort(descending=True, stable=True)[:_HEAVIEST_ROWS]
+    part = equation[heavy.to(equation.weight.device)]
+    features = torch.cat(
+        [last_layer.gradients(part.state[at], part.taken[at]) for at in chunks(len(part), size)]
+    )
+    gram = features.T @ features
+    gram.diagonal().add_(_RIDGE / equation.size)
+    whitened = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), features.T, upper=False)
+    leverage = whitened.square().sum(0) / part.weight.clamp(min=1) ** 2
+    alone[heavy] = (leverage > _HIGH_LEVERAGE).to(alone.device)
+    return alone

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
-from torchup.networks.function import QFunction, ReverseOnly, root_mean_square
+from torchup.networks.choices import Choices, OfPairs, Values
+from torchup.networks.function import QFunction, ReverseOnly, chunks, root_mean_square
 
 _PROBED_STATES = 64
 
@@ -24,9 +26,9 @@ class Scaled(nn.Module):
         self.inner = inner
         self.register_buffer("factor", factor)
 
-    def forward(self, states: Tensor) -> Tensor:
+    def forward(self, states: Tensor, *actions: Tensor) -> Tensor:
         # A copy, since a forward that scales its input in place would spoil the log.
-        return self.factor * self.inner(states.clone())
+        return self.factor * self.inner(states.clone(), *actions)
 
 
 def trainable_names(module: nn.Module) -> list[str]:
@@ -77,12 +79,32 @@ def as_states(name: str, states: Any, like: Tensor) -> Tensor:
 def working_copy(network: nn.Module, states: Tensor, n_actions: int, value_scale: float) -> Scaled:
     """A copy in evaluation mode whose outputs have about the size of the returns."""
     module = copy.deepcopy(network).eval()
+    module.zero_grad()
     sample = states[:: max(1, len(states) // _PROBED_STATES)]
     values = _checked_values(module, sample, n_actions)
     size = root_mean_square(values)
     already_fits = value_scale / 4 < size < 4 * value_scale
     factor = 1.0 if already_fits else value_scale / max(size, 1.0)
     return Scaled(module, values.new_tensor(factor)).eval()
+
+
+def given_values(q: Any, log: Transitions, like: Tensor) -> Values:
+    """A user's finished Q-function, whose answers are checked."""
+
+    def as_given(*arguments: Tensor) -> Tensor:
+        return as_tensor("The Q-function's answer", q(*(each.clone() for each in arguments)), like)
+
+    if not callable(q):
+        raise InputError(f"q must be a module or a function, not {type(q).__name__}.")
+    function = OfPairs(as_given, log) if log.continuous_actions else as_given
+
+    @torch.no_grad()
+    def values(inputs: Tensor) -> Tensor:
+        return torch.cat([function(inputs[rows]) for rows in chunks(len(inputs))])
+
+    sample = Choices.taken(log[:: max(1, len(log) // _PROBED_STATES)], like).inputs
+    _checked_values(values, sample, log.n_actions or 1)
+    return values
 
 
 def in_float64(module: Scaled, states: Tensor) -> Scaled:
@@ -113,7 +135,7 @@ def function_type(module: Scaled, states: Tensor) -> type[QFunction]:
     ) from failure
 
 
-def _checked_values(module: nn.Module, sample: Tensor, n_actions: int) -> Tensor:
+def _checked_values(module: Values, sample: Tensor, n_actions: int) -> Tensor:
     try:
         values = module(sample.clone())
     except (RuntimeError, TypeError, ValueError, IndexError) as error:

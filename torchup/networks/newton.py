@@ -5,6 +5,7 @@ learning on the network's gradients, which jumps to the fixed point however clos
 As in the Levenberg-Marquardt method, the damping rises where the network bends.
 """
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -41,6 +42,18 @@ class _System:
             self.sides.addmm_(residuals[:, rows], here)
             if len(iterate.q) * size <= _KEPT_ENTRIES:
                 self._kept.append((here, here - difference))
+
+    def after(self, step: "_Step", signs: Tensor) -> "_System":
+        """The system at the end of a step. Where the network is linear, only the sides change."""
+        if not (self._kept and step.linear and self.iterate.following.equal(step.end.following)):
+            return _System(step.end, signs)
+        system = copy.copy(self)
+        system.iterate, step.end.units = step.end, self.iterate.units
+        parts = (signs * step.end.residual).split([len(here) for here, _ in self._kept], 1)
+        system.sides = torch.stack(
+            [part @ here for part, (here, _) in zip(parts, self._kept, strict=True)]
+        ).sum(0)
+        return system
 
     def push(self, steps: Tensor, *, following: bool = False) -> Tensor:
         """As `Iterate.push`, but from the rows of Φ and γΦ' where they are few enough to keep."""
@@ -92,8 +105,8 @@ def settle(
     signs[0] = 1
     damping, before = _FIRST_DAMPING, torch.zeros_like(iterate.q)
     sizes: list[float] = []
+    system = _System(iterate, signs)
     for count in range(1, limit + 1):
-        system = _System(iterate, signs)
         step = _try(system, damping, rounding)
         while not (step.linear or step.gain > 0.25):
             damping *= 4
@@ -127,6 +140,7 @@ def settle(
         elif step.gain > 0.75:
             damping /= 4
         damping, before = max(damping, least), step.moved
+        system = system.after(step, signs)
     raise ConvergenceError(
         f"The fit has not settled after {limit} Newton steps: the last one moved the values by "
         f"{size:.3g}, and the temporal-difference error is {equation.typical(iterate.residual):.3g}"

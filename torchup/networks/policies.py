@@ -1,4 +1,4 @@
-"""Policies over vector states: functions from a batch of states to action probabilities."""
+"""Policies over vector states: functions from a batch of states to what is done in each."""
 
 import copy
 from collections.abc import Callable
@@ -6,13 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
+from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupError
 from torchup.models.arguments import as_tensor, normalised
+from torchup.networks.choices import Choices
 from torchup.networks.function import chunks
 from torchup.networks.network import alike
 
 Policy = Callable[[Tensor], Any]
+
+# A distribution over continuous actions is drawn from so often in a state, and at least in all.
+_DRAWS, _LEAST_DRAWS_IN_ALL = 6, 8192
 
 
 def greedy_probabilities(scores: Tensor) -> Tensor:
@@ -23,37 +29,51 @@ def greedy_probabilities(scores: Tensor) -> Tensor:
 class CheckedPolicy:
     """A user's policy, whose answers are checked. A module is copied, in evaluation mode."""
 
-    def __init__(self, policy: Policy, states: Tensor, n_actions: int) -> None:
+    def __init__(self, policy: Policy, states: Tensor, log: Transitions, seed: int) -> None:
         if not callable(policy):
             raise InputError(
                 "The policy must be a function from a batch of states to (N, A) action "
-                f"probabilities, not {type(policy).__name__}."
+                f'probabilities or to continuous actions, or "logged"; got {policy!r:.60}.'
             )
-        self._n_actions = n_actions
+        self._continuous, self._seed = log.continuous_actions, seed
+        self._width = log.action.shape[1] if self._continuous else log.n_actions
         self._like = states[:0]
         if isinstance(policy, nn.Module):
             self._like = next(policy.parameters(), self._like)
             policy = copy.deepcopy(policy).eval()
         self._policy = policy
-        if not alike(self(states[:64]), self(states[:64])):
+        if not alike(*(self._answers(states[:64], 1, seed=None) for _ in range(2))):
             raise InputError(
-                "The policy gives other probabilities each time. Return the probabilities "
-                "themselves, not a draw from them, and call eval() on a network with dropout."
+                "The policy gives another answer each time. Return the probabilities or the "
+                "distribution, not a draw, and call eval() on a network with dropout."
             )
 
-    def __call__(self, states: Tensor) -> Tensor:
-        """(N, A) float64 probabilities on the device of `states`."""
-        with torch.no_grad():
-            answers = torch.cat([self._ask(states[rows]) for rows in chunks(len(states))])
-        return normalised(
-            answers.to(states.device),
-            lambda row: f"The policy's probabilities for the state {states[row].tolist()}",
+    def __call__(self, states: Tensor) -> Choices:
+        """On the device of `states`. The draws from a distribution are the same at each call."""
+        answers = self._answers(states, max(_DRAWS, _LEAST_DRAWS_IN_ALL // len(states)), self._seed)
+        if self._continuous:
+            equal = answers.new_full(answers.shape[:2], 1 / answers.shape[1])
+            return Choices(states, equal, answers.to(states.dtype))
+        chances = normalised(
+            answers, lambda row: f"The policy's probabilities for the state {states[row].tolist()}"
         )
+        return Choices(states, chances)
 
-    def _ask(self, states: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _answers(self, states: Tensor, draws: int, seed: int | None) -> Tensor:
+        answers = [self.ask(states[rows]) for rows in chunks(len(states))]
+        sizes = [len(states[rows]) for rows in chunks(len(states))]
+        # A distribution takes no generator.
+        with torch.random.fork_rng(devices=[states.device] if states.is_cuda else []):
+            torch.manual_seed(seed or 0)
+            read = [self._read(*each, draws) for each in zip(answers, sizes, strict=True)]
+        return torch.cat(read).to(states.device, torch.float64)
+
+    def ask(self, states: Tensor) -> Any:
+        """The policy's own answer, unchecked."""
         given = states.to(self._like.device, self._like.dtype, copy=True)
         try:
-            answer = self._policy(given)
+            return self._policy(given)
         except TorchupError:
             raise
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
@@ -61,11 +81,28 @@ class CheckedPolicy:
                 f"The policy fails on a batch of states, a tensor of shape {tuple(given.shape)} "
                 f"and type {given.dtype}: {error}"
             ) from error
-        answer = as_tensor("The policy's answer", answer)
-        if answer.shape != (len(states), self._n_actions):
+
+    def _read(self, answer: Any, n_states: int, draws: int) -> Tensor:
+        """(N, A) probabilities, or (N, M, K) continuous actions."""
+        expected = (n_states, self._width)
+        if not self._continuous:
+            answer = as_tensor("The policy's answer", getattr(answer, "probs", answer))
+            if answer.shape != expected:
+                raise InputError(
+                    f"The policy must give probabilities of shape {expected} for {n_states} "
+                    f"states; it gave {tuple(answer.shape)}. For chosen actions, use "
+                    "torch.nn.functional.one_hot."
+                )
+            return answer
+        if isinstance(answer, Distribution):
+            drawn = as_tensor("The policy's actions", answer.sample((draws,)))
+        else:
+            drawn = as_tensor("The policy's actions", answer)[None]
+        if drawn.ndim == 2 and self._width == 1:
+            drawn = drawn[..., None]
+        if drawn.shape[1:] != expected:
             raise InputError(
-                f"The policy must give probabilities of shape {(len(states), self._n_actions)} "
-                f"for {len(states)} states; it gave {tuple(answer.shape)}. For chosen actions, "
-                "use torch.nn.functional.one_hot."
+                f"The policy must give actions, or a torch distribution of them, of shape "
+                f"{expected} for {n_states} states; it gave {tuple(drawn.shape[1:])}."
             )
-        return answer.double()
+        return drawn.transpose(0, 1)

@@ -30,12 +30,15 @@ class Training:
             is too large for Newton steps on all its layers, and otherwise none.
         learning_rate, batch_size: of those steps. The rate decays to 0 along a cosine.
         max_newton_steps: a fit that has not settled by then raises `ConvergenceError`.
+        cross_fit: whether the return is corrected on each half of the log with a network fitted
+            on the other half. By default it is where the network could have fitted the noise.
     """
 
     adam_steps: int | None = None
     learning_rate: float = 3e-3
     batch_size: int = 256
     max_newton_steps: int = 300
+    cross_fit: bool | None = None
 
     def __post_init__(self) -> None:
         if self.adam_steps is not None:

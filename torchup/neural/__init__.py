@@ -2,9 +2,21 @@
 
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.networks.corrected import Corrected
 from torchup.networks.fit import Fit
-from torchup.networks.fitting import evaluate, solve
+from torchup.networks.fitting import correct, evaluate, solve
 from torchup.networks.training import Training
 from torchup.neural.decisions import compare, rank
 
-__all__ = ["Comparison", "Fit", "Ranking", "Training", "compare", "evaluate", "rank", "solve"]
+__all__ = [
+    "Comparison",
+    "Corrected",
+    "Fit",
+    "Ranking",
+    "Training",
+    "compare",
+    "correct",
+    "evaluate",
+    "rank",
+    "solve",
+]

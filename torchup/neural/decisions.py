@@ -14,6 +14,8 @@ from torchup.assessment.ranking import Ranking, order_policies
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_number
+from torchup.networks.behaviour import is_logged
+from torchup.networks.corrected import Corrected
 from torchup.networks.fit import Fit
 from torchup.networks.fitting import check_log, evaluate, solve
 from torchup.networks.policies import Policy
@@ -24,7 +26,7 @@ def compare(
     network: nn.Module,
     log: Transitions,
     new: Policy | str,
-    old: Policy,
+    old: Policy | str,
     *,
     gamma: float,
     start_states: Any = None,
@@ -45,10 +47,10 @@ def compare(
     """
     check_log(log)
     for policy in (old,) if is_learn(new) else (new, old):
-        if not callable(policy):
+        if not (callable(policy) or is_logged(policy)):
             raise InputError(
-                "compare takes functions from a batch of states to action probabilities, or "
-                f'"learn" as the new policy; got {policy!r:.60}.'
+                "compare takes functions from a batch of states to what is done there, "
+                f'"logged", or "learn" as the new policy; got {policy!r:.60}.'
             )
     stages = ("old", "learn", "new") if is_learn(new) else ("old", "new")
     options = {"gamma": gamma, "training": training, "seed": seed}
@@ -61,8 +63,11 @@ def compare(
 
 
 def rank(
-    fits: Mapping[Any, Fit] | Sequence[Fit], *, xi: float = 2.0, start_states: Any = None
-) -> Ranking[Fit]:
+    fits: Mapping[Any, Corrected] | Sequence[Corrected],
+    *,
+    xi: float = 2.0,
+    start_states: Any = None,
+) -> Ranking[Corrected]:
     """Order fitted policies by J − ξσJ. They may share a log, or each have its own.
 
     `fits` is {name: fit}, or a list, whose names are 0, 1, 2, and so on. Without `start_states`,
@@ -71,11 +76,11 @@ def rank(
     xi = as_number("xi", xi)
     named = dict(enumerate(fits)) if isinstance(fits, Sequence) else fits
     if not (isinstance(named, Mapping) and named) or not all(
-        isinstance(fit, Fit) for fit in named.values()
+        isinstance(fit, Corrected) for fit in named.values()
     ):
         raise InputError(
-            "rank needs one or more results of neural.evaluate or neural.solve, as a list or as "
-            "{name: fit}."
+            "rank needs one or more results of neural.evaluate, solve or correct, as a list or "
+            "as {name: fit}."
         )
     if len(gammas := {fit.gamma for fit in named.values()}) > 1:
         raise InputError(f"Returns at different discounts cannot be ranked: {sorted(gammas)}.")
@@ -85,7 +90,7 @@ def rank(
     return order_policies(candidates, score="bound", xi=xi, minimum=None, audit=AuditOptions(False))
 
 
-def _warn(fits: Mapping[str, Fit]) -> None:
+def _warn(fits: Mapping[str, Corrected]) -> None:
     for name, fit in fits.items():
         for caution in fit.cautions:
             warnings.warn(f"{name}: {caution.sentence}", TorchupWarning, stacklevel=3)
@@ -115,7 +120,9 @@ class _Networks:
         return fit.starting_at(self.start_states).quietly()
 
     def learn(self, old: Fit) -> Policy:
-        return solve(self.network, self.log, **self._begin("learn")).greedy()
+        options = self._begin("learn")
+        options["training"] = replace(options["training"] or Training(), cross_fit=False)
+        return solve(self.network, self.log, **options).greedy()
 
     def by_label(self, evaluated: Fit) -> dict[Any, dict[Any, float]]:
         raise InputError("Vector states have no labels. Call new.policy(states) instead.")

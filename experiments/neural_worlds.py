@@ -1,0 +1,190 @@
+"""Environments with vector states for the studies of networks, simulated many runs at a time.
+
+CartPole, Pendulum and Acrobot follow Gymnasium's equations, and a test holds them to its steps.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import torchup as tu
+
+GAMMA = 0.95
+STEPS_THAT_COUNT = 200
+
+Policy = Callable[[Tensor], Any]
+Step = tuple[Tensor, Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class World:
+    """`step` gives the next states, the rewards and the terminations. Both draw from torch."""
+
+    start: Callable[[int], Tensor]
+    step: Callable[[Tensor, Tensor], Step]
+    n_actions: int | None
+
+    def runs(self, policy: Policy, state: Tensor, steps: int) -> Iterator[tuple[Tensor, ...]]:
+        run = torch.arange(len(state))
+        for _ in range(steps):
+            action = self._draw(policy(state))
+            next_state, reward, ended = self.step(state, action)
+            yield state, action, reward, next_state, ended, run
+            state, run = next_state[~ended], run[~ended]
+            if not len(run):
+                return
+
+    def log(self, policy: Policy, episodes: int, steps: int, seed: int) -> tu.Transitions:
+        torch.manual_seed(seed)
+        columns = list(
+            map(torch.cat, zip(*self.runs(policy, self.start(episodes), steps), strict=True))
+        )
+        order = columns[-1].argsort(stable=True)
+        *required, ended, episode = (column[order] for column in columns)
+        kind = {"n_actions": self.n_actions} if self.n_actions else {"continuous_actions": True}
+        return tu.Transitions(*required, terminated=ended, episode=episode, **kind)
+
+    def truth(self, policy: Policy, starts: Tensor, repeats: int) -> tu.Estimate:
+        """The mean return from these start states, each played so many times."""
+        torch.manual_seed(2**31)
+        returns = []
+        for block in starts.repeat(repeats, 1).split(20_000):
+            returns.append(block.new_zeros(len(block)))
+            for time, (_, _, reward, _, _, run) in enumerate(
+                self.runs(policy, block, STEPS_THAT_COUNT)
+            ):
+                returns[-1][run] += GAMMA**time * reward
+        each = torch.cat(returns).view(repeats, len(starts))
+        return tu.Estimate(each.mean(), (each.var(0).mean() / each.numel()).sqrt())
+
+    def with_noise(self, dimensions: int) -> "World":
+        """The state gets further entries that are drawn afresh at each step, and mean nothing."""
+
+        def noisy(state: Tensor) -> Tensor:
+            return torch.cat([state, normal(len(state), dimensions)], 1)
+
+        def step(state: Tensor, action: Tensor) -> Step:
+            next_state, reward, ended = self.step(state[:, :-dimensions], action)
+            return noisy(next_state), reward, ended
+
+        return replace(self, start=lambda n: noisy(self.start(n)), step=step)
+
+    def _draw(self, answer: Any) -> Tensor:
+        if self.n_actions:
+            edges = answer.cumsum(1)[:, :-1]
+            return (torch.rand(len(answer), 1) >= edges).sum(1)
+        return answer if isinstance(answer, Tensor) else answer.sample()
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape).double()
+
+
+def between(n: int, *limits: float) -> Tensor:
+    """(n, k) uniform numbers within ± each of the k limits."""
+    return (2 * torch.rand(n, len(limits), dtype=torch.float64) - 1) * torch.tensor(limits)
+
+
+def never(state: Tensor) -> Tensor:
+    return torch.zeros(len(state), dtype=torch.bool)
+
+
+def obeying(controller: Callable[[Tensor], Tensor], chance: float, n_actions: int) -> Policy:
+    """Follows a controller with this chance, and otherwise acts uniformly."""
+    table = chance * torch.eye(n_actions, dtype=torch.float64) + (1 - chance) / n_actions
+    return lambda states: table[controller(states).long()]
+
+
+class Standardise(nn.Module):
+    def __init__(self, states: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", states.mean(0).float())
+        self.register_buffer("spread", states.std(0).float())
+
+    def forward(self, states: Tensor) -> Tensor:
+        return (states - self.mean) / self.spread
+
+
+class Critic(nn.Sequential):
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(torch.cat([state, action], 1))
+
+
+def network(log: tu.Transitions, seed: int, *widths: int) -> nn.Module:
+    """Tanh layers on standardised inputs."""
+    torch.manual_seed(seed)
+    continuous = log.action.ndim > 1
+    inputs = torch.cat([log.state, log.action], 1) if continuous else log.state
+    layers: list[nn.Module] = [Standardise(inputs)]
+    sizes = (inputs.shape[1], *widths)
+    for fan_in, width in zip(sizes, widths, strict=False):
+        layers += [nn.Linear(fan_in, width), nn.Tanh()]
+    layers.append(nn.Linear(sizes[-1], 1 if continuous else log.n_actions))
+    return (Critic if continuous else nn.Sequential)(*layers)
+
+
+def _cart_pole(state: Tensor, action: Tensor) -> Step:
+    _, speed, angle, turn = state.unbind(1)
+    sin, cos = angle.sin(), angle.cos()
+    push = (20.0 * action - 10 + 0.05 * turn**2 * sin) / 1.1
+    turning = (9.8 * sin - cos * push) / (0.5 * (4 / 3 - cos**2 / 11))
+    change = torch.stack([speed, push - 0.05 * turning * cos / 1.1, turn, turning], 1)
+    after = state + 0.02 * change
+    fallen = (after[:, 0].abs() > 2.4) | (after[:, 2].abs() > math.radians(12))
+    return after, torch.ones_like(speed), fallen
+
+
+def balancing(right_share: float) -> Policy:
+    """Pushes towards the side that the pole falls to, but only that share of the time."""
+    return obeying(lambda s: s[:, 2] + 0.5 * s[:, 3] > 0, 2 * right_share - 1, 2)
+
+
+def _on_circle(angle: Tensor, speed: Tensor) -> Tensor:
+    return torch.stack([angle.cos(), angle.sin(), speed], 1)
+
+
+def _pendulum(state: Tensor, torque: Tensor) -> Step:
+    cos, sin, speed = state.unbind(1)
+    angle, torque = torch.atan2(sin, cos), torque.flatten().clamp(-2, 2)
+    cost = angle**2 + 0.1 * speed**2 + 0.001 * torque**2
+    speed = (speed + 0.05 * (15 * sin + 3 * torque)).clamp(-8, 8)
+    return _on_circle(angle + 0.05 * speed, speed), -cost, never(state)
+
+
+def swing_up(states: Tensor) -> Tensor:
+    """Whether to turn the pendulum forwards."""
+    cos, sin, speed = states[:, :3].unbind(1)
+    pumping = speed * (15 - 0.5 * speed**2 - 15 * cos)
+    return torch.where(cos > 0.85, -(5 * sin + speed), pumping) > 0
+
+
+def swinging(chance: float) -> Policy:
+    return obeying(lambda states: 2 * swing_up(states), chance, 3)
+
+
+def swinging_smoothly(torque: float, spread: float) -> Policy:
+    """A Gaussian torque around the controller's. The pendulum cuts it at ±2."""
+    return lambda states: torch.distributions.Normal(
+        torque * (2 * swing_up(states).double()[:, None] - 1), spread, validate_args=False
+    )
+
+
+def _wet_chicken(state: Tensor, action: Tensor) -> Step:
+    noise = torch.rand(len(state), dtype=torch.float64)
+    position = tu.domains.ContinuousWetChicken().step(state[:, 0], action, noise)
+    return position[:, None], position, never(state)
+
+
+def braking(position: float) -> Policy:
+    """Drifts, holds from 3 before `position`, and paddles after it; 15% of actions are random."""
+    return obeying(lambda s: (s[:, 0] > position - 3).long() + (s[:, 0] > position), 0.85, 3)
+
+
+CART_POLE = World(lambda n: between(n, 0.05, 0.05, 0.05, 0.05), _cart_pole, 2)
+SMOOTH_PENDULUM = World(lambda n: _on_circle(*between(n, math.pi, 1).T), _pendulum, None)
+PENDULUM = World(SMOOTH_PENDULUM.start, lambda s, a: _pendulum(s, 2.0 * a - 2), 3)
+WET_CHICKEN = World(lambda n: torch.zeros(n, 1, dtype=torch.float64), _wet_chicken, 3)

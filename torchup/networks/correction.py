@@ -1,0 +1,205 @@
+"""J + Σ w δ, with weights from neighbours, which see what a Q-function cannot represent.
+
+The error of any Q-function is the policy's value for the temporal-difference errors δ as rewards.
+A chain that goes on from each next state with the nearest logged rows estimates that value.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.data.transitions import Transitions
+from torchup.networks.chain import Chain
+from torchup.networks.choices import Choices, Values, onward_states
+from torchup.networks.metric import Metric
+from torchup.networks.neighbours import Links, Neighbours, row_bytes
+from torchup.networks.policies import CheckedPolicy
+from torchup.networks.probe import standardiser
+from torchup.numerics.memory import check_fits
+
+_FEWEST, _MOST, _MOST_COARSE = 2, 8, 16
+_SAMPLED_ROWS = 2000
+# A state is far from the log beyond this many standard deviations, or typical distances if more.
+_FAR, _FAR_OVER_TYPICAL, _ALWAYS_FAR = 0.5, 3.0, 1.5
+# A row with this weight is visited so often that the chain goes round in circles there.
+_CIRCLING = 0.25
+# The bias grows with the squared distance inside the log, and with the distance at its edge.
+_BIAS_POWER = 1.5
+_LEAST_TYPICAL = 0.02
+_BYTES_A_LINK = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """A return from some start states.
+
+    Attributes:
+        uncorrected, shift: the Q-function's own figure, and Σ w δ.
+        weights: (N,) w for one observation of each row.
+        mismatch: the variance allowed for neighbours that are not quite the state asked for.
+        stretch: how far the neighbours lie on the policy's way, over how far they do in the log.
+        far, unlinked: the discounted visits to states with no logged row near, and none at all.
+    """
+
+    uncorrected: float
+    shift: float
+    weights: Tensor
+    mismatch: float
+    stretch: float
+    far: float
+    unlinked: float
+
+
+class Correction:
+    """One Q-function on one log. For the logged policy, V takes the place of Q."""
+
+    def __init__(
+        self,
+        log: Transitions,
+        values: Values,
+        policy: CheckedPolicy,
+        *,
+        gamma: float,
+        logged: bool,
+        like: Tensor,
+        seed: int,
+    ) -> None:
+        self.log, self.values, self.policy = log, values, policy
+        self._logged, self._like, self._seed = logged, like, seed
+        self._discount = gamma * ~log.terminated.numpy()
+
+    def weigh(self, starts: Choices, shares: Tensor) -> Weighed:
+        """`shares` are the probabilities of the start states."""
+        share, count = (
+            (shares.double() / shares.double().sum()).cpu().numpy(),
+            self.log.repeats.numpy().clip(min=1),
+        )
+        first, errors = self._neighbours.links(starts, *self._ks), self.td_error.numpy()
+        visits = [
+            chain.visits(share @ links.shares)
+            for chain, links in zip(self._chains, first, strict=True)
+        ]
+        flows = [w * self._discount for w in visits]
+        distances = [
+            (flow @ onward.distance + share @ links.distance) / (flow.sum() + 1)
+            for flow, onward, links in zip(flows, self._onward_links, first, strict=True)
+        ]
+        weights = visits[0] / count
+        # The bias of matching grows with the distance, so two distances show it.
+        growth = (distances[1] / distances[0]) ** _BIAS_POWER - 1 if distances[0] else 0.0
+        bias = (visits[1] - visits[0]) @ errors / max(growth, 0.5)
+        smooth = (errors - self.noise.numpy()) * (1 - self._own_links.exact)
+        circling = count * (weights * smooth) ** 2 @ (weights / _CIRCLING).clip(max=1)
+
+        def beyond(distance: float) -> float:
+            onward = np.where(self._chains[0].endless, 1, self._onward_links[0].beyond(distance))
+            return float(flows[0] @ onward + share @ first[0].beyond(distance))
+
+        return Weighed(
+            uncorrected=float(share @ starts.mean(self.values).numpy()),
+            shift=float(visits[0] @ errors),
+            weights=torch.from_numpy(weights),
+            mismatch=float(bias**2 + circling) + self._drawing_variance(starts, share),
+            stretch=float(distances[0] / self._typical_distance),
+            far=beyond(min(max(_FAR, _FAR_OVER_TYPICAL * self._typical_distance), _ALWAYS_FAR)),
+            unlinked=beyond(math.inf),
+        )
+
+    @cached_property
+    def q(self) -> Tensor:
+        """(N,) the value of each row's action."""
+        return self._taken.mean(self.values)
+
+    @cached_property
+    def v(self) -> Tensor:
+        """(N,) the value of each row's state."""
+        return self.policy(self._taken.states).mean(self.values)
+
+    @cached_property
+    def td_error(self) -> Tensor:
+        """(N,) δ."""
+        return self._targets - (self.v if self._logged else self.q)
+
+    @cached_property
+    def noise(self) -> Tensor:
+        """(N,) δ of the corrected values: what is left once the function's own error is gone."""
+        own, k = self._own_links, self._ks[0] + 1
+        errors = self._chains[0].values(self.td_error.numpy())
+        around = own.shares @ (self._neighbours.members @ errors)
+        # A row is one of its own k neighbours. Repeated rows are treated as a table treats them.
+        return torch.from_numpy((errors - around) * np.where(own.exact, 1, math.sqrt(k / (k - 1))))
+
+    @cached_property
+    def metric(self) -> Metric | None:
+        """None where the states are labels in disguise, such as one-hot rows."""
+        log, states = self.log, self._taken.states.flatten(1).cpu().double()
+        low, high = states.aminmax(dim=0)
+        paired = log.continuous_actions and not self._logged
+        flags = not paired and ((states == low) | (states == high)).all()
+        if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, log.repeats.sum()):
+            return None
+        points = self._taken.inputs.cpu().double() if paired else states
+        beside = self._taken.chances.cpu().double()[:, : 0 if self._logged else None]
+        outcomes = torch.stack([self._targets, log.reward], 1)
+        return Metric.learn(points, beside, outcomes, log.repeats, self._seed)
+
+    @cached_property
+    def _taken(self) -> Choices:
+        return Choices.taken(self.log, self._like)
+
+    @cached_property
+    def _onward(self) -> Choices:
+        return self.policy(onward_states(self.log, self._like))
+
+    @cached_property
+    def _targets(self) -> Tensor:
+        return self.log.reward + torch.from_numpy(self._discount) * self._onward.mean(self.values)
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        links = self._onward.chances.count_nonzero() * _MOST_COARSE
+        check_fits(int(links) * _BYTES_A_LINK, "Linking each row to others", "Use fewer rows.")
+        return Neighbours(self.log, self._taken, self.metric, any_action=self._logged)
+
+    @cached_property
+    def _ks(self) -> tuple[int, int]:
+        """How many neighbours to use, and to check with. Noisy outcomes call for more."""
+        if self.metric is None:
+            return 1, 1
+        neighbours, rows = self._neighbours, slice(0, None, 1 + len(self.log) // _SAMPLED_ROWS)
+        places = self.metric(neighbours.points(self._onward.states, self.log.action))
+        reward = self.log.reward[:, None]
+        outcomes = torch.cat([places, reward * standardiser(reward)[1]], 1).numpy()
+        (pairs,) = neighbours.links(self._taken[rows], 2)
+        apart = outcomes[rows] - pairs.shares @ (neighbours.members @ outcomes)
+        spreading = np.linalg.norm(apart, axis=1).sum() / max(pairs.distance.sum(), 1e-9)
+        k = int(np.clip(spreading, _FEWEST, _MOST))
+        return k, min(4 * k, _MOST_COARSE)
+
+    @cached_property
+    def _onward_links(self) -> list[Links]:
+        return self._neighbours.links(self._onward, *self._ks)
+
+    @cached_property
+    def _own_links(self) -> Links:
+        return self._neighbours.links(self._taken, self._ks[0] + 1)[0]
+
+    @cached_property
+    def _chains(self) -> list[Chain]:
+        members = self._neighbours.members
+        return [Chain(self._discount, links.shares, members) for links in self._onward_links]
+
+    @cached_property
+    def _typical_distance(self) -> float:
+        return max(float(np.median(self._own_links.distance)), _LEAST_TYPICAL)
+
+    def _drawing_variance(self, starts: Choices, share: np.ndarray) -> float:
+        """Of the start states' values, where continuous actions were drawn at random."""
+        if starts.actions is None or starts.actions.shape[1] == 1:
+            return 0.0
+        values = self.values(starts.inputs).double().cpu()
+        return float(share**2 @ values.var(1).numpy()) / values.shape[1]
