@@ -173,18 +173,40 @@ def swinging_smoothly(torque: float, spread: float) -> Policy:
     )
 
 
-def _wet_chicken(state: Tensor, action: Tensor) -> Step:
-    noise = torch.rand(len(state), dtype=torch.float64)
-    position = tu.domains.ContinuousWetChicken().step(state[:, 0], action, noise)
-    return position[:, None], position, never(state)
+def _acrobot_change(state: Tensor, torque: Tensor) -> Tensor:
+    first, second, turn, bend = state.unbind(1)
+    sin, cos = second.sin(), second.cos()
+    inertia, coupling = 3.5 + cos, 1.25 + 0.5 * cos
+    lower = 4.9 * (first + second).sin()
+    upper = -0.5 * bend**2 * sin - bend * turn * sin + 14.7 * first.sin() + lower
+    bending = torque + coupling / inertia * upper - 0.5 * turn**2 * sin - lower
+    bending = bending / (1.25 - coupling**2 / inertia)
+    return torch.stack([turn, bend, -(coupling * bending + upper) / inertia, bending], 1)
 
 
-def braking(position: float) -> Policy:
-    """Drifts, holds from 3 before `position`, and paddles after it; 15% of actions are random."""
-    return obeying(lambda s: (s[:, 0] > position - 3).long() + (s[:, 0] > position), 0.85, 3)
+def _two_links(angles: Tensor) -> Tensor:
+    first, second, turn, bend = angles.unbind(1)
+    speeds = turn.clamp(-4 * math.pi, 4 * math.pi), bend.clamp(-9 * math.pi, 9 * math.pi)
+    return torch.stack([first.cos(), first.sin(), second.cos(), second.sin(), *speeds], 1)
+
+
+def _acrobot(state: Tensor, action: Tensor) -> Step:
+    """It pays the height of the tip. Gymnasium's −1 a step would give −20 under any policy."""
+    x = torch.cat([torch.atan2(state[:, [1, 3]], state[:, [0, 2]]), state[:, 4:]], 1)
+    slopes = [_acrobot_change(x, action - 1.0)]
+    for time in (0.1, 0.1, 0.2):
+        slopes.append(_acrobot_change(x + time * slopes[-1], action - 1.0))
+    x = x + 0.2 / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
+    height = -x[:, 0].cos() - (x[:, 0] + x[:, 1]).cos()
+    return _two_links(x), height, height > 1
+
+
+def pumping(chance: float) -> Policy:
+    """Turns the joint the way that it is moving."""
+    return obeying(lambda states: 2 * (states[:, 5] > 0), chance, 3)
 
 
 CART_POLE = World(lambda n: between(n, 0.05, 0.05, 0.05, 0.05), _cart_pole, 2)
 SMOOTH_PENDULUM = World(lambda n: _on_circle(*between(n, math.pi, 1).T), _pendulum, None)
 PENDULUM = World(SMOOTH_PENDULUM.start, lambda s, a: _pendulum(s, 2.0 * a - 2), 3)
-WET_CHICKEN = World(lambda n: torch.zeros(n, 1, dtype=torch.float64), _wet_chicken, 3)
+ACROBOT = World(lambda n: _two_links(between(n, 0.1, 0.1, 0.1, 0.1)), _acrobot, 3)

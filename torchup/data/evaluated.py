@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from numpy import ndarray
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
@@ -63,6 +64,20 @@ class Evidence:
         return Estimate(value, safe_sqrt(self.firm_variance))
 
 
+class Approximation(NamedTuple):
+    """What the audit must know of values that are not a table's own.
+
+    Attributes:
+        included: the Σ w δ by which the estimate is already corrected.
+        surprise: (N,) the TD errors, less those of the rows with the nearest state and action.
+        tolerance: how far a predictor could seem to move those, as neighbours' states differ.
+    """
+
+    included: float
+    surprise: ndarray
+    tolerance: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowValues:
     """What a policy's values say of each row of a log, for the audit. All are on the CPU.
@@ -92,6 +107,7 @@ class RowValues:
     start: Tensor
     total: Tensor
     discount: float
+    approximation: Approximation | None = None
 
 
 @runtime_checkable

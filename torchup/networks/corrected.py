@@ -15,10 +15,11 @@ from torchup.data.influence import Influence
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.networks.choices import Choices, Values
-from torchup.networks.correction import Correction, Weighed
+from torchup.networks.correction import Folds, Weighed
 from torchup.networks.equation import Returns
 from torchup.networks.network import as_states
 from torchup.networks.policies import CheckedPolicy
+from torchup.networks.rows import places_in, row_values
 from torchup.numerics.safe import safe_divide
 
 _MOST_FAR, _FEW_ROWS, _MOST_STRETCH = 0.05, 200, 1.75
@@ -30,14 +31,6 @@ _UNDETERMINED = (
 _LONE = 0.6
 _WIDESPREAD = 0.1
 _THIN = "it rests on single rows that are unlike all others in the log"
-
-
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """The (n,) `rows` of a log, with the correction of a Q-function on them."""
-
-    rows: Tensor
-    correction: Correction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +53,7 @@ class Corrected:
     log: Transitions
     _values: Values
     _policy: CheckedPolicy
-    _folds: tuple[Fold, ...]
+    _folds: Folds
     _starts: tuple[Tensor, Tensor]
     _dtype: torch.dtype
     _warns: bool
@@ -93,7 +86,8 @@ class Corrected:
         if start_states is None:
             return self
         states = self._read("start_states", start_states)
-        return replace(self, _starts=(states, states.new_full((len(states),), 1 / len(states))))
+        shares = states.new_full((len(states),), 1 / len(states), dtype=torch.float64)
+        return replace(self, _starts=(states, shares))
 
     def quietly(self) -> Self:
         """The same without warnings, for a caller that shows the `cautions` itself."""
@@ -140,12 +134,15 @@ class Corrected:
         raise InputError("The score quantile needs σV, which only a fitted network has.")
 
     def influence(self, log: Transitions) -> Influence:
-        """The term that each row adds to the error of the return, for this policy's own log."""
-        if len(log) != len(self.log) or not torch.equal(log.state, self.log.state):
-            raise InputError("An influence needs the log that the network was fitted on.")
-        own = vars(self._influence)
-        count = own["count"].to(self._starts[0].device)
-        return Influence(**{k: self._result(v) for k, v in own.items()} | {"count": count})
+        """The term that each row adds to the error of the return, on its own log or a piece of it."""
+        own, place = self._influence, slice(None) if log is self.log else places_in(self.log, log)
+        return Influence(
+            value=self._result(own.value),
+            rows=self._result(own.rows[place]),
+            weights=self._result(own.weights[place]),
+            count=log.repeats.to(self._starts[0].device),
+            rest=self._result(own.rest),
+        )
 
     def evidence(self, old: "Corrected | None" = None) -> Evidence:
         """Of the return, or of the gain over another policy. It is the engine's own."""
@@ -171,12 +168,13 @@ class Corrected:
         )
 
     def logged_models(self) -> Mapping[str, tuple["Corrected", float | None]]:
-        """It is the engine's own. Only the logged policy itself comes at no cost."""
+        """It is the engine's own. A fit of the logged policy is not cheap, so there is none."""
         return {}
 
     def along(self, log: Transitions, step: Tensor) -> RowValues:
         """It is the engine's own."""
-        raise NotImplementedError
+        shift = self._mean(lambda part: part.shift)
+        return row_values(self._folds, self._own.weights, shift, self._starts, log)
 
     def _warned_return(self) -> Estimate:
         for caution in self.cautions if self._warns else ():
@@ -186,7 +184,9 @@ class Corrected:
     @cached_property
     @torch.no_grad()
     def _weighed(self) -> list[Weighed]:
-        return [fold.correction.weigh(self._first_choices, self._starts[1]) for fold in self._folds]
+        return [
+            each.weigh(self._first_choices, self._starts[1]) for each in self._folds.corrections
+        ]
 
     @cached_property
     def _first_choices(self) -> Choices:
@@ -200,7 +200,7 @@ class Corrected:
     @cached_property
     def _own(self) -> Influence:
         """On the CPU, without the allowances for thin data."""
-        weights = self._by_row([part.weights for part in self._weighed]) / len(self._folds)
+        weights = self._folds.joined(part.weights for part in self._weighed) / len(self._folds)
         return Influence(
             value=weights.new_tensor(self._mean(lambda part: part.uncorrected + part.shift)),
             rows=weights * self._noise,
@@ -215,7 +215,7 @@ class Corrected:
 
     @cached_property
     def _noise(self) -> Tensor:
-        return self._by_row([fold.correction.noise for fold in self._folds])
+        return self._folds.by_row(lambda each: each.noise)
 
     @property
     def _typical_noise(self) -> Tensor:
@@ -256,16 +256,12 @@ class Corrected:
         else:
             frequent = log.action.bincount(log.repeats.double(), log.n_actions)
             instead = Choices(taken.states, (frequent / frequent.sum()).to(like)[None])
-        errors = self._by_row([fold.correction.td_error for fold in self._folds])[self._alone]
+        errors = self._folds.by_row(lambda each: each.td_error)[self._alone]
         earned = taken.mean(self._values) + errors - instead.mean(self._values)
         return self._own.weights[self._alone] @ earned
 
     def _mean(self, figure: Callable[[Weighed], float]) -> float:
         return sum(map(figure, self._weighed)) / len(self._folds)
-
-    def _by_row(self, parts: list[Tensor]) -> Tensor:
-        rows = torch.cat([fold.rows for fold in self._folds])
-        return parts[0].new_zeros(len(self.log)).index_add_(0, rows, torch.cat(parts))
 
     def _result(self, figure: Tensor | float) -> Tensor:
         return torch.as_tensor(figure, dtype=self._dtype, device=self._starts[0].device)

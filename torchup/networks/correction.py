@@ -5,6 +5,7 @@ A chain that goes on from each next state with the nearest logged rows estimates
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,7 @@ _FAR, _FAR_OVER_TYPICAL, _ALWAYS_FAR = 0.5, 3.0, 1.5
 _CIRCLING = 0.25
 # The bias grows with the squared distance inside the log, and with the distance at its edge.
 _BIAS_POWER = 1.5
+_SPURIOUS = 0.75
 _LEAST_TYPICAL = 0.02
 _BYTES_A_LINK = 80
 
@@ -69,8 +71,8 @@ class Correction:
         seed: int,
     ) -> None:
         self.log, self.values, self.policy = log, values, policy
-        self._logged, self._like, self._seed = logged, like, seed
-        self._discount = gamma * ~log.terminated.numpy()
+        self.logged, self._like, self._seed = logged, like, seed
+        self.gamma, self._discount = gamma, gamma * ~log.terminated.numpy()
 
     def weigh(self, starts: Choices, shares: Tensor) -> Weighed:
         """`shares` are the probabilities of the start states."""
@@ -117,39 +119,63 @@ class Correction:
     @cached_property
     def v(self) -> Tensor:
         """(N,) the value of each row's state."""
-        return self.policy(self._taken.states).mean(self.values)
+        return self._here.mean(self.values)
+
+    @property
+    def chance(self) -> Tensor:
+        """(N,) the policy's probability of each row's action; 0 for continuous actions."""
+        taken = self._taken.chances * (not self.log.continuous_actions)
+        return (self._here.chances * taken).sum(1).cpu().double()
 
     @cached_property
     def td_error(self) -> Tensor:
         """(N,) δ."""
-        return self._targets - (self.v if self._logged else self.q)
+        return self._targets - (self.v if self.logged else self.q)
 
     @cached_property
     def noise(self) -> Tensor:
         """(N,) δ of the corrected values: what is left once the function's own error is gone."""
+        return self._less_neighbours(self._chains[0].values(self.td_error.numpy()))
+
+    @cached_property
+    def surprise(self) -> Tensor:
+        """(N,) δ less that of the neighbours. Unlike `noise`, it holds nothing of later rows."""
+        return self._less_neighbours(self.td_error.numpy())
+
+    @property
+    def tolerance(self) -> float:
+        """How much of `surprise` may be the difference between a row's state and its neighbours'."""
+        inexact = 1 - self._own_links.exact
+        share = min(1, _SPURIOUS / max(self._spreading, 1e-9)) * (inexact.mean() > 0.01)
+        return share * math.sqrt(inexact @ self.surprise.numpy() ** 2 / len(inexact))
+
+    def _less_neighbours(self, values: np.ndarray) -> Tensor:
         own, k = self._own_links, self._ks[0] + 1
-        errors = self._chains[0].values(self.td_error.numpy())
-        around = own.shares @ (self._neighbours.members @ errors)
+        around = own.shares @ (self._neighbours.members @ values)
         # A row is one of its own k neighbours. Repeated rows are treated as a table treats them.
-        return torch.from_numpy((errors - around) * np.where(own.exact, 1, math.sqrt(k / (k - 1))))
+        return torch.from_numpy((values - around) * np.where(own.exact, 1, math.sqrt(k / (k - 1))))
 
     @cached_property
     def metric(self) -> Metric | None:
         """None where the states are labels in disguise, such as one-hot rows."""
         log, states = self.log, self._taken.states.flatten(1).cpu().double()
         low, high = states.aminmax(dim=0)
-        paired = log.continuous_actions and not self._logged
+        paired = log.continuous_actions and not self.logged
         flags = not paired and ((states == low) | (states == high)).all()
         if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, log.repeats.sum()):
             return None
         points = self._taken.inputs.cpu().double() if paired else states
-        beside = self._taken.chances.cpu().double()[:, : 0 if self._logged else None]
+        beside = self._taken.chances.cpu().double()[:, : 0 if self.logged else None]
         outcomes = torch.stack([self._targets, log.reward], 1)
         return Metric.learn(points, beside, outcomes, log.repeats, self._seed)
 
     @cached_property
     def _taken(self) -> Choices:
         return Choices.taken(self.log, self._like)
+
+    @cached_property
+    def _here(self) -> Choices:
+        return self.policy(self._taken.states)
 
     @cached_property
     def _onward(self) -> Choices:
@@ -163,22 +189,26 @@ class Correction:
     def _neighbours(self) -> Neighbours:
         links = self._onward.chances.count_nonzero() * _MOST_COARSE
         check_fits(int(links) * _BYTES_A_LINK, "Linking each row to others", "Use fewer rows.")
-        return Neighbours(self.log, self._taken, self.metric, any_action=self._logged)
+        return Neighbours(self.log, self._taken, self.metric, any_action=self.logged)
 
     @cached_property
     def _ks(self) -> tuple[int, int]:
         """How many neighbours to use, and to check with. Noisy outcomes call for more."""
+        k = int(np.clip(self._spreading, _FEWEST, _MOST))
+        return k, min(4 * k, _MOST_COARSE)
+
+    @cached_property
+    def _spreading(self) -> float:
+        """How many times further apart the outcomes of nearest neighbours lie than they do."""
         if self.metric is None:
-            return 1, 1
+            return math.inf
         neighbours, rows = self._neighbours, slice(0, None, 1 + len(self.log) // _SAMPLED_ROWS)
         places = self.metric(neighbours.points(self._onward.states, self.log.action))
         reward = self.log.reward[:, None]
         outcomes = torch.cat([places, reward * standardiser(reward)[1]], 1).numpy()
         (pairs,) = neighbours.links(self._taken[rows], 2)
         apart = outcomes[rows] - pairs.shares @ (neighbours.members @ outcomes)
-        spreading = np.linalg.norm(apart, axis=1).sum() / max(pairs.distance.sum(), 1e-9)
-        k = int(np.clip(spreading, _FEWEST, _MOST))
-        return k, min(4 * k, _MOST_COARSE)
+        return float(np.linalg.norm(apart, axis=1).sum() / max(pairs.distance.sum(), 1e-9))
 
     @cached_property
     def _onward_links(self) -> list[Links]:
@@ -203,3 +233,23 @@ class Correction:
             return 0.0
         values = self.values(starts.inputs).double().cpu()
         return float(share**2 @ values.var(1).numpy()) / values.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A log in one or two parts, each with the (n,) numbers of its `rows` and its correction."""
+
+    log: Transitions
+    rows: tuple[Tensor, ...]
+    corrections: tuple[Correction, ...]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def by_row(self, column: Callable[[Correction], Tensor]) -> Tensor:
+        return self.joined(map(column, self.corrections))
+
+    def joined(self, parts: Iterable[Tensor]) -> Tensor:
+        """(N,) in the order of the log."""
+        values = torch.cat(list(parts))
+        return torch.empty_like(values).index_copy_(0, torch.cat(self.rows), values)

@@ -37,6 +37,7 @@ class Sandwich:
     def variances(self, states: Tensor, weights: Tensor) -> Tensor:
         """(N,) variances of Σₐ weights[i, a] · Q(states[i], a)."""
         solver, parts = self._solver(), []
+        states, weights = (each.to(self.iterate.theta) for each in (states, weights))
         for rows in chunks(len(states), solver.width):
             gradients = self.iterate.gradients(states[rows], weights[rows])
             adjoints, unmatched = solver.adjoints(gradients)
@@ -46,6 +47,7 @@ class Sandwich:
     def std_of_sum(self, states: Tensor, weights: Tensor) -> Tensor:
         """Of the sum of Σₐ weights[i, a] · Q(states[i], a) over all rows."""
         iterate, solver = self.iterate, self._solver()
+        states, weights = (each.to(iterate.theta) for each in (states, weights))
         ones = weights.new_ones(1, len(states))
         gradient = iterate.function.pull(iterate.theta, states, weights, ones) * iterate.units
         adjoint, unmatched = solver.adjoints(gradient)

@@ -83,12 +83,12 @@ class Fit(Corrected):
     def mean_value_std(self) -> Tensor:
         """Σ μ σV over the start states."""
         starts = self._first_choices
-        variances = self._sandwich.variances(starts.inputs, starts.chances.to(starts.states))
+        variances = self._sandwich.variances(starts.inputs, starts.chances)
         return (self._starts[1] * safe_sqrt(variances)).sum().to(self._dtype)
 
     def _uncorrected_return(self) -> Estimate:
         starts = self._first_choices
-        shares = (self._starts[1][:, None] * starts.chances).to(starts.states)
+        shares = self._starts[1][:, None] * starts.chances
         with torch.no_grad():
             std = float(self._sandwich.std_of_sum(starts.inputs, shares))
         shift, sentences = float(self.correction), [each.sentence for each in self.cautions]

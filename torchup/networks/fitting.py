@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_gamma
 from torchup.networks.behaviour import LoggedPolicy, is_logged
 from torchup.networks.choices import Values
-from torchup.networks.corrected import Corrected, Fold
-from torchup.networks.correction import Correction
+from torchup.networks.corrected import Corrected
+from torchup.networks.correction import Correction, Folds
 from torchup.networks.covariance import Sandwich
 from torchup.networks.equation import Returns
 from torchup.networks.fit import Fit
@@ -106,8 +106,7 @@ def correct(
         like = next(q.parameters(), like)
     setting = _Setting(log, like, gamma, seed)
     values, checked = given_values(q, log, setting.like), setting.checked(policy)
-    fold = setting.fold(slice(None), values, checked, is_logged(policy))
-    return Corrected(**setting.fields(values, checked, (fold,), is_logged(policy)))
+    return Corrected(**setting.fields(values, checked, is_logged(policy), {}))
 
 
 def check_log(log: object) -> None:
@@ -134,20 +133,21 @@ class _Setting:
         self._states = as_states("state", log.state, self.like)
         self.gamma = float(as_gamma(gamma, log.reward))
         Returns.of(log, self.gamma)
+        self.options: dict[str, Any] = {"gamma": self.gamma, "like": self.like, "seed": self.seed}
 
     def checked(self, policy: Any) -> CheckedPolicy:
         function = LoggedPolicy(self.log, self.seed) if is_logged(policy) else policy
         return CheckedPolicy(function, self._states, self.log, self.seed)
 
-    def fold(self, rows: Any, values: Values, policy: CheckedPolicy, logged: bool) -> Fold:
-        options: dict[str, Any] = {"gamma": self.gamma, "like": self.like, "seed": self.seed}
-        correction = Correction(self.log[rows], values, policy, logged=logged, **options)
-        return Fold(torch.arange(len(self.log), device="cpu")[rows], correction)
-
     def fields(
-        self, values: Values, policy: CheckedPolicy, folds: tuple[Fold, ...], logged: bool
+        self, values: Values, policy: CheckedPolicy, logged: bool, halves: Mapping[Tensor, Values]
     ) -> dict[str, Any]:
-        """Those of a `Corrected`."""
+        """Those of a `Corrected`. `halves` has, by their rows, values to correct in its place."""
+        parts = halves or {torch.arange(len(self.log), device="cpu"): values}
+        corrections = [
+            Correction(self.log[rows], each, policy, logged=logged, **self.options)
+            for rows, each in parts.items()
+        ]
         log = self.log
         first = log.first if log.first.any() else torch.ones_like(log.first)
         counts = log.repeats[first].to(self.like.device, torch.float64)
@@ -158,7 +158,7 @@ class _Setting:
             "log": log,
             "_values": values,
             "_policy": policy,
-            "_folds": folds,
+            "_folds": Folds(log, tuple(parts), tuple(corrections)),
             "_starts": (log.state[first].to(self.like), counts / counts.sum()),
             "_dtype": self.like.dtype,
             "_warns": True,
@@ -177,7 +177,7 @@ def _fit(
     training = Training() if training is None else training
     if not isinstance(training, Training):
         raise InputError(f"training must be a neural.Training, not {type(training).__name__}.")
-    log, options = setting.log, {name: getattr(setting, name) for name in ("like", "gamma", "seed")}
+    log, options = setting.log, setting.options
     whole = train(
         network, log, policy, training=training, logdir=logdir, progress=progress, **options
     )
@@ -192,20 +192,13 @@ def _fit(
             stacklevel=3,
         )
     checked = policy or setting.checked(lambda states: greedy_probabilities(whole(states)))
-    folds = [setting.fold(slice(None), whole, checked, logged)]
     crossing = whole.may_fit_noise if training.cross_fit is None else training.cross_fit
-    if crossing and (halves := _halves(log, setting.gamma)):
-        folds = [
-            setting.fold(
-                half,
-                train(network, log[~half], checked, training=training, **options),
-                checked,
-                logged,
-            )
-            for half in halves
-        ]
+    halves = {
+        half.nonzero()[:, 0]: train(network, log[~half], checked, training=training, **options)
+        for half in (_halves(log, setting.gamma) if crossing else ())
+    }
     return Fit(
-        **setting.fields(whole, checked, tuple(folds), logged) | {"optimistic": policy is None},
+        **setting.fields(whole, checked, logged, halves) | {"optimistic": policy is None},
         td_error=iterate.equation.typical(iterate.residual),
         _sandwich=Sandwich(iterate, exact=whole.exact),
         _last_layer=whole.last_layer,

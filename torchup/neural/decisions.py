@@ -1,7 +1,7 @@
 """Comparing and ranking policies with fitted Q-networks."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,8 @@ def compare(
     seed: int = 0,
     logdir: str | Path | None = None,
     progress: Progress | None = None,
+    audit: bool = True,
+    ignore: Collection[str] = (),
 ) -> Comparison[Fit]:
     """The gain of one policy over another, its interval, and a verdict.
 
@@ -42,8 +44,9 @@ def compare(
     is honest only for policies that were not chosen on this log. With `new="learn"`, fitted Q
     iteration learns one on half of the log, and the other half assesses it.
 
-    The other arguments are those of `evaluate` and `Fit.expected_return`. Each fit writes to its
-    own folder under `logdir`, and `progress` counts the fits.
+    `audit` and `ignore` are those of `torchup.compare`. The other arguments are those of
+    `evaluate` and `Fit.expected_return`. Each fit writes to its own
+    folder under `logdir`, and `progress` counts the fits.
     """
     check_log(log)
     for policy in (old,) if is_learn(new) else (new, old):
@@ -55,7 +58,7 @@ def compare(
     stages = ("old", "learn", "new") if is_learn(new) else ("old", "new")
     options = {"gamma": gamma, "training": training, "seed": seed}
     learner = _Networks(network, log, start_states, options, logdir, stages, progress)
-    result = judge(learner, new, old, level=level, seed=seed, audit=AuditOptions(False))
+    result = judge(learner, new, old, level=level, seed=seed, audit=AuditOptions(audit, ignore))
     if progress is not None:
         progress(len(stages), len(stages))
     _warn({"The old policy": result.old, "The new policy": result.new})
@@ -67,6 +70,8 @@ def rank(
     *,
     xi: float = 2.0,
     start_states: Any = None,
+    audit: bool = True,
+    ignore: Collection[str] = (),
 ) -> Ranking[Corrected]:
     """Order fitted policies by J − ξσJ. They may share a log, or each have its own.
 
@@ -87,7 +92,9 @@ def rank(
     started = {name: fit.starting_at(start_states).quietly() for name, fit in named.items()}
     _warn({f"Policy {name!r}": fit for name, fit in started.items()})
     candidates = {name: (fit.log, fit) for name, fit in started.items()}
-    return order_policies(candidates, score="bound", xi=xi, minimum=None, audit=AuditOptions(False))
+    return order_policies(
+        candidates, score="bound", xi=xi, minimum=None, audit=AuditOptions(audit, ignore)
+    )
 
 
 def _warn(fits: Mapping[str, Corrected]) -> None:

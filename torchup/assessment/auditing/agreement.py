@@ -25,6 +25,8 @@ _QUANTITIES = {"return": "return", "length": "discounted number of steps"}
 
 def ladder_agrees(ladder: Ladder) -> Finding:
     subject, steps = ladder.subject, ladder.steps
+    if any(each.approximation.tolerance for each in subject.values):
+        return skipped("ladder", "The states do not repeat often enough to test this.")
     markov = subject.terms(ladder.markov)
     rungs = {each.rung.name: each for each in ladder.supported}
     if steps.propensity is None:

@@ -72,6 +72,8 @@ class Correction:
 def _deepest(ladder: Ladder, need: Need) -> WeightedRung:
     if need not in _ENOUGH:
         raise UnsupportedError("No correction can make up for that.")
+    if ladder.steps.log.continuous_actions:
+        raise UnsupportedError("There is no such correction for continuous actions.")
     if fitting := [each for each in ladder.supported if _ENOUGH[need](each.rung.memory)]:
         ample = [each for each in fitting if each.rung.effective_rows >= _AMPLE_ROWS]
         return fitting[-1] if fitting[-1].rung.memory is None else (ample or fitting[:1])[-1]

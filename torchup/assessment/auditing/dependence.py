@@ -60,6 +60,7 @@ class Dependence:
     Args:
         scale: the size of the numbers that the outcome is a difference of, to tell rounding by.
         emphases: weights for further tests, such as each row's weight in the result.
+        tolerance: a predictor that moves the outcome by less than this is passed over.
     """
 
     def __init__(
@@ -71,7 +72,9 @@ class Dependence:
         rows: Array | slice = slice(None),
         scale: float = 1.0,
         emphases: Sequence[Array] = (),
+        tolerance: float = 0.0,
     ) -> None:
+        self._tolerance = tolerance
         self._rows, self._group = rows, group[rows]
         self._groups = np.bincount(self._group) > 0
         self._place = _FOLDS * classes[rows] + (self._groups.cumsum() % _FOLDS)[self._group]
@@ -98,6 +101,8 @@ class Dependence:
             if not (squares := centred @ centred):
                 continue
             size = abs(self._outcomes[0] @ centred) / np.sqrt(squares * self._usable.sum())
+            if size < self._tolerance:
+                continue
             for outcome, understated in zip(self._outcomes, self._understated, strict=True):
                 totals = np.bincount(self._group, outcome * centred)[self._groups]
                 yield group_test(

@@ -46,8 +46,9 @@ class Subject:
         Over whole episodes the model's errors cancel, so σ may be below that of independent steps.
         """
         terms = self.terms(weights)
+        included = self.signed([np.asarray(each.approximation.included) for each in self.values])
         influence = Influence(
-            value=torch.from_numpy(np.asarray(self.value + terms.sum())),
+            value=torch.from_numpy(np.asarray(self.value - included + terms.sum())),
             rows=torch.from_numpy(terms),
             weights=torch.from_numpy(self.signed(weights)),
             count=steps.log.repeats,

@@ -38,7 +38,7 @@ class Predictors:
         if not (test := self._test(steps.follows)).possible:
             return skipped("memory", _TOO_FEW)
         candidates = {
-            "previous TD error": [steps.before(lead.td_error)],
+            "previous TD error": [steps.before(lead.approximation.surprise)],
             "previous state": [steps.before(lead.v)],
             "previous action": indicators(steps.before(steps.action, steps.action[0])),
             "run of recent actions": [self._recent_liking()],
@@ -155,10 +155,11 @@ class Predictors:
         steps, lead = self._steps, self._lead
         weight = self._subject.signed([each.weight for each in self._subject.values])
         return Dependence(
-            *(lead.td_error, steps.pair, steps.group),
+            *(lead.approximation.surprise, steps.pair, steps.group),
             rows=rows,
             scale=abs(lead.q).max() + abs(lead.td_error).max(),
             emphases=[weight],
+            tolerance=lead.approximation.tolerance,
         )
 
     def _causes(self, values: Array) -> tuple[Array, ...]:

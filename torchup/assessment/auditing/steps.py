@@ -8,7 +8,7 @@ import numpy as np
 
 from torchup.assessment.clusters import Clustering
 from torchup.assessment.order import Order
-from torchup.data.evaluated import RowValues
+from torchup.data.evaluated import Approximation, RowValues
 
 Array = np.ndarray
 
@@ -16,6 +16,7 @@ Array = np.ndarray
 LEAST_EPISODES = 20
 # A test needs two clusters in each of its three folds, and gains nothing from many hundreds.
 _LEAST_GROUPS, _MOST_GROUPS, _BLOCKS = 6, 300, 30
+_ACTION_BINS = 4
 
 
 def combined(first: Array, second: Array) -> Array:
@@ -51,6 +52,7 @@ class Values:
     start: Array
     logged: Array
     total: float
+    approximation: Approximation
 
     @staticmethod
     def of(given: RowValues, member: tuple[int, ...] = ()) -> "Values":
@@ -60,7 +62,9 @@ class Values:
             index = zip(member[len(member) - len(sizes) :], sizes, strict=True)
             return tensor.numpy()[tuple(place % size for place, size in index)]
 
-        return Values(**{field.name: own(field.name) for field in fields(Values)})
+        arrays = {each.name: own(each.name) for each in fields(Values)[:-1]}
+        exact = Approximation(0.0, arrays["td_error"], 0.0)
+        return Values(**arrays, approximation=given.approximation or exact)
 
     @cached_property
     def error(self) -> Array:
@@ -82,6 +86,8 @@ class Steps:
         self.discount = values.discount
         self.step, self.episode = order.step.numpy(), order.episode.numpy()
         self.action, self.ends = log.action.numpy(), values.ends.numpy()
+        if log.continuous_actions:
+            self.action = quantile_bins(self.action[:, 0], _ACTION_BINS)
         self.cell = combined(values.cell.numpy(), np.zeros_like(self.step))
         self.state = self.cell if log.has_vector_states else log.state.numpy()
         self.pair = combined(self.state, self.action)
@@ -90,7 +96,9 @@ class Steps:
         restarts = np.append(False, log.terminated.numpy()[:-1]) & self.first
         self.follows = (order.follows.numpy() | restarts) & ~np.roll(self.ends, 1)
         self.n_episodes = int(self.first.sum())
-        self.propensity = None if log.propensity is None else log.propensity.numpy()
+        self.propensity = (
+            None if log.propensity is None or log.continuous_actions else log.propensity.numpy()
+        )
         rule = Clustering.of(log)
         self.cluster = combined(rule.clusters(log).numpy(), np.zeros_like(self.step))
 
