@@ -1,7 +1,7 @@
 """How often the corrected intervals of networks hold, in environments with vector states.
 
-    python experiments/neural_coverage.py               # about 40 minutes
-    python experiments/neural_coverage.py --practice    # the problems that chose the constants
+    python -m experiments.neural_coverage               # about 40 minutes
+    python -m experiments.neural_coverage --practice    # the problems that chose the constants
 
 Each log gets its own random network. Returns start from 200 fixed states, and the truth is
 simulated from the same. A run that is stopped goes on from its finished logs.
@@ -19,14 +19,9 @@ from typing import Any
 import torch
 
 import torchup as tu
+from experiments import neural_practice as practice
+from experiments import neural_worlds as worlds
 from torchup import neural
-
-try:
-    from experiments import neural_practice as practice
-    from experiments import neural_worlds as worlds
-except ImportError:
-    import neural_practice as practice
-    import neural_worlds as worlds
 
 WIDTHS, TRAINING = (24, 24), neural.Training(adam_steps=500, learning_rate=0.02)
 

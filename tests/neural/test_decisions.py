@@ -111,6 +111,6 @@ def test_wrong_arguments_get_a_clear_error():
             neural.rank(fits)
     with pytest.raises(tu.InputError, match="different discounts"):
         neural.rank([neural.evaluate(network, log, uniform, gamma=gamma) for gamma in (0, 0.5)])
-    for new, old in [(uniform, "learn"), (uniform, "logged"), ("lern", uniform)]:
+    for new, old in [(uniform, "learn"), (uniform, "loged"), ("lern", uniform)]:
         with pytest.raises(tu.InputError, match="as the new policy"):
             neural.compare(network, log, new, old, gamma=GAMMA)

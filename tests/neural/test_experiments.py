@@ -36,12 +36,34 @@ def test_the_ranking_averages_over_every_set():
     torch.testing.assert_close(picks(scores, truth, 3), torch.stack(expected))
 
 
-def test_cartpole(tmp_path):
-    pytest.importorskip("gymnasium")
-    from experiments.neural_cartpole import main
+def test_coverage(tmp_path):
+    from experiments.neural_coverage import main
 
-    row = main(["--quick", "--out", str(tmp_path)])["shaky"]
-    assert row["value"] == pytest.approx(row["played"], rel=0.2)
+    row = main(["shop", "--logs", "1", "--out", str(tmp_path)])["shop"]
+    assert row["holds"] == 1
+    assert 2 < row["σ"] < 6
+
+
+@pytest.mark.parametrize(
+    ("name", "world"),
+    [("CartPole-v1", "CART_POLE"), ("Pendulum-v1", "SMOOTH_PENDULUM"), ("Acrobot-v1", "ACROBOT")],
+)
+def test_the_worlds_step_as_gymnasium_does(name, world):
+    from experiments import neural_worlds
+
+    env = pytest.importorskip("gymnasium").make(name)
+    state, _ = env.reset(seed=0)
+    env.action_space.seed(0)
+    for _ in range(60):
+        action = env.action_space.sample()
+        given = torch.tensor(state[None]).double(), torch.tensor(action[None])
+        own, own_reward, own_end = getattr(neural_worlds, world).step(*given)
+        state, reward, ended, *_ = env.step(action)
+        assert own[0].tolist() == pytest.approx(state, abs=1e-4)
+        assert own_end == ended
+        assert world == "ACROBOT" or own_reward == pytest.approx(reward, abs=1e-4)
+        if ended:
+            break
 
 
 def test_memory_benchmark():

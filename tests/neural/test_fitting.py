@@ -141,8 +141,8 @@ def test_the_default_start_is_the_first_state_of_each_episode():
         LOG.state, LOG.action, LOG.reward, LOG.next_state, episode=np.arange(200) // 100
     )
     fit = evaluate(log=log)
-    assert_close(fit.expected_return().value, fit.q(LOG.state[[0, 100]]).mean())
-    assert_close(evaluate().expected_return().value, fit.q(LOG.state).mean())
+    assert_close(tuple(fit.expected_return()), tuple(fit.expected_return(LOG.state[[0, 100]])))
+    assert_close(evaluate().expected_return(corrected=False).value, fit.q(LOG.state).mean())
 
 
 def test_training_goes_to_tensorboard_and_to_progress(tmp_path):
@@ -178,7 +178,7 @@ def test_a_fit_far_from_a_root_is_reported():
     nn.init.zeros_(network[2].weight)
     fit = evaluate(network, drifting_log(1000), training=neural.Training(adam_steps=0))
     with pytest.warns(tu.TorchupWarning, match="fits too poorly"):
-        fit.expected_return([[1.0]])
+        fit.expected_return([[1.0]], corrected=False)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_a_network_that_cannot_represent_q_is_told_its_error(network):
     log = drifting_log(1000)
     good = evaluate(mlp(1, 8, 2), log).expected_return([[1.0]])
     with pytest.warns(tu.TorchupWarning, match="fits too poorly") as caught:
-        poor = evaluate(network, log).expected_return([[1.0]])
+        poor = evaluate(network, log).expected_return([[1.0]], corrected=False)
     shift = float(re.search(r"by about (\S+)\. ", str(caught[-1].message))[1])
     assert abs(poor.value + shift - good.value) < good.std < abs(shift) / 2
     assert caught[-1].filename == __file__
@@ -239,7 +239,7 @@ def test_a_wrong_network_gets_a_clear_error(network, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"policy": "logged"}, "function from a batch"),
+        ({"policy": "loged"}, "function from a batch"),
         ({"policy": lambda s: torch.zeros(len(s))}, "one_hot"),
         ({"policy": lambda s: [1, 0] if s > 0 else [0, 1]}, "fails on a batch"),
         ({"policy": lambda s: torch.ones(len(s), 2)}, "sum to 2"),

@@ -27,7 +27,7 @@ def test_a_one_hot_linear_network_has_the_influence_of_a_table(count):
     for name in ("value", "rows", "weights"):
         assert_close(getattr(network, name), getattr(table, name), rtol=0, atol=1e-9)
     with pytest.raises(tu.InputError, match="fitted on"):
-        fit.influence(vectors[:10])
+        fit.influence(OneHotProblem(seed=1).log())
 
 
 @pytest.mark.parametrize("seed", range(8))

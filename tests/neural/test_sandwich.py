@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import torchup as tu
 from torchup import neural
-from torchup.networks import covariance, fitting, newton
+from torchup.networks import covariance, newton, trainer
 from torchup.networks.subspace import Subspace
 
 pytestmark = pytest.mark.filterwarnings("error::torchup.TorchupWarning")
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::torchup.TorchupWarning")
 @pytest.fixture(params=["matrices", "products"])
 def either_path(request, monkeypatch):
     if request.param == "products":
-        for module in (covariance, newton, fitting):
+        for module in (covariance, newton, trainer):
             monkeypatch.setattr(module, "DENSE_LIMIT", 0)
 
 
@@ -38,6 +38,7 @@ def test_a_linear_network_on_one_hot_states_is_the_table(either_path, dtype, bia
     assert_tabular(fit, problem)
     value, errors = problem.tabular_return()
     j = fit.expected_return(problem.eye)
+    assert_close(tuple(fit.expected_return(problem.eye, corrected=False)), tuple(j))
     assert isinstance(j, tu.Estimate)
     assert j.value.dtype == j.std.dtype == fit.q_std(problem.eye).dtype == dtype
     assert_close((j.value.double(), j.std.double()), (value, errors.norm()), rtol=1e-6, atol=0)
@@ -89,7 +90,7 @@ def test_sigma_is_the_response_to_reweighting_each_row():
         return features(start, uniform(start))[0] @ theta
 
     ones = torch.ones(len(log), dtype=torch.float64)
-    j = neural.evaluate(network, log, uniform, gamma=GAMMA).expected_return(start)
+    j = neural.evaluate(network, log, uniform, gamma=GAMMA).expected_return(start, corrected=False)
     assert_close(
         (j.value, j.std), (value(ones), torch.func.grad(value)(ones).norm()), rtol=1e-5, atol=0
     )
@@ -98,9 +99,14 @@ def test_sigma_is_the_response_to_reweighting_each_row():
 def test_products_agree_with_matrices_on_a_curved_network(monkeypatch):
     fit = neural.evaluate(mlp(1, 8, 8, 2), drifting_log(), uniform, gamma=GAMMA)
     states = torch.linspace(-1, 1, 9)[:, None]
-    dense = fit.q_std(states), fit.expected_return(states).std
+    dense = fit.q_std(states), fit.expected_return(states, corrected=False).std
     monkeypatch.setattr(covariance, "DENSE_LIMIT", 0)
-    assert_close((fit.q_std(states), fit.expected_return(states).std), dense, rtol=0.03, atol=0)
+    assert_close(
+        (fit.q_std(states), fit.expected_return(states, corrected=False).std),
+        dense,
+        rtol=0.03,
+        atol=0,
+    )
 
 
 def test_sigma_grows_away_from_the_data():
