@@ -219,7 +219,7 @@ class Transitions:
         """One log from several. Labels are matched, and episodes stay apart."""
         if len({(log.state.shape[1:], log.action.shape[1:]) for log in logs}) != 1:
             raise InputError(
-                "Concatenate one or more logs whose states have the same shape, as do their actions."
+                "Concatenate one or more logs whose states, and actions, have the same shape."
             )
         states = Labels.union([log.states for log in logs])
         actions = Labels.union([log.actions for log in logs])

@@ -116,7 +116,9 @@ class Corrected:
     def cautions(self) -> tuple[Caution, ...]:
         """What else a reader must know of the return."""
         far, rows = float(self.thin.never), float(self.effective_rows)
-        if far > _MOST_FAR or self._guess > max(self._own.row_variance, 1e-6 * self._scale**2):
+        if far > _MOST_FAR or self._guess > max(
+            float(self._own.row_variance), 1e-6 * self._scale**2
+        ):
             where = f"{far:.1%} of the policy's steps are unlike any in the log, in state or action"
             return (Caution("leaves the log", _UNDETERMINED.format(where), far > _MOST_FAR),)
         if rows < _FEW_ROWS and self._mean(lambda part: part.stretch) > _MOST_STRETCH:
@@ -134,7 +136,7 @@ class Corrected:
         raise InputError("The score quantile needs σV, which only a fitted network has.")
 
     def influence(self, log: Transitions) -> Influence:
-        """The term that each row adds to the error of the return, on its own log or a piece of it."""
+        """The term that each row adds to the error of the return, on this policy's log."""
         own, place = self._influence, slice(None) if log is self.log else places_in(self.log, log)
         return Influence(
             value=self._result(own.value),
@@ -153,7 +155,7 @@ class Corrected:
         alone = self._alone | both[-1]._alone
         widespread = max(float(each.thin.once) for each in both) > _WIDESPREAD
         risk = widespread * self._typical_noise * (own.weights.abs() * alone).sum()
-        figures = {
+        figures: dict[str, Any] = {
             "rounding": 100 * torch.finfo(self._dtype).eps * self._own.value.abs(),
             "start_variance": 0.0,
             "thin_variance": thin,

@@ -144,7 +144,7 @@ class Correction:
 
     @property
     def tolerance(self) -> float:
-        """How much of `surprise` may be the difference between a row's state and its neighbours'."""
+        """How much of `surprise` may come from the distance to the neighbours."""
         inexact = 1 - self._own_links.exact
         share = min(1, _SPURIOUS / max(self._spreading, 1e-9)) * (inexact.mean() > 0.01)
         return share * math.sqrt(inexact @ self.surprise.numpy() ** 2 / len(inexact))
@@ -162,7 +162,7 @@ class Correction:
         low, high = states.aminmax(dim=0)
         paired = log.continuous_actions and not self.logged
         flags = not paired and ((states == low) | (states == high)).all()
-        if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, log.repeats.sum()):
+        if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, int(log.repeats.sum())):
             return None
         points = self._taken.inputs.cpu().double() if paired else states
         beside = self._taken.chances.cpu().double()[:, : 0 if self.logged else None]

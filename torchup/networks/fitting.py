@@ -106,7 +106,7 @@ def correct(
         like = next(q.parameters(), like)
     setting = _Setting(log, like, gamma, seed)
     values, checked = given_values(q, log, setting.like), setting.checked(policy)
-    return Corrected(**setting.fields(values, checked, is_logged(policy), {}))
+    return Corrected(**setting.fields(values, checked, is_logged(policy), {}), optimistic=False)
 
 
 def check_log(log: object) -> None:
@@ -153,7 +153,6 @@ class _Setting:
         counts = log.repeats[first].to(self.like.device, torch.float64)
         return {
             "gamma": self.gamma,
-            "optimistic": False,
             "logged": logged,
             "log": log,
             "_values": values,
@@ -198,7 +197,8 @@ def _fit(
         for half in (_halves(log, setting.gamma) if crossing else ())
     }
     return Fit(
-        **setting.fields(whole, checked, logged, halves) | {"optimistic": policy is None},
+        **setting.fields(whole, checked, logged, halves),
+        optimistic=policy is None,
         td_error=iterate.equation.typical(iterate.residual),
         _sandwich=Sandwich(iterate, exact=whole.exact),
         _last_layer=whole.last_layer,

@@ -166,7 +166,11 @@ class Neighbours:
         same = size >= (1 if self._metric is None else ks[0])
         yield same, True, (group[same, None], size[same, None], 0.0 * size[same, None])
         if self._metric is not None and not same.all():
-            yield ~same, False, groups[1].nearest(self._metric(points[~same]), max(ks))
+            yield (
+                ~same,
+                False,
+                groups[1].nearest(self._metric(points[torch.from_numpy(~same)]), max(ks)),
+            )
 
 
 def _first_rows(size: np.ndarray, distance: np.ndarray, k: int) -> np.ndarray:
