@@ -16,7 +16,10 @@ from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.domains.garnet import garnet
 from torchup.domains.grid import grid
 from torchup.domains.hidden.binned_pole import BinnedPole
+from torchup.domains.hidden.binned_room import BinnedRoom
+from torchup.domains.hidden.fading_offer import FadingOffer
 from torchup.domains.hidden.fatigue import Fatigue
+from torchup.domains.hidden.triage import Triage
 from torchup.domains.hidden.units import DifferentUnits
 from torchup.domains.hidden.world import HiddenWorld
 from torchup.domains.icu_sepsis import icu_sepsis
@@ -48,7 +51,10 @@ _BUILDERS: MappingProxyType[str, Callable[..., Domain]] = MappingProxyType(
     }
 )
 NAMES = tuple(_BUILDERS)
-_HIDDEN_WORLDS = {world.name: world for world in (BinnedPole, DifferentUnits, Fatigue)}
+_HIDDEN_WORLDS = {
+    world.name: world
+    for world in (BinnedPole, BinnedRoom, DifferentUnits, FadingOffer, Fatigue, Triage)
+}
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
 
 

@@ -32,9 +32,6 @@ class Fatigue(HiddenWorld):
     def begin(self, age: Array, random: np.random.Generator) -> Array:
         return np.stack([np.ones_like(age), np.zeros_like(age)])
 
-    def observe(self, hidden: Array) -> Array:
-        return hidden[0].astype(np.int64)
-
     def advance(
         self, hidden: Array, action: Array, random: np.random.Generator
     ) -> tuple[Array, Array, Array]:

@@ -22,9 +22,6 @@ class DifferentUnits(HiddenWorld):
     def begin(self, age: Array, random: np.random.Generator) -> Array:
         return np.stack([np.ones_like(age), *random.normal(0, 0.5, (2, len(age)))])
 
-    def observe(self, hidden: Array) -> Array:
-        return hidden[0].astype(np.int64)
-
     def advance(
         self, hidden: Array, action: Array, random: np.random.Generator
     ) -> tuple[Array, Array, Array]:

@@ -60,9 +60,9 @@ class HiddenWorld(ABC):
     def begin(self, age: Array, random: np.random.Generator) -> Array:
         """The (K, N) true states of N new episodes. `age` runs from 0 to 1 over a log."""
 
-    @abstractmethod
     def observe(self, hidden: Array) -> Array:
-        """The (N,) indices of the states that are logged."""
+        """The (N,) indices of the states that are logged; by default the first part of each."""
+        return hidden[0].astype(np.int64)
 
     @abstractmethod
     def advance(
