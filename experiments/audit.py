@@ -46,18 +46,17 @@ class Question:
     truth: float
 
 
-def hidden_questions(runs: int) -> Iterator[Question]:
-    for name, episodes, old, new in HIDDEN:
-        world = domains.make(name)
-        after, before = (world.simulate(chance, episodes=runs).value for chance in (new, old))
-        yield Question(
-            f"{name}, {episodes:,} episodes, {old:g} → {new:g}",
-            world,
-            {"episodes": episodes, "policy": old},
-            {"new": world.policy(new), "old": world.policy(old), "gamma": world.gamma},
-            # Nothing in `units` depends on the policy, on average.
-            0.0 if name == "units" else float(after - before),
-        )
+def hidden_question(name: str, episodes: int, old: float, new: float, *, runs: int) -> Question:
+    world = domains.make(name)
+    after, before = (world.simulate(chance, episodes=runs).value for chance in (new, old))
+    return Question(
+        f"{name}, {episodes:,} episodes, {old:g} → {new:g}",
+        world,
+        {"episodes": episodes, "policy": old},
+        {"new": world.policy(new), "old": world.policy(old), "gamma": world.gamma},
+        # Nothing in `units` depends on the policy, on average.
+        0.0 if name == "units" else float(after - before),
+    )
 
 
 def markov_questions(seed: int) -> Iterator[Question]:
@@ -136,7 +135,8 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, Any]]:
     parser.add_argument("--seed", type=int, default=7_300_000)
     parser.add_argument("--out", type=Path, default=Path("runs/audit"))
     args = parser.parse_args(argv)
-    parts = {"hidden": hidden_questions(args.runs), "markov": markov_questions(args.seed)}
+    hidden = (hidden_question(*setting, runs=args.runs) for setting in HIDDEN)
+    parts = {"hidden": hidden, "markov": markov_questions(args.seed)}
     ways = " | ".join(f"{way}: gain | covers | better" for way in WAYS)
     print(f"| Question | Truth | {ways} | A check fails | No correction |\n" + "|---" * 13 + "|")
     results = {}

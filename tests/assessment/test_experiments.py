@@ -1,9 +1,11 @@
 from importlib.util import find_spec
+from statistics import median
 
 import pytest
 
-from experiments import budget_forecast, calibration, safe_improvement, verdicts
+from experiments import audit, budget_forecast, calibration, safe_improvement, verdicts
 from experiments.benchmarks import bootstrap
+from torchup import domains
 
 
 @pytest.fixture
@@ -17,7 +19,8 @@ def test_the_default_is_calibrated_where_the_others_are_not(quick):
     # deep-sea is deterministic, so its error has no spread to set σ against.
     defaults = [row["default"] for name, row in rows.items() if "deep-sea" not in name]
     assert sum(cell["coverage"] for cell in defaults) / len(defaults) > 0.9
-    assert max(cell["ratio"] for cell in defaults) < 3
+    ratios = [cell["ratio"] for cell in defaults]
+    assert min(ratios) > 0.7 and median(ratios) < 1.7 and max(ratios) < 3
     assert rows["RiverSwim, 1,000: optimal"]["DUIPI"]["coverage"] < 0.5
     assert rows["Garnet, 5 a pair: optimal"]["default"]["coverage"] >= 0.9
 
@@ -32,6 +35,30 @@ def test_verdicts(quick):
     rows = verdicts.main(quick)
     assert sum(row["wrongly"] for row in rows.values()) / len(rows) <= 0.05
     assert rows["garnet: the optimal policy against logged, 1000"]["says better"] > 0.8
+
+
+def test_a_true_gain_of_0_is_called_better_as_often_as_the_level_allows():
+    garnet = domains.garnet(states=10, actions=2, seed=0)
+    row = verdicts.trial(verdicts.placebo(garnet), [0] * 10, [1] * 10, 3000, logs=1000, seed=0)
+    # 2.5%, give or take three standard errors.
+    assert 0.01 <= row["wrongly"] <= 0.04
+
+
+@pytest.mark.parametrize(
+    ("setting", "widest"),
+    [(("fatigue", 2000, 0.5, 1.0), 1.2), (("binned-pole", 400, 0.6, 0.7), 0.15)],
+)
+def test_the_audit_mends_what_the_model_gets_wrong(setting, widest):
+    row = audit.study(audit.hidden_question(*setting, runs=30_000), logs=16, seed=0)
+    assert row["model"]["covers"] == 0 and row["failed"] == 1
+    assert row["audited"]["covers"] >= 13 / 16 and row["audited"]["std"] < widest
+    assert row["audited"]["better"] == (row["truth"] > 0)
+
+
+def test_the_audit_leaves_markov_logs_alone():
+    row = audit.study(next(audit.markov_questions(seed=0)), logs=30, seed=0)
+    assert row["failed"] <= 0.15 and row["clustered"]["std"] < 1.1 * row["model"]["std"]
+    assert row["audited"]["better"] > 0.8
 
 
 def test_the_safe_scheme_improves_on_the_logging_policy(quick):

@@ -113,7 +113,7 @@ class ClusterSums:
         count, totals, squares, sizes = self._sums
         centred = (totals - totals.sum(-1, keepdim=True) / len(self)) * (count > 0)
         # A few clusters that carry most of the weight are few, however many there are.
-        effective = safe_divide(sizes.sum(-1) ** 2, (sizes**2).sum(-1)).detach()
+        effective = safe_divide(sizes.sum(-1) ** 2, (sizes**2).sum(-1))
         effective = torch.where(effective > 0, effective, len(self)).clamp(min=2)
         between = (centred**2).sum(-1) * effective / (effective - 1)
         least = independent.std**2
