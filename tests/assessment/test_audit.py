@@ -58,6 +58,10 @@ class TestChecks:
         assert result.audit.model_estimate.value > 1.5
         assert holds(result.gain, 2 - 3) and result.verdict == "worse"
 
+    def test_memory_in_the_reward_shows_through_the_noise_of_the_next_value(self):
+        logs = (FATIGUE.sample(policy=0.1, episodes=1000, seed=seed) for seed in range(5))
+        assert all("memory" in failures(tu.compare(x, [1] * 3, "logged", gamma=0.9)) for x in logs)
+
     def test_the_clock(self):
         result = compare(wandering(ACTION, ACTION * (1 - 0.4 * np.arange(8))))
         assert "number of the step" in result.audit.check("clock").sentence

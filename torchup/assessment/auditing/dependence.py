@@ -118,3 +118,14 @@ class Dependence:
         offset = before + np.roll(counts * (means - before), 1, 1) / counts
         centred = (values - offset.ravel()[self._place]) * self._usable
         return centred * (abs(centred) > _ROUNDING * abs(values).max())
+
+
+class Dependences(list[Dependence]):
+    """The same tests for several outcomes."""
+
+    @property
+    def possible(self) -> bool:
+        return any(each.possible for each in self)
+
+    def signals(self, name: str, predictors: Iterable[Array]) -> Iterator[Signal]:
+        return (s for given in predictors for each in self for s in each.signals(name, [given]))

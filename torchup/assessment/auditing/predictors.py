@@ -8,7 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from torchup.assessment.auditing.dependence import Dependence, Signal, indicators, strongest
+from torchup.assessment.auditing.dependence import (
+    Dependence,
+    Dependences,
+    Signal,
+    indicators,
+    strongest,
+)
 from torchup.assessment.auditing.findings import Finding, Need, failed, passed, skipped
 from torchup.assessment.auditing.ladder import Subject
 from torchup.assessment.auditing.propensities import frequencies, predicts_action
@@ -35,7 +41,7 @@ class Predictors:
         steps, lead = self._steps, self._lead
         if not steps.follows.any():
             return skipped("memory", "No episode has a second step.")
-        if not (test := self._test(steps.follows)).possible:
+        if not (test := self._tests(steps.follows)).possible:
             return skipped("memory", _TOO_FEW)
         candidates = {
             "previous TD error": [steps.before(lead.approximation.surprise)],
@@ -147,8 +153,18 @@ class Predictors:
         return Finding(failed("propensity", sentence), Need.LOWEST_RUNG)
 
     @cached_property
-    def _all_rows(self) -> Dependence:
-        return self._test(slice(None))
+    def _all_rows(self) -> Dependences:
+        return self._tests(slice(None))
+
+    def _tests(self, rows: Array | slice) -> Dependences:
+        """The reward is tested by itself too, as the noise of the next value can drown it."""
+        steps, tests = self._steps, Dependences([self._test(rows)])
+        if not steps.log.has_vector_states:
+            reward = steps.log.reward.numpy()
+            tests.append(
+                Dependence(reward, steps.pair, steps.group, rows=rows, scale=abs(reward).max())
+            )
+        return tests
 
     def _test(self, rows: Array | slice) -> Dependence:
         """Every test runs again with each row weighted as it is in the result."""
