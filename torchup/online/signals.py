@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 # The steps in progress get this long to finish.
-GRACE_SECONDS = 0.5
+GRACE_SECONDS = 0.25
 
 
 @contextmanager

@@ -31,7 +31,7 @@ from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.methods import Propagation
 from torchup.propagation.probes import ProbedStd, probe_std
-from torchup.propagation.sampling import sample_q
+from torchup.propagation.sampling import sample_models, sample_q
 
 _DUIPI = Caution(
     "duipi",
@@ -226,6 +226,14 @@ class Solution:
     def sample_q(self, *, samples: int, seed: int) -> Tensor:
         """(samples, *batch, S, A): the policy's Q in models drawn from the posterior."""
         return sample_q(self.point, samples, seed)
+
+    def sample_models(self, *, samples: int, seed: int) -> Model:
+        """Models drawn from the posterior, as one exact model of the batch (samples, *batch).
+
+        `solve` and `evaluate` take it. The allowance that `Empirical` makes for thin data becomes
+        noise in the rewards, and is sized by this policy's values.
+        """
+        return sample_models(self.point, samples, seed)
 
     def policy_by_label(self) -> Any:
         """{state: {action: probability}} for the states that were acted in.

@@ -1,13 +1,16 @@
-"""Values of models drawn from the posterior: a check that does not linearise."""
+"""Models drawn from the posterior, and their values: a check that does not linearise."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.data.scalars import check_seed, check_whole
 from torchup.errors import InputError
 from torchup.models.chain import Chain
 from torchup.models.layout import DenseLayout
-from torchup.models.model import check_dense_size
+from torchup.models.model import Model, check_dense_size
 from torchup.numerics.safe import safe_sqrt
 from torchup.propagation.bellman import state_values, targets
 from torchup.propagation.criterion import Discounted
@@ -23,38 +26,72 @@ def sample_q(point: FixedPoint, samples: int, seed: int) -> Tensor:
     Rows of P are Dirichlet, and rewards Gaussian. That is the posterior of `Dirichlet`; for the
     other estimators it has their mean and covariance.
     """
-    if not isinstance(point.criterion, Discounted):
-        raise InputError("sample_q needs the discounted return, without a horizon or the average.")
-    if samples < 1:
-        raise InputError(f"samples must be 1 or more; got {samples}.")
+    samples, rng = _start("sample_q", point, samples, seed)
     entries = point.q.numel() * point.model.layout.n_outcomes
     check_dense_size(10 * entries, "Drawing dense models", "probe_std works at any size.")
     check_dense_size(samples * point.q.numel(), "The samples", "Draw fewer.")
-    rng = np.random.default_rng(seed)
     drawn = []
     with torch.no_grad():
         for given in each_member(point):
             chunk = max(1, _CHUNK_ENTRIES // given.p.numel())
             sizes = [min(chunk, samples - done) for done in range(0, samples, chunk)]
-            drawn.append(torch.cat([_draw(given, point.gamma, size, rng) for size in sizes]))
+            drawn.append(torch.cat([_draw_q(given, point.gamma, size, rng) for size in sizes]))
         return rebatch(point, drawn).movedim(-3, 0) + point.level[..., None, None]
 
 
-def _draw(given: Parameters, gamma: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    def gaussian(variance: Tensor) -> Tensor:
-        noise = torch.from_numpy(rng.standard_normal((size, *variance.shape)))
-        return safe_sqrt(variance) * noise.to(variance)
+@torch.no_grad()
+def sample_models(point: FixedPoint, samples: int, seed: int) -> Model:
+    """Models drawn as for `sample_q`, as one exact model of the batch (samples, *batch)."""
+    (samples, rng), model = _start("sample_models", point, samples, seed), point.model
+    entries = samples * point.q.numel() * model.layout.n_outcomes
+    check_dense_size(10 * entries, "Drawing these dense models", "Draw fewer.")
+    drawn = [_draw_model(given, samples, rng) for given in each_member(point)]
+    p, r, shift = (
+        rebatch(point, list(members)).movedim(point.v.ndim - 1, 0)
+        for members in zip(*drawn, strict=True)
+    )
+    # A final state has no outcomes, but a given model's rows must sum to 1.
+    final = model.terminal[..., None]
+    p[..., -1] += final
+    r = (
+        r.masked_fill(final[..., None], 0)
+        + (shift + model.reward_offset[..., None, None])[..., None]
+    )
+    names: dict[str, Any] = {"states": model.states, "actions": model.actions}
+    return Model.from_tensors(
+        p.clamp(min=0), r, available=model.available, start=model.start, **names
+    )
 
+
+def _start(job: str, point: FixedPoint, samples: int, seed: int) -> tuple[int, np.random.Generator]:
+    if not isinstance(point.criterion, Discounted):
+        raise InputError(f"{job} needs the discounted return, without a horizon or the average.")
+    return check_whole("samples", samples), np.random.default_rng(check_seed(seed))
+
+
+def _gaussian(variance: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    noise = torch.from_numpy(rng.standard_normal((size, *variance.shape)))
+    return safe_sqrt(variance) * noise.to(variance)
+
+
+def _draw_model(given: Parameters, size: int, rng: np.random.Generator) -> tuple[Tensor, ...]:
+    """P, R and the shift of each backup."""
     f = given.frequencies
     concentration = f.double() * given.concentration.clamp(min=1e-12)[..., None]
     rows = _dirichlet(concentration.cpu().numpy(), size, rng).to(f)
-    p = given.p + given.weight[..., None] * (rows - f)
-    r = given.r + gaussian(given.r_variance)
-    shift = given.shift + gaussian(given.shift_variance)
+    return (
+        given.p + given.weight[..., None] * (rows - f),
+        given.r + _gaussian(given.r_variance, size, rng),
+        given.shift + _gaussian(given.shift_variance, size, rng),
+    )
+
+
+def _draw_q(given: Parameters, gamma: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    p, r, shift = _draw_model(given, size, rng)
     nothing = torch.zeros_like(given.v)
-    chain = Chain(DenseLayout(*f.shape), p, gamma * given.policy[None], nothing, nothing)
+    chain = Chain(DenseLayout(*given.p.shape), p, gamma * given.policy[None], nothing, nothing)
     reward = state_values((p * r).sum(-1) + shift, given.policy)
-    v = chain.solve(reward + gaussian(given.v_shift_variance))
+    v = chain.solve(reward + _gaussian(given.v_shift_variance, size, rng))
     return (p * targets(v, r, gamma)).sum(-1) + shift
 
 
