@@ -14,7 +14,7 @@ from typing import Any
 
 CASES = (
     *("sparse", "gradient", "kernels", "batches"),
-    *("online", "methods", "bootstrap", "reading", "neural_memory"),
+    *("online", "methods", "bootstrap", "reading", "audit", "neural_memory"),
 )
 
 
