@@ -105,6 +105,15 @@ def test_d4rl(tmp_path):
     assert binned.state.tolist() == [0, 0, 1]
 
 
+@pytest.mark.filterwarnings("ignore:.*no next state")
+def test_continuous_actions():
+    torques = np.arange(8).reshape(4, 2) / 3
+    arrays = D4RL | {"observations": np.arange(4.0), "actions": torques}
+    log = tu.read_log(arrays, continuous_actions=True)
+    assert log.continuous_actions and log.action.tolist() == torques[:3].tolist()
+    assert log.state.tolist() == [[0], [1], [2]]
+
+
 def test_npz_is_never_unpickled(tmp_path):
     np.savez(path := tmp_path / "log.npz", observations=np.array([{}] * 4), **D4RL)
     with pytest.raises(tu.InputError, match="pickled"):

@@ -39,7 +39,7 @@ def expand(patterns: Iterable[PathLike]) -> list[Path]:
 def leading_bytes(path: Path) -> bytes:
     """Enough of a file's start to tell its format."""
     with reporting("read", path), path.open("rb") as file:
-        return file.read(64)
+        return file.read(256)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class ReadOptions:
     study_end_is_cut: bool = False
     bins: Bins | Mapping[str, Bins] | None = None
     vector: bool | None = None
+    continuous_actions: bool = False
     episode_end: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -46,6 +47,10 @@ class ReadOptions:
             raise InputError("Give --reward or --cost, not both. A formula can combine columns.")
         if self.vector and self.bins is not None:
             raise InputError("Binned states are labels, so bins cannot go with vector=True.")
+        if self.continuous_actions:
+            if self.vector is False or self.bins is not None:
+                raise InputError("Continuous actions need vector states.")
+            object.__setattr__(self, "vector", True)
         if self.episode_end is not None:
             check_choice("--episode-end", self.episode_end, ("truncated", "terminated"))
         if isinstance(self.terminal_states, str | int | tuple):

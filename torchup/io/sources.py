@@ -25,7 +25,7 @@ from torchup.io.table import SourceTable
 from torchup.io.text import TextTable
 from torchup.io.workbook import open_workbook
 
-_JSON = re.compile(rb'(\xef\xbb\xbf|\xff\xfe)?\s*(\[\s*)?\{\s*"')
+_JSON = re.compile(rb'(?m)^(\xef\xbb\xbf|\xff\xfe)?\s*(\[\s*)?\{\s*"[^"]')
 _UNREAD_FORMATS = {
     b"\x80": "a pickle, which is never loaded",
     b"\x93NUMPY": "a single NumPy array, without column names",
@@ -131,7 +131,7 @@ def _open_file(
             raise InputError(f"{name} is {form}. Save the table as CSV, gzipped CSV or Parquet.")
     with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unzipped:
         start = unzipped.read(len(start))
-    if _JSON.match(start.replace(b"\0", b"")):
+    if _JSON.search(start.replace(b"\0", b"")):
         return open_json(database, path, name, wanted, options.encoding)
     return TextTable(database, path, name, options, wanted)
 

@@ -107,7 +107,7 @@ class SpooledSteps:
                 **{name: torch.from_numpy(values) for name, values in fields.items()},
                 other_columns={name: self._other(kept, name) for name in others},
                 states=self.labels.get("state", Labels(())),
-                actions=self.labels["action"],
+                actions=Labels(()) if "amount" in rows else self.labels["action"],
                 units=self.labels.get("unit", Labels(())),
                 marks_termination=marks_termination,
             )
@@ -123,6 +123,7 @@ class SpooledSteps:
             following[unnamed] = fields["state"][unnamed]
         cut = self._cuts_last & rows["closes"] & ~rows["terminated"]
         return fields | {
+            "action": rows.get("amount", fields["action"]),
             "next_state": following,
             "terminated": rows["terminated"],
             "truncated": rows["truncated"] | cut,

@@ -93,7 +93,7 @@ class StepStream:
         select["place"] = "place"
         for piece in self._database.pieces(self._wanted, self._rows.n_places, select):
             piece |= {name: words.decode(piece[name]) for name, words in self.words.items()}
-            for name in ("state", "next"):
+            for name in ("state", "next", "amount"):
                 if parts := [column for column in piece if re.fullmatch(rf"{name}\d+", column)]:
                     piece[name] = np.stack([piece.pop(part) for part in parts], axis=1)
             yield piece

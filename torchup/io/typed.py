@@ -2,6 +2,7 @@
 
     state, action, next, unit    text, with a tuple's parts joined
     state0…, next0…              numbers, in place of those of a vector state
+    amount0…                     those of a continuous action, whose `action` is always 'any'
     id0…                         the texts that tell episodes apart
     reward, terminated, truncated, moment (the time), repeats (the count), propensity
     other0…                      the other columns
@@ -75,6 +76,10 @@ class TypedTable:
             "terminated": terminated if "state" in roles else "true",
             "truncated": truncated,
         }
+        if self._options.continuous_actions:
+            amounts = [cells.number(table, column) for column in roles.of("action")]
+            columns |= {f"amount{i}": or_nan(amount) for i, amount in enumerate(amounts)}
+            columns["action"] = f"CASE WHEN ({' + '.join(amounts)}) IS NOT NULL THEN 'any' END"
         if self._closes_without_reward():
             closing = self._flag("closing")
             columns["action"] = f"CASE WHEN NOT {closing} THEN {columns['action']} END"
@@ -175,7 +180,8 @@ class TypedTable:
         no_action = cells.blank(table, actor)
         if "closing" in roles:
             no_action += f" OR {self._flag('closing')}"
-        fields = [Field("number", [c], NUMBER, cells.blank(table, c)) for c in roles.of("reward")]
+        numeric = roles.of("reward", *["action"] * self._options.continuous_actions)
+        fields = [Field("number", [c], NUMBER, cells.blank(table, c)) for c in numeric]
         binned = set(map(simplify, bins)) if isinstance(bins, Mapping) else None
         for i, name in enumerate(roles.names("state")):
             if self._vector or (bins is not None and (binned is None or simplify(name) in binned)):

@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 # How R, pandas, SQL and spreadsheets write a missing value.
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_CONTINUOUS = "Round it first, or pass continuous_actions=True for a network"
 _BETWEEN_PARTS = "\x1f\x1e\x1f"
 
 
@@ -159,7 +160,7 @@ def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows
                 "values are missing there, mend those rows or leave them out with --where."
             )
         if _looks_continuous(numbers, len(part), n_rows):
-            remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else "Round it first"
+            remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else _CONTINUOUS
             warn(
                 f"The {kind} column {column!r} looks continuous: it has {len(part):,} different "
                 f"numbers in {n_rows:,} transitions, and each counts as a label. {remedy}."
