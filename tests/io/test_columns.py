@@ -162,6 +162,12 @@ def test_a_missing_value_among_words_gets_a_warning(file):
         assert "NA" in tu.read_log(file("s,a,r,sp\nill,NA,1,NA\nNA,go,1,ill\n")).states
 
 
+def test_many_labels():
+    states = np.random.default_rng(0).permutation(20_000) % 9_000
+    log = tu.read_log({"s": states, "a": 0 * states, "r": states, "sp": states[::-1]})
+    assert log.state.tolist() == states.tolist() == log.next_state.tolist()[::-1]
+
+
 def test_prices_can_be_binned(file):
     log = tu.read_log(file("s,a,r,sp\n$0,0,$1,$10\n"), bins=2)
     assert rows_of(log) == [("[-inf, 5)", 0, 1, "[5, inf)")]

@@ -67,31 +67,15 @@ class Vocabulary:
         ]
         codes: dict[tuple[str, ...], int] = {}
         cells = zip(*parts, strict=True)
-        self._codes = np.array(
-            [-1, *(codes.setdefault(cell, len(codes)) if all(cell) else -1 for cell in cells)],
-            np.int32,
-        )
+        by_cell = [codes.setdefault(cell, len(codes)) if all(cell) else -1 for cell in cells]
         self.texts = list(codes)
-        self._codes = self._codes.astype(np.min_scalar_type(-len(codes) - 1))
-        # Some bits of a hash tell a few thousand cells apart, and come faster than a look-up.
-        mask = 2 ** min(2 * n_cells.bit_length(), 22) - 1
-        for shift in range(40):
-            slots = (found["key"] >> np.uint64(shift)) & np.uint64(mask)
-            if len(np.unique(np.append(slots, 0))) == n_cells:
-                self._codes, by_cell = np.full(mask + 1, -1, self._codes.dtype), self._codes
-                self._codes[slots] = by_cell[1:]
-                bits = f"((hash({{0}}) >> {shift}) & {mask})::INT"
-                self._sql = f"CASE WHEN {{0}} <> '' THEN {bits} END"
-                return
-            if n_cells**2 > 8 * mask:
-                break
-        kind = database.new_name()
-        database.run(f"CREATE TYPE {kind} AS ENUM (SELECT cell FROM {known})")
-        self._sql = f"enum_code(try_cast({{0}} AS {kind}))"
+        self._sql, slots, size = _numbering(database, known, found["key"])
+        self._codes = np.full(size, -1, np.min_scalar_type(-len(codes) - 1))
+        self._codes[slots] = by_cell
 
     def sql(self, column: str) -> str:
         """What to fetch for `decode`."""
-        return f"coalesce({self._sql.format(column)}, 0)"
+        return self._sql.format(column)
 
     def decode(self, fetched: np.ndarray) -> np.ndarray:
         """Indices into `texts`, with −1 where a cell or a part of it is empty."""
@@ -107,6 +91,24 @@ class Vocabulary:
         indices = np.full(len(self.texts) + 1, -1)
         indices[chosen] = [position[value] for value in values]
         return labels, indices
+
+
+def _numbering(database: Database, known: str, keys: np.ndarray) -> tuple[str, np.ndarray, int]:
+    """SQL that gives each known cell a number, those of the filled cells, and a bound on them."""
+    empty = np.array(database.first("SELECT hash(''), hash(NULL::VARCHAR)"), np.uint64)
+    size = 2 ** min(2 * (len(keys) + 2).bit_length(), 22)
+    # Some bits of a hash tell a few thousand cells apart, and come faster than a look-up.
+    for shift in range(40 if len(keys) ** 2 < 8 * size else 0):
+        slots = (np.append(keys, empty) >> np.uint64(shift)) % np.uint64(size)
+        if len(np.unique(slots)) == len(slots):
+            return f"((hash({{}}) >> {shift}) & {size - 1})::INT", slots[:-2], size
+    kind = database.new_name()
+    database.run(f"CREATE TYPE {kind} AS ENUM (SELECT cell FROM {known})")
+    return (
+        f"coalesce(enum_code(try_cast({{}} AS {kind})), 0)",
+        np.arange(len(keys)) + 1,
+        len(keys) + 1,
+    )
 
 
 def joined(parts: Sequence[str]) -> str:
