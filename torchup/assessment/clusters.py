@@ -93,7 +93,8 @@ class ClusterSums:
         count, rows = influence.count.to(influence.rows), influence.rows
         size = max([int(cluster.max()) + 1, *(each.shape[-1] for each in self._sums)])
         cluster = cluster.to(rows.device)
-        terms = count, count * rows, count * rows**2, count * influence.weights**2
+        totals = count * rows
+        terms = count, totals, totals * rows, count * influence.weights**2
         before = self._sums or [each[..., :0] for each in terms]
         self._sums = [
             pad(total, (0, size - total.shape[-1])).index_add(-1, cluster, each)

@@ -26,14 +26,15 @@ class _Places:
             own.positions_of(given).to(model.device)
             for own, given in ((model.states, log.states), (model.actions, log.actions))
         )
-        self.state = states[log.state.to(model.device)]
-        self.pair = self.state * model.n_actions + actions[log.action.to(model.device)]
-        self.next_state = states[log.next_state.to(model.device)]
+        self.state = states.index_select(0, log.state.to(model.device))
+        self.action = actions.index_select(0, log.action.to(model.device))
+        self.pair = self.state * model.n_actions + self.action
+        self.next_state = states.index_select(0, log.next_state.to(model.device))
         self.terminated = log.terminated.to(model.device)
         self.reward = (log.reward.to(model.device) - model.reward_offset[..., None]).to(model.dtype)
 
     def at_pairs(self, values: Tensor) -> Tensor:
-        return values.flatten(-2)[..., self.pair]
+        return values.flatten(-2).index_select(-1, self.pair)
 
     def targets(self, onward: Tensor) -> Tensor:
         """g, from the discounted value of each row's next state."""
@@ -47,8 +48,8 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
     so both are sums over the steps.
     """
     (point,), model = breakdown.points, breakdown.model
-    places, table = _Places(model, log), model.table
-    if table is None or not places.at_pairs(table.visits > 0)[..., log.repeats > 0].all():
+    places, table, count = _Places(model, log), model.table, log.repeats.to(model.device)
+    if table is None or (places.at_pairs(table.visits == 0) & (count > 0)).any():
         raise InputError("An influence needs the log that the model was estimated from.")
     layout, steps = model.layout, point.criterion.steps
     share, rows = safe_divide(model.dynamics.own_share, table.visits), estimate.std.new_zeros(())
@@ -56,7 +57,7 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
         g = table.reward + layout.at_outcome(layout.outcomes(x))
         observed = places.at_pairs(layout.per_pair(table.frequencies * g))
         rows = rows + places.at_pairs(d * share) * (
-            places.targets(x[..., places.next_state]) - observed
+            places.targets(x.index_select(-1, places.next_state)) - observed
         )
     if (exposure := point.logged_exposure(breakdown.state_occupancies[0])) is not None:
         rows = rows + places.at_pairs(safe_divide(exposure, table.visits.sum(-1, keepdim=True)))
@@ -64,7 +65,7 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
         value=estimate.value,
         rows=rows,
         weights=places.at_pairs(breakdown.occupancy(0) * share),
-        count=log.repeats.to(model.device),
+        count=count,
         rest=estimate.std**2,
     )
     return found.filled_to(estimate.std)
@@ -75,34 +76,35 @@ def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValue
     (point,), model = breakdown.points, breakdown.model
     places, criterion = _Places(model, log), point.criterion
     length, n_states = criterion.horizon or 1, model.n_states
-    step = step.to(model.device) if criterion.horizon else torch.zeros_like(places.state)
+    step = step.to(model.device) if criterion.horizon else places.state.new_zeros(())
     own_step, counts = step % length, step < length
     cell = torch.where(counts, step, length + own_step) * n_states + places.state
 
     def at(values: Tensor, place: Tensor, rank: int = 1) -> Tensor:
         by_step = criterion.steps(values).flatten(-rank).movedim(0, -2)
-        return by_step[..., own_step, place]
+        place = place if length == 1 else own_step * by_step.shape[-1] + place
+        return by_step.flatten(-2).index_select(-1, place)
 
     occupancy = breakdown.state_occupancies[0].clamp(min=0)
     q, policy = (at(each, places.pair, 2) for each in (point.centred_q, point.policy))
     reached = at(occupancy, places.state) * counts
     td_error = places.targets(at(point.continuation, places.next_state)) - q
-    ends = places.terminated | model.terminal[places.next_state]
+    ends = places.terminated | model.terminal.index_select(-1, places.next_state)
     starts = step == 0
     if (gain := point.values.gain) is not None:
         td_error, ends = td_error - gain[..., None], torch.zeros_like(ends)
         starts = ends
     elif criterion.horizon:
         ends = ends | (own_step == length - 1)
-    alike = cell * model.n_actions + places.pair % model.n_actions
+    alike = cell * model.n_actions + places.action
     figures: dict[str, Any] = {
         "td_error": td_error,
         "q": q,
         "v": at(point.centred_v, places.state),
         "policy": policy,
-        "weight": reached * policy / alike.bincount()[alike],
+        "weight": reached * policy / alike.bincount().index_select(0, alike),
         "occupancy": reached,
-        "start": (breakdown.start[..., places.state] * starts).expand_as(reached),
+        "start": (breakdown.start.index_select(-1, places.state) * starts).expand_as(reached),
         "total": (criterion.total(occupancy) * ~model.terminal).sum(-1),
     }
     logged = torch.zeros_like(ends) if point.logged is None else at(point.logged, places.state)
