@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 demo: $(VENV)/.installed
 	$(BIN)/torchup explore river-swim --steps 2000 --trials 10 --out runs/demo.csv
 	@printf '\nThe cautious policy from the first trial:\n\n'
-	@$(BIN)/torchup solve runs/demo.csv --gamma 0.95 --xi 3
+	@$(BIN)/torchup solve runs/demo.csv --gamma 0.95 --xi 3 --action-names left,right
 	@printf '\nTo see the run: $(BIN)/tensorboard --logdir runs\n'
 
 # The lint and the site each use one core, so they take turns beside the tests.

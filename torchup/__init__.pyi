@@ -13,6 +13,7 @@ from .assessment.guards import Guard as Guard
 from .assessment.ranking import Ranking as Ranking
 from .assessment.scores import score as score
 from .assessment.scores import thin_data as thin_data
+from .assessment.side_results import SideResult as SideResult
 from .assessment.single import audit as audit
 from .assessment.splitting import Split as Split
 from .assessment.tables import compare as compare

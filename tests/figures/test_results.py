@@ -34,7 +34,7 @@ def test_panels_show_the_exact_sigma_of_the_busiest_states(comparison):
     solution = comparison.old
     state = int(solution.occupancy().sum(-1).argmax())
     panel = figures.q_values(solution).axes[0]
-    assert panel.get_title("left").startswith(f"State {state} ")
+    assert panel.get_title("left").startswith(f"state {state} ")
     low, high = torch.tensor(spans(panel)[1::2]).T
     assert torch.allclose((high + low) / 2, solution.q[state])
     assert torch.allclose((high - low) / 2, solution.q_std[state])

@@ -214,7 +214,7 @@ def test_reading_in_pieces_equals_reading_whole(file, monkeypatch, columns):
     monkeypatch.setattr(database, "_PIECE_ROWS", 23)
     monkeypatch.setattr(reader, "ROWS_WORTH_HOLDING", 50)
     monkeypatch.setattr(logs, "ROWS_WORTH_HOLDING", 50)
-    streamed = logs.stream_log(path, ReadOptions())
+    streamed, _ = logs.stream_log(path, ReadOptions())
     assert not isinstance(streamed, tu.Transitions) and len(streamed) == len(whole)
     assert_same_statistics(streamed.statistics(), whole.statistics())
     for log in (tu.read_log(path), streamed.sample()):

@@ -1,51 +1,24 @@
 """Is the new policy better than the old one? Tables and networks share this judge."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
-import torch
 from torch import Tensor
 
 from torchup.assessment.auditing.result import Audit
 from torchup.assessment.clusters import Units
-from torchup.assessment.guards import REUSED, Guard, comparison_guards
+from torchup.assessment.guards import REUSED, Guard, guarded_direction, reason_for
+from torchup.assessment.learner import Learner, Policy
 from torchup.assessment.measuring import AuditOptions, measure
+from torchup.assessment.side_results import NOTHING_FURTHER, Further, SideResult
 from torchup.assessment.splitting import Split, halve
-from torchup.assessment.verdict import direction, pick, verdict
+from torchup.assessment.verdict import verdict
 from torchup.data.estimate import Estimate, normal_quantile
-from torchup.data.evaluated import Evaluated, ThinData
-from torchup.data.streamed import StreamedLog
+from torchup.data.evaluated import ThinData
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
-
-Policy = TypeVar("Policy", bound=Evaluated)
-
-_INTERVALS = (
-    "The whole interval of the gain lies below zero.",
-    "The interval of the gain includes zero.",
-    "The whole interval of the gain lies above zero.",
-)
-
-
-class Learner(Protocol[Policy]):
-    """A way to evaluate and to learn policies on some data: a table, or a network."""
-
-    @property
-    def log(self) -> StreamedLog | None:
-        """The rows of those data, if it has them."""
-
-    def on(self, part: Transitions) -> "Learner[Policy]":
-        """The same on a part of the log. Returns still start where the whole log's do."""
-
-    def evaluate(self, policy: Any, role: str) -> Policy:
-        """`role` is "new" or "old"."""
-
-    def learn(self, old: Policy) -> Any:
-        """A policy, as `evaluate` takes it, that is meant to beat `old`."""
-
-    def by_label(self, evaluated: Policy) -> dict[Any, dict[Any, float]]:
-        """The policy as {state: {action: probability}}."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,6 +35,7 @@ class Comparison(Generic[Policy]):
         level: the probability that the verdict's interval holds.
         optimistic: whether a policy was found to fit the noise of these data.
         split: how the log was halved for "learn"; otherwise None.
+        also, by: the gain in each further outcome, and in each subgroup, that was asked for.
     """
 
     gain: Estimate
@@ -77,6 +51,8 @@ class Comparison(Generic[Policy]):
     old_thin: ThinData
     optimistic: Tensor
     split: Split | None
+    also: Mapping[str, SideResult]
+    by: Mapping[Any, SideResult]
     _learner: Learner[Policy]
 
     def __repr__(self) -> str:
@@ -92,11 +68,7 @@ class Comparison(Generic[Policy]):
     @property
     def reason(self) -> Any:
         """Why, in a sentence: the first guard's that applies. It is nested like `verdict`."""
-        sentences, chosen = list(_INTERVALS), self.direction + 1
-        for guard in reversed(self.guards):
-            chosen = torch.where(guard.applies, len(sentences), chosen)
-            sentences.append(guard.sentence)
-        return pick(sentences, chosen)
+        return reason_for(self.direction, self.guards)
 
     @property
     def units(self) -> Units:
@@ -113,13 +85,21 @@ def is_learn(policy: Any) -> bool:
 
 
 def judge(
-    learner: Learner[Policy], new: Any, old: Any, *, level: float, seed: int, audit: AuditOptions
+    learner: Learner[Policy],
+    new: Any,
+    old: Any,
+    *,
+    level: float,
+    seed: int,
+    audit: AuditOptions,
+    further: Further = NOTHING_FURTHER,
 ) -> Comparison[Policy]:
     """Compare two policies. A new one that is "learn" is learned on half of the log."""
     normal_quantile(level)
     if is_learn(old):
         raise InputError('Only the new policy can be "learn".')
-    assessing, split = learner, None
+    further.check(learner.log)
+    assessing, split, audit = learner, None, further.passing_over_outcomes(audit)
     if is_learn(new):
         if not isinstance(learner.log, Transitions):
             raise InputError(
@@ -129,19 +109,16 @@ def judge(
         parts, split = halve(learner.log, seed)
         learning, assessing = map(learner.on, parts)
     before = assessing.evaluate(old, "old")
-    after = assessing.evaluate(new if split is None else learning.learn(before), "new")
+    policies = (new if split is None else learning.learn(before)), old
+    after = assessing.evaluate(policies[0], "new")
 
     measured = measure(assessing.log, (after, before), audit)
-    gain = measured.evidence.estimate
-    claim = direction(gain, level, measured.evidence.rounding)
     reused = after.fits_the_noise & (split is None), before.fits_the_noise
-    guards = comparison_guards(measured, (after, before), reused, claim, level)
-    for guard in guards:
-        claim = torch.where(guard.applies, 0, claim)
+    claim, guards = guarded_direction(measured, (after, before), reused, level)
     if (optimistic := reused[0] | reused[1]).any():
         warnings.warn(REUSED, TorchupWarning, stacklevel=3)
     return Comparison(
-        gain=gain,
+        gain=measured.evidence.estimate,
         direction=claim,
         guards=guards,
         level=level,
@@ -154,5 +131,7 @@ def judge(
         audit=measured.audit,
         optimistic=optimistic,
         split=split,
+        also=further.outcomes(assessing, policies, level, audit, reused),
+        by=further.subgroups(assessing, policies, level, audit, reused),
         _learner=learner,
     )

@@ -1,18 +1,24 @@
 """The reasons to withhold a verdict that the interval alone would give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.assessment.measuring import Measured
-from torchup.assessment.verdict import direction
+from torchup.assessment.verdict import direction, pick
 from torchup.data.evaluated import Evaluated
 
 REUSED = (
     "A policy fits the noise of this log, so it was probably chosen on it, and the interval is "
     'optimistic. Assess it on fresh data, or use --new learn (new="learn" in Python).'
+)
+_INTERVALS = (
+    "The whole interval of the gain lies below zero.",
+    "The interval of the gain includes zero.",
+    "The whole interval of the gain lies above zero.",
 )
 _UNSURE_START = (
     "The gain depends on the start state, and the log has too few episodes to tell how often each "
@@ -44,7 +50,30 @@ def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]
                 yield Guard(caution.name, caution.sentence, always)
 
 
-def comparison_guards(
+def guarded_direction(
+    measured: Measured,
+    policies: tuple[Evaluated, Evaluated],
+    reused: tuple[Tensor, Tensor],
+    level: float,
+) -> tuple[Tensor, tuple[Guard, ...]]:
+    """The verdict on a gain as −1, 0 or 1, and the guards that it had to pass."""
+    claim = direction(measured.evidence.estimate, level, measured.evidence.rounding)
+    guards = _comparison_guards(measured, policies, reused, claim, level)
+    for guard in guards:
+        claim = torch.where(guard.applies, 0, claim)
+    return claim, guards
+
+
+def reason_for(claim: Tensor, guards: Sequence[Guard]) -> Any:
+    """The sentence of the first guard that applies, or else what the interval says."""
+    sentences, chosen = list(_INTERVALS), claim + 1
+    for guard in reversed(guards):
+        chosen = torch.where(guard.applies, len(sentences), chosen)
+        sentences.append(guard.sentence)
+    return pick(sentences, chosen)
+
+
+def _comparison_guards(
     measured: Measured,
     policies: tuple[Evaluated, Evaluated],
     reused: tuple[Tensor, Tensor],

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from torchup.assessment.auditing.result import Audit
-from torchup.assessment.comparison import Policy
 from torchup.assessment.guards import Guard, standing_guards
+from torchup.assessment.learner import Learner, Policy
 from torchup.assessment.measuring import AuditOptions, Measured, measure
 from torchup.assessment.scores import SCORES, score_of
 from torchup.assessment.verdict import pick
@@ -67,6 +67,10 @@ class Ranking(Generic[Policy]):
         first = torch.where(self.passes, self.scores, -torch.inf).argmax(0)
         return pick((*self.names, None), torch.where(self.passes.any(0), first, -1))
 
+    def leaders(self) -> list[int]:
+        """`order`, with the policies that pass before those that do not. Not for a batch."""
+        return sorted(self.order.tolist(), key=lambda i: not self.passes[i])
+
     def held_back_by(self, index: int) -> Guard | None:
         """The guard that keeps a policy from passing, though its score reaches the minimum."""
         if self.minimum is None or self.scores[index] < self.minimum:
@@ -78,6 +82,26 @@ def by_name(policies: Any) -> dict[Any, Any]:
     if isinstance(policies, str) or not hasattr(policies, "__len__") or not len(policies):
         raise InputError("rank needs one or more policies, as a list or as {name: policy}.")
     return dict(policies) if isinstance(policies, Mapping) else dict(enumerate(policies))
+
+
+def rank_on_learners(
+    candidates: Mapping[Any, tuple[Learner[Policy], Any]],
+    *,
+    score: str,
+    xi: float,
+    minimum: float | None,
+    audit: AuditOptions,
+) -> Ranking[Policy]:
+    """Evaluate and rank policies, each given by name with the learner of its log."""
+    if (xi := as_number("xi", xi)) < 0:
+        raise InputError(
+            f"xi must not be negative, or uncertainty would raise a score; got {xi:g}."
+        )
+    evaluated = {
+        name: (learner.log, learner.evaluate(policy, "new"))
+        for name, (learner, policy) in candidates.items()
+    }
+    return order_policies(evaluated, score=score, xi=xi, minimum=minimum, audit=audit)
 
 
 def order_policies(

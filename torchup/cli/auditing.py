@@ -7,11 +7,9 @@ import typer
 
 import torchup as tu
 from torchup.cli import output
-from torchup.cli.flag_groups import flag_group
 
 if TYPE_CHECKING:
-    from torchup.data.evaluated import Evaluated
-    from torchup.data.streamed import StreamedLog
+    from torchup.assessment.measuring import AuditOptions
 
 _PANEL = "The audit"
 
@@ -36,18 +34,11 @@ class AuditFlags:
         ),
     ] = None
 
-    def options(self) -> dict[str, Any]:
-        """The keyword arguments of `compare` and `rank`."""
+    def options(self) -> "AuditOptions":
+        from torchup.assessment.measuring import AuditOptions
+
         names = [name.strip() for name in (self.ignore or "").split(",")]
-        return {"audit": not self.no_audit, "ignore": [*filter(None, names)]}
-
-    def run(self, log: "StreamedLog | None", policy: "Evaluated") -> "tu.Audit":
-        from torchup.assessment.measuring import AuditOptions, measure
-
-        return measure(log, [policy], AuditOptions(*self.options().values())).audit
-
-
-audits = flag_group("checking", AuditFlags)
+        return AuditOptions(not self.no_audit, [*filter(None, names)])
 
 
 def estimate_json(estimate: "tu.Estimate", level: float = 0.95) -> dict[str, Any]:

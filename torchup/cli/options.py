@@ -14,25 +14,9 @@ if TYPE_CHECKING:
     from torchup.cli.reading import LogSource
     from torchup.models.table import Estimator
 
-Gamma = Annotated[
-    float, typer.Option("--gamma", help="The discount, from 0 to 1. At 1, episodes must end.")
-]
-Method = Annotated[
-    str | None,
-    typer.Option(
-        "--method",
-        metavar="NAME",
-        help="How σ is propagated: full (the default), autodiff, or the diagonal duipi.",
-    ),
-]
-Start = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--start",
-        metavar="LABEL",
-        help="The start state; repeat it for several. By default the episodes' first states, "
-        "or all states equally.",
-    ),
+Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
+LearningXi = Annotated[
+    float, typer.Option("--xi", help="For learn: the caution, as in solve --scheme safe.")
 ]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, help="Seed of the random numbers.")
@@ -42,11 +26,6 @@ Out = Annotated[
     Path | None, typer.Option("--out", help="Write the table to a .csv, .csv.gz or .parquet file.")
 ]
 Report = Annotated[Path | None, typer.Option("--report", help="Write an HTML report.")]
-
-
-def start_distribution(labels: list[str] | None) -> dict[str, float] | None:
-    """The `--start` states, equally likely."""
-    return {label: labels.count(label) / len(labels) for label in labels} if labels else None
 
 
 def _model_flag(flag: str, explanation: str, metavar: str | None = None) -> Any:

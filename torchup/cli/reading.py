@@ -1,17 +1,15 @@
 """The LOG argument and the reading flags that every command shares."""
 
 import functools
-import inspect
 import re
-import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchup.cli.flag_groups import Command, flag_group
-from torchup.errors import InputError, TorchupWarning, first_few
+from torchup.cli.flag_groups import flag_group
+from torchup.errors import InputError
 from torchup.io.files import expand
 from torchup.io.options import Bins, ReadOptions
 
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
     from torchup.data.statistics import Statistics
     from torchup.data.streamed import StreamedLog
     from torchup.data.transitions import Transitions
-    from torchup.io.policies import Policy
+    from torchup.io.roles import ColumnRoles
     from torchup.io.saved import Saved
     from torchup.models.model import Model
     from torchup.models.table import Estimator
@@ -31,7 +29,6 @@ class LogSource:
 
     paths: list[Path]
     options: ReadOptions
-    skip_unknown_states: bool = False
 
     def transitions(self) -> "Transitions":
         """The single rows, with labels as states. A saved model has none."""
@@ -41,7 +38,7 @@ class LogSource:
 
     def log(self) -> "StreamedLog | None":
         """The rows: `Transitions` unless they are too many, and None beside a saved model."""
-        return self._log
+        return self._reading[0]
 
     def exact_model(self) -> "Model | None":
         """The model, if the files give probabilities. Else they are read, as by `log`."""
@@ -59,41 +56,25 @@ class LogSource:
         return self._statistics
 
     @functools.cached_property
-    def _log(self) -> "StreamedLog | None":
+    def _reading(self) -> "tuple[StreamedLog | None, list[ColumnRoles]]":
         from torchup.io.logs import stream_log
 
-        return None if self.saved else stream_log(self.paths, self.options)
+        return (None, []) if self.saved else stream_log(self.paths, self.options)
 
     @functools.cached_property
     def _statistics(self) -> "Statistics":
         from torchup.io.logs import read_statistics
 
-        if log := vars(self).get("_log"):
+        if "_reading" in vars(self) and (log := self.log()):
             return log.statistics()
         return read_statistics(self.paths, **asdict(self.options))
 
-    def policy(self, path: str | Path) -> "Policy":
-        """A policy file, which may use the log's column names and encoding."""
-        from torchup.io.policies import read_policy_beside
-
-        policy = read_policy_beside(path, self.options)
-        if not self.skip_unknown_states:
-            return policy
-        states = self.statistics().states
-        known = {state: choice for state, choice in policy.items() if state in states}
-        if not known:
-            raise InputError(
-                f"None of the states in {path} is in the log: it has {first_few(policy)}, and the "
-                f"log has {first_few(states)}."
-            )
-        if skipped := [state for state in policy if state not in known]:
-            warnings.warn(
-                f"Skipped {len(skipped):,} of the {len(policy):,} states in {path}, which the log "
-                f"does not have: {first_few(skipped)}.",
-                TorchupWarning,
-                stacklevel=2,
-            )
-        return known
+    @property
+    def outcome(self) -> tuple[str, bool]:
+        """The reward's column or formula, and whether it is a cost."""
+        if files := vars(self).get("_reading", (None, []))[1]:
+            return files[0].names("reward")[0], files[0].is_cost
+        return self.options.cost or self.options.reward or "reward", self.options.cost is not None
 
     @property
     def estimator(self) -> "Estimator | None":
@@ -214,28 +195,7 @@ def open_source(
     return LogSource(expand(log), ReadOptions(**flags, vector=False))
 
 
-def _with_policies(
-    opened: LogSource,
-    skip_unknown_states: Annotated[
-        bool,
-        typer.Option(
-            "--skip-unknown-states",
-            help="Ignore a policy file's states that the log does not have.",
-            rich_help_panel="Reading the log",
-        ),
-    ] = False,
-) -> LogSource:
-    return replace(opened, skip_unknown_states=skip_unknown_states)
-
-
-def reads_log(command: Command) -> Command:
-    """Give a command LOG... and the reading flags in place of its parameter `source`.
-
-    One with a parameter `policy` or `old` also gets the flag for reading policy files.
-    """
-    if inspect.signature(command).parameters.keys().isdisjoint({"policy", "old"}):
-        return flag_group("source", open_source)(command)
-    return flag_group("opened", open_source)(flag_group("source", _with_policies)(command))
+reads_log = flag_group("source", open_source)
 
 
 def _parse_bins(texts: list[str] | None) -> Bins | dict[str, Bins] | None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, auditing, options, output
-from torchup.cli.reading import LogSource
+from torchup.cli import auditing, describing, options, output
+from torchup.cli.side_results import Results, show_side_results, side_json
+from torchup.cli.study import Study
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,11 +50,12 @@ class Outputs:
 
     def deliver(
         self,
+        study: Study,
         solution: "tu.Solution",
         audit: "tu.Audit",
-        source: LogSource,
         about: str,
-        warnings: list[str],
+        also: Results,
+        by: Results,
     ) -> None:
         """Write the files first, so that a failure there is the only thing printed."""
         from torchup.io import write_table
@@ -61,52 +63,58 @@ class Outputs:
         table, probe_error = self._table(solution) if self.json or self.out else ({}, None)
         if self.out is not None:
             write_table(self.out, table)
-        assessing.write_report(
-            solution,
-            self.report,
-            source,
-            about,
-            warnings + _start_note(solution, audit.estimate),
-            audit,
-        )
+        start_note = _start_note(solution, audit.estimate)
+        study.write_report(solution, self.report, about, start_note, audit=audit, also=also, by=by)
+        reliance, notes = describing.warn_of_reliance(solution), _notes(study, solution)
         if self.json:
-            output.print_json(_as_json(solution, audit, table, probe_error))
+            found = _as_json(solution, audit, table) | describing.question_json(study)
+            found |= {"q_std_error": probe_error, "notes": notes + start_note + reliance}
+            output.print_json(found | side_json(also, by))
             return
-        _show(solution, audit)
+        _show(study, solution, audit)
+        show_side_results(also, by, study.extras.by, paired=False)
+        output.say()
+        if audit.failures:
+            output.say("Q and σQ are the model's own. The audit does not correct them.")
+        print_q_table(solution)
+        for note in notes:
+            output.say(f"\n{note}")
         if probe_error is not None:
             output.say(f"The σQ in {self.out} is from probes, with an error of {probe_error:.0%}.")
 
     def _table(self, solution: "tu.Solution") -> tuple[dict[str, Any], float | None]:
         """The columns for all pairs of interest, and the relative error of a probed σQ."""
-        q_std, error = None, None
-        if solution.has_exact_std:
-            q_std = solution.q_std
-        elif self.probes is not None:
-            probed = solution.probe_std(probes=self.probes, seed=self.seed)
-            q_std, error = probed.q_std, float(probed.q_error)
-        else:
-            output.warn("The model is too large for exact σQ in every state. Add --probes 16.")
         model, pairs = solution.model, _pairs_of_interest(solution)
-        state, action = pairs.nonzero().T.tolist()
+        q_std, error = (None, None) if model.visits is None else self._q_std(solution)
+        *step, state, action = pairs.nonzero().T.tolist()
         figures = {"probability": solution.policy, "q": solution.q, "q_std": q_std}
-        table = {
+        table = dict(zip(["step"], step, strict=False)) | {
             "state": [model.states[i] for i in state],
             "action": [model.actions[i] for i in action],
         }
         return table | {k: v[pairs].tolist() for k, v in figures.items() if v is not None}, error
 
+    def _q_std(self, solution: "tu.Solution") -> tuple["Tensor | None", float | None]:
+        if solution.has_exact_std:
+            return solution.q_std, None
+        if self.probes is not None:
+            probed = solution.probe_std(probes=self.probes, seed=self.seed)
+            return probed.q_std, float(probed.q_error)
+        if solution.horizon is None:
+            output.warn("The model is too large for exact σQ in every state. Add --probes 16.")
+        else:
+            output.warn("The model is too large for σQ at every step, so the table has none.")
+        return None, None
+
 
 delivers_solution = options.flag_group("outputs", Outputs)
 
 
-def _visits(solution: "tu.Solution") -> "Tensor":
-    assert solution.model.visits is not None
-    return solution.model.visits
-
-
 def _pairs_of_interest(solution: "tu.Solution") -> "Tensor":
-    """(S, A) what the policy takes or could take, in the states that were acted in."""
-    acted_in = _visits(solution).sum(-1, keepdim=True) > 0
+    """What the policy takes or could take in the states that were acted in, shaped like Q."""
+    from torchup.planning.mappings import never_acted_in
+
+    acted_in = ~never_acted_in(solution.model)[:, None]
     return acted_in & (solution.model.available | (solution.policy > 0))
 
 
@@ -120,87 +128,89 @@ def _start_note(solution: "tu.Solution", j: "tu.Estimate") -> list[str]:
     ]
 
 
-def _notes(solution: "tu.Solution") -> list[str]:
+def _notes(study: Study, solution: "tu.Solution") -> list[str]:
     notes = {
         _OPTIMISTIC: solution.optimistic,
-        assessing.IF_LEARNED_HERE: not solution.optimistic and not solution.logged,
+        describing.IF_LEARNED_HERE: not (solution.optimistic or solution.logged or study.is_exact),
         _MODIFIED_Q: not solution.q_is_return,
     }
     return [note for note, applies in notes.items() if applies]
 
 
-def _as_json(
-    solution: "tu.Solution", audit: "tu.Audit", table: dict[str, Any], probe_error: float | None
-) -> dict[str, Any]:
+def _as_json(solution: "tu.Solution", audit: "tu.Audit", table: dict[str, Any]) -> dict[str, Any]:
     return {
         "return": auditing.estimate_json(audit.estimate),
         **auditing.audit_json(audit),
         "start_std": solution.start_std,
-        "thin": assessing.thin_json(tu.thin_data(solution)),
+        "thin": describing.thin_json(tu.thin_data(solution)),
         "gamma": solution.gamma,
         "method": solution.method,
         "xi": solution.xi,
         "scheme": solution.scheme,
         "optimistic": solution.optimistic,
         "q_is_return": solution.q_is_return,
-        "q_std_error": probe_error,
-        "notes": _notes(solution) + _start_note(solution, audit.estimate),
         "pairs": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }
 
 
-def _show(solution: "tu.Solution", audit: "tu.Audit") -> None:
-    j = audit.estimate
-    start, thin = assessing.describe_start(solution), tu.thin_data(solution)
-    chosen = f", ξ = {solution.xi:g} by {solution.scheme}" if solution.scheme else ""
-    output.say(assessing.describe_audited("Return", audit), bold=True)
-    auditing.show_audit(audit)
-    for note in _start_note(solution, j):
+def _show(study: Study, solution: "tu.Solution", audit: "tu.Audit") -> None:
+    visits, thin = solution.model.visits, solution.thin
+    output.say(describing.describe_audited(study, "Return", audit), bold=True)
+    if visits is not None:
+        auditing.show_audit(audit)
+    for note in _start_note(solution, audit.estimate):
         output.say(note)
-    output.say(f"Start: {start}. γ = {solution.gamma:g}{chosen}, method {solution.method}.")
-    output.say(
-        f"Data: {int(_visits(solution).sum()):,} transitions. Of the policy's steps, "
-        f"{thin.never:.1%} are on pairs never seen and {thin.once:.1%} on pairs seen once."
-    )
-    output.say(f"{audit.units.sentence}\n")
-    if audit.failures:
-        output.say("Q and σQ are the model's own. The audit does not correct them.")
-    print_q_table(solution)
-    for note in _notes(solution):
-        output.say(f"\n{note}")
+    output.say(describing.describe_outcome(study, solution))
+    chosen = f"ξ = {solution.xi:g} by {solution.scheme}. " if solution.scheme else ""
+    how = "" if visits is None else f"{chosen}Method: {solution.method}."
+    output.say(f"{describing.describe_setting(solution)} {how}".strip())
+    if visits is not None:
+        output.say(
+            f"Data: {int(visits.sum()):,} transitions. Of the policy's steps, "
+            f"{thin.never:.1%} are on pairs never seen and {thin.once:.1%} on pairs seen once."
+        )
+    output.say(describing.describe_units(study, audit))
 
 
-def print_q_table(solution: "tu.Solution") -> None:
+def print_q_table(whole: "tu.Solution") -> None:
     """Q ± σQ by label: all of it if it is short, else the states that the policy visits most."""
+    from torchup.assessment.wording import heading
     from torchup.data.estimate import rounded
-    from torchup.data.labels import label_text
 
-    model, pairs = solution.model, _pairs_of_interest(solution)
+    solution = whole.at_step(0)
+    model, pairs, visits = solution.model, _pairs_of_interest(solution), solution.model.visits
     sizes = pairs.sum(-1)
-    states = sizes.nonzero()[:, 0]
-    total, most = len(states), _MOST_ROWS if solution.has_exact_std else _MOST_SOLVED_ROWS
+    states, cheap = sizes.nonzero()[:, 0], visits is None or solution.has_exact_std
+    total, most = len(states), _MOST_ROWS if cheap else _MOST_SOLVED_ROWS
     if sizes.sum() > most:
         states = states[solution.occupancy().sum(-1)[states].argsort(descending=True, stable=True)]
         states = states[: max(1, int((sizes[states].cumsum(0) <= most).sum()))]
-    labels = [model.states[i] for i in states.tolist()]
-    q_std = (
-        solution.q_std[states]
-        if len(states) == total and solution.has_exact_std
-        else solution.q_at(labels).std
-    )
+    if visits is None:
+        q_std = 0 * solution.q[states]
+    elif len(states) == total and cheap:
+        q_std = solution.q_std[states]
+    else:
+        q_std = solution.q_at([model.states[i] for i in states.tolist()]).std
     rows = []
-    for state, label, stds in zip(states.tolist(), labels, q_std.tolist(), strict=True):
+    for state, stds in zip(states.tolist(), q_std.tolist(), strict=True):
         for action in pairs[state].nonzero()[:, 0].tolist():
             share, std = float(solution.policy[state, action]), stds[action]
-            rows.append(
-                (
-                    *(label_text(label), label_text(model.actions[action])),
-                    f"{share:.3f}" if share else "",
-                    *(rounded(float(solution.q[state, action]), std), rounded(std, std)),
-                    f"{int(_visits(solution)[state, action]):,}",
-                )
-            )
-    header = ("state", "action", "probability", "Q", "σQ", "seen")
+            row = [
+                model.states.text(state),
+                model.actions.text(action),
+                f"{share:.3f}" * bool(share),
+            ]
+            row.append(rounded(float(solution.q[state, action]), std))
+            if visits is not None:
+                row += [rounded(std, std), f"{int(visits[state, action]):,}"]
+            rows.append(row)
+    header = [heading(model.states, "state"), heading(model.actions, "action"), "probability", "Q"]
+    header += ["σQ", "seen"] * (visits is not None)
     output.print_table(header, rows, right=header[2:])
     if len(states) < total:
         output.say(f"The {len(states)} most visited of {total:,} states. --out writes them all.")
+    if whole.horizon is not None and whole.horizon > 1:
+        changes = ", and the policy changes with the step" * whole.depends_on_step
+        output.say(f"This is the first step of {whole.horizon:,}{changes}. --out writes each.")
+    if whole.average:
+        output.say("Q is relative: how much more than the average a pair earns over time.")

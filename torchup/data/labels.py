@@ -94,11 +94,14 @@ class Labels(Sequence[Any]):
     """Labels in index order. They are found by value or by their text.
 
     `columns` names the log's column that they came from, or one for each part of a tuple. It is
-    empty where that is not known.
+    empty where that is not known. `names` is empty, or has a name for each label, such as "left"
+    for 0. A name finds its label, and is shown in its place.
     """
 
-    def __init__(self, labels: Iterable[Hashable], columns: Iterable[str] = ()) -> None:
-        self.columns = tuple(columns)
+    def __init__(
+        self, labels: Iterable[Hashable], columns: Iterable[str] = (), names: Iterable[str] = ()
+    ) -> None:
+        self.columns, self.names = tuple(columns), tuple(names)
         self._labels: Sequence[Any] = labels if isinstance(labels, range) else tuple(labels)
 
     @classmethod
@@ -149,7 +152,13 @@ class Labels(Sequence[Any]):
         if isinstance(self._labels, range) and type(label) is int:
             return self._labels.index(label) if label in self._labels else None
         found = self._positions.get(_identity(label))
+        if found is None and label in self.names:
+            return self.names.index(label)
         return self._positions_as_whole.get(_identity(_as_whole(label))) if found is None else found
+
+    def text(self, index: int) -> str:
+        """How a label is shown."""
+        return self.names[index] if self.names else label_text(self[index])
 
     def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
         """The index of a label."""
@@ -164,8 +173,8 @@ class Labels(Sequence[Any]):
                 plain_label(label) for label, i in zip(labels, found, strict=True) if i is None
             )
             raise InputError(
-                f"Unknown {kind}: {first_few(unknown)}. The known ones are {first_few(self)}."
-                + (remedy and f" {remedy}")
+                f"Unknown {kind}: {first_few(unknown)}. The known ones are "
+                f"{first_few(self.names or self)}." + (remedy and f" {remedy}")
             )
         return [i for i in found if i is not None]
 

@@ -3,6 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torchup.data.scalars import check_whole
+from torchup.errors import TooLargeError
+
+MAX_HORIZON = 100_000
+SHORTER_WAYS = "Use a discount or the long-run average."
+
+
+def check_horizon(horizon: Any) -> int:
+    if (length := check_whole("horizon", horizon)) > MAX_HORIZON:
+        raise TooLargeError(
+            f"A horizon of {length:,} is past the limit of {MAX_HORIZON:,}. {SHORTER_WAYS}"
+        )
+    return length
+
 
 @dataclass(frozen=True, eq=False)
 class ByStep:

@@ -2,7 +2,7 @@
 
 from torchup.figures.audits import ladder, observed_returns
 from torchup.figures.evidence import budget, coverage
-from torchup.figures.intervals import q_values, returns
+from torchup.figures.intervals import q_values, returns, subgroups
 from torchup.figures.tables import heat_map, q_bands
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "q_bands",
     "q_values",
     "returns",
+    "subgroups",
 ]

@@ -3,6 +3,7 @@
 import torch
 from matplotlib.figure import Figure
 
+from torchup.assessment.wording import action_text, state_text
 from torchup.errors import InputError
 from torchup.figures.focus import Focus, Policy, Result
 from torchup.figures.style import (
@@ -77,8 +78,14 @@ def budget(result: Result | Focus) -> Figure:
     """The ten pairs that add most to the variance of the return, or of a comparison's gain."""
     plan = Focus.of(result).budget
     table = plan.table(top=MOST_PAIRS)
+    states, actions = plan.model.states, plan.model.actions
+
+    def pair(state: object, action: object) -> str:
+        name = action_text(actions, actions.index(action))
+        return f"{shorten(state_text(states, states.index(state)), 40)} → {shorten(name, 14)}"
+
     rows = [
-        (f"{shorten(state, 22)} → {shorten(action, 14)}", share, f"seen {visits:,}×", BLUE)
+        (pair(state, action), share, f"seen {visits:,}×", BLUE)
         for state, action, share, visits in zip(
             table["state"], table["action"], table["share"], table["visits"], strict=True
         )

@@ -1,18 +1,19 @@
 """What a figure or a page shows of each kind of result."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchup.assessment.allocation import Budget, budget
 from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.reliance import time_shares
 from torchup.assessment.scores import from_start
+from torchup.assessment.wording import Outcome, figure, is_exact
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated
 from torchup.errors import InputError
@@ -47,9 +48,7 @@ class Policy:
     @cached_property
     def time(self) -> Tensor:
         """(S, A) each pair's share of the discounted steps."""
-        acts = ~self.table.model.terminal[:, None]
-        occupancy = self.table.occupancy().detach().clamp(min=0) * acts
-        return occupancy / occupancy.sum().clamp(min=torch.finfo(occupancy.dtype).tiny)
+        return time_shares(self.table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +63,7 @@ class Focus:
     policies: tuple[Policy, ...]
     level: float
     audit: Audit | None
+    outcome: Outcome = field(default_factory=Outcome)
 
     @staticmethod
     def of(
@@ -82,8 +82,7 @@ class Focus:
             level, audit = about.level, about.audit
         elif isinstance(about, Ranking):
             _check_single(about.order.ndim > 1)
-            # The winner is the best policy that passes.
-            order = sorted(about.order.tolist(), key=lambda i: not about.passes[i])[:MOST_POLICIES]
+            order = about.leaders()[:MOST_POLICIES]
             policies = [
                 Policy(about.names[i], about.solutions[i], about.returns.member(i)) for i in order
             ]
@@ -100,6 +99,14 @@ class Focus:
     @property
     def lead(self) -> Policy:
         return self.policies[0]
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the model is given, so that there is no σ to show."""
+        return all(is_exact(policy.solution) for policy in self.policies)
+
+    def text(self, estimate: Estimate) -> str:
+        return figure(estimate, self.is_exact)
 
     @cached_property
     def budget(self) -> Budget:

@@ -1,10 +1,16 @@
 """Returns, gains and Q-values with their error bars."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from matplotlib.figure import Figure
 
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.side_results import SideResult
+from torchup.assessment.wording import action_text, state_text
+from torchup.errors import InputError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (
     AMBER,
@@ -26,7 +32,7 @@ from torchup.planning.solution import Solution
 MOST_PANELS = 6
 MOST_ACTIONS = 5
 # The characters of a state and an action that fit beside a second panel.
-_HALF_ROW = 22
+_HALF_ROW = 30
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED, "cannot tell": AMBER}
 
 
@@ -44,7 +50,7 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
         tidy(top, title="Gain of the new policy over the old", grid="x")
         top.axvline(0, color=INK, lw=1)
         interval_bars(top, [subject.gain], [_VERDICT_COLOURS[subject.verdict]], focus.level)
-        label_rows(top, ["New − old"], [str(subject.gain)])
+        label_rows(top, ["New − old"], [focus.text(subject.gain)])
     else:
         figure = new_figure(height)
         axes = figure.subplots()
@@ -59,7 +65,25 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
     tidy(axes, title=title, grid="x")
     estimates = [policy.expected_return for policy in focus.policies]
     interval_bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
-    label_rows(axes, [shorten(policy.name) for policy in focus.policies], map(str, estimates))
+    label_rows(axes, [shorten(each.name) for each in focus.policies], map(focus.text, estimates))
+    return figure
+
+
+def subgroups(results: Mapping[Any, SideResult], *, title: str = "") -> Figure:
+    """The estimate in each subgroup that has one, as in `Comparison.by`, with its own interval."""
+    known = {label: each for label, each in results.items() if each.estimate is not None}
+    if not known:
+        raise InputError("No subgroup has an estimate to show.")
+    estimates = [each.estimate for each in known.values() if each.estimate is not None]
+    first = next(iter(known.values()))
+    figure = new_figure(0.7 + ROW_HEIGHT * len(known))
+    axes = tidy(figure.subplots(), title=title, grid="x")
+    colours = [BLUE] * len(known)
+    if len(first.returns) > 1:
+        axes.axvline(0, color=INK, lw=1)
+        colours = [_VERDICT_COLOURS[each.verdict] for each in known.values()]
+    interval_bars(axes, estimates, colours, first.level)
+    label_rows(axes, [*map(shorten, known)], map(str, estimates))
     return figure
 
 
@@ -67,15 +91,15 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     """Q ± σQ in the six states where the policy spends most time. σ is exact at any model size.
 
     A panel shows up to five actions: the policy's own in blue, with their probabilities, and then
-    the best of the others. The bars are those of `returns`.
+    the best of the others. The bars are those of `returns`. Under a horizon, it is the first step.
     """
     focus = Focus.of(result, level)
-    solution, time = focus.lead.table, focus.lead.time.sum(-1)
+    solution, time = focus.lead.table.at_step(0), focus.lead.time.sum(-1)
     states = time.argsort(descending=True, stable=True)[: int((time > 0).sum())][:MOST_PANELS]
     panels = {state: _actions_to_show(solution, state) for state in states.tolist()}
-    titles = {state: shorten(solution.model.states[state], 36) for state in panels}
+    titles = {state: shorten(state_text(solution.model.states, state), 48) for state in panels}
     names = {
-        state: [shorten(solution.model.actions[action], 20) for action in actions]
+        state: [shorten(action_text(solution.model.actions, action), 20) for action in actions]
         for state, actions in panels.items()
     }
     fit = all(len(titles[state]) + max(map(len, names[state])) <= _HALF_ROW for state in panels)
@@ -85,7 +109,7 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     figure = new_figure(rows * (0.8 + 0.22 * most), gap=0.14)
     for place, (state, actions) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
-        tidy(axes, title=f"State {titles[state]} · {percent(time[state])} of the time", grid="x")
+        tidy(axes, title=f"{titles[state]} · {percent(time[state])} of the time", grid="x")
         shares = solution.policy[state, actions].tolist()
         taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
         with torch.no_grad():

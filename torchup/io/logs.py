@@ -53,10 +53,14 @@ def read_log(source: Any, **options: Any) -> Transitions:
     return join_pieces(list(reading.log.read(True)))
 
 
-def stream_log(source: Any, options: ReadOptions) -> StreamedLog:
-    """`Transitions` if the rows are worth holding; else they wait in a temporary file."""
-    log = read_sources(list_sources(source), options).log
-    return join_pieces(list(log.read(True))) if len(log) <= ROWS_WORTH_HOLDING else log
+def stream_log(source: Any, options: ReadOptions) -> tuple[StreamedLog, list[ColumnRoles]]:
+    """The rows, and how each file's columns were understood.
+
+    They are `Transitions` if they are worth holding; else they wait in a temporary file.
+    """
+    reading = read_sources(list_sources(source), options)
+    log, held = reading.log, len(reading.log) <= ROWS_WORTH_HOLDING
+    return join_pieces(list(log.read(True))) if held else log, reading.files
 
 
 def read_statistics(source: Any, **options: Any) -> Statistics:

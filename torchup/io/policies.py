@@ -1,10 +1,14 @@
 """Read a policy from a table."""
 
 from collections.abc import Hashable, Mapping
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from torchup.data.formula import Formula
+from torchup.data.policies import ByStep, PartialPolicy, check_horizon
+from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.io import cells
 from torchup.io.columns import ColumnFinder, WantedNames
@@ -16,6 +20,17 @@ from torchup.io.table import SourceTable
 from torchup.io.vocabulary import Vocabulary, joined
 
 Policy = dict[Hashable, dict[Hashable, float]]
+# A file's policy: for all steps, for each step, or as rules.
+Stated = Policy | list[Policy] | Rules
+
+_WHEN = ("when", "if", "condition")
+_THE_REST = ("", "otherwise", "else", "default", "always", "*")
+_TYPOGRAPHY = str.maketrans(
+    {"‘": "'", "’": "'", "“": '"', "”": '"', "≥": ">=", "≤": "<=", "≠": "!="}
+)
+_COLUMNS = (
+    "A policy has the columns state and action, or when and action, and may have probability."
+)
 
 
 def read_policy(
@@ -24,76 +39,176 @@ def read_policy(
     state: Names = None,
     action: Names = None,
     probability: str | None = None,
+    otherwise: Any = None,
+    horizon: int | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
-) -> Policy:
-    """Read `state,action` or `state,action,probability` as {state: {action: probability}}.
+) -> Any:
+    """Read a policy file, in a form that `evaluate` takes.
 
-    The source and the options are those of `read_log`. Other columns are ignored.
+    The columns `state,action` or `state,action,probability` give {state: {action: probability}}.
+    With `when` in place of `state`, they give `Rules`. Other columns are ignored.
+
+    Args:
+        otherwise: an action, or "logged", for the states that the file leaves out.
+        horizon: read a column `step` too, which counts from 0 to one less than this.
+        source, state, action, delimiter, encoding: as in `read_log`.
     """
     given = {"state": state, "action": action, "probability": probability}
-    return _read(source, ReadOptions(delimiter=delimiter, encoding=encoding), given, {})
+    options = ReadOptions(delimiter=delimiter, encoding=encoding)
+    return completed(_read(source, options, given, {}, horizon), otherwise)
 
 
-def read_policy_beside(source: Any, log: ReadOptions) -> Policy:
+def read_policy_beside(source: Any, log: ReadOptions, horizon: int | None) -> Stated:
     """Read a policy that may use a log's column names and encoding, or the usual ones."""
     hints = {"state": log.state, "action": log.action}
     try:
-        return _read(source, ReadOptions(), {}, hints)
+        return _read(source, ReadOptions(), {}, hints, horizon)
     except InputError:
         if log.encoding is None and log.delimiter is None:
             raise
-    return _read(source, ReadOptions(delimiter=log.delimiter, encoding=log.encoding), {}, hints)
+    options = ReadOptions(delimiter=log.delimiter, encoding=log.encoding)
+    return _read(source, options, {}, hints, horizon)
+
+
+def completed(policy: Stated, otherwise: Any) -> Any:
+    """The policy as `evaluate` takes it, with a choice for what it leaves out."""
+    if isinstance(policy, Rules):
+        return policy if policy.otherwise is not None else Rules(policy.rules, otherwise=otherwise)
+    if isinstance(policy, list):
+        return ByStep([completed(each, otherwise) for each in policy])
+    return policy if otherwise is None else PartialPolicy(policy, otherwise=otherwise)
 
 
 def _read(
-    source: Any, options: ReadOptions, given: Mapping[str, Names], hints: Mapping[str, Names]
-) -> Policy:
+    source: Any,
+    options: ReadOptions,
+    given: Mapping[str, Names],
+    hints: Mapping[str, Names],
+    horizon: int | None,
+) -> Stated:
     with Database() as database:
-        wanted = WantedNames([*given.values(), *hints.values()])
+        wanted = WantedNames([*given.values(), *hints.values(), _WHEN, "then"])
         table, *more = open_tables(database, list_sources(source), options, wanted)
         if more:
             raise InputError(f"A policy is one table, but {len(more) + 1} were given.")
         usable = {role: names for role, names in hints.items() if _has(table, role, names)}
-        columns = ColumnFinder(table, usable | dict(given))
-        remedy = "A policy has the columns state and action, and may have probability."
-        roles = {role: columns.require(role, remedy) for role in ("state", "action")}
-        return _collect(table, roles, columns.find("probability"))
+        finder = ColumnFinder(table, usable | {k: v for k, v in given.items() if v is not None})
+        state = finder.find("state")
+        when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
+        # A bandit has one state, so its policy needs no column for it.
+        if not (when or str(hints.get("state")).lower() == "none"):
+            finder.require("state", _COLUMNS)
+        action = (when and finder.lookup("then")) or finder.require("action", _COLUMNS)
+        step = [column for column in finder.lookup("step") if column not in state + action]
+        rows = _Rows(table, state, when, action, finder.find("probability"), step, horizon)
+        return rows.as_rules() if when else rows.as_table()
 
 
 def _has(table: SourceTable, role: str, names: Names) -> bool:
     try:
-        ColumnFinder(table, {role: names})
+        return bool(ColumnFinder(table, {role: names or ""}).find(role))
     except InputError:
         return False
-    return True
 
 
-def _collect(table: SourceTable, roles: dict[str, list[int]], probability: list[int]) -> Policy:
-    labelled = [column for columns in roles.values() for column in columns]
-    store_cells(table, labelled + probability)
-    fields = [Field("label", [column], "a label") for column in labelled]
-    fields += [
-        Field("probability", [column], "a probability from 0 to 1") for column in probability
-    ]
-    check_cells(table, fields)
-    share = or_nan(fields[-1].sql(table) if probability else "1")
-    shares = table.database.run(f"SELECT {share} AS x FROM {table.view}").fetchnumpy()["x"]
-    if not len(shares):
-        raise InputError(f"The policy is empty: {table.name} has no rows.")
-    states, actions = (_labels(table, columns) for columns in roles.values())
-    policy: Policy = {}
-    for row, (state, action) in enumerate(zip(states, actions, strict=True), start=1):
-        choices = policy.setdefault(state, {})
-        if not probability and choices.keys() - {action}:
+class _Rows:
+    """The checked cells of a policy file. Each argument but the last lists columns."""
+
+    def __init__(
+        self,
+        table: SourceTable,
+        state: list[int],
+        when: list[int],
+        action: list[int],
+        probability: list[int],
+        step: list[int],
+        horizon: int | None,
+    ) -> None:
+        self._table, self._state, self._when = table, state, when
+        self._has_shares, self._ignores_step = bool(probability), bool(step) and horizon is None
+        self._horizon = horizon if step else None
+        step = [] if horizon is None else step
+        store_cells(table, state + when + action + probability + step)
+        labels = [Field("label", [column], "a label") for column in state + action]
+        shares = [Field("probability", [c], "a probability from 0 to 1") for c in probability]
+        # Among rules, only those that leave something to chance need a probability.
+        shares = [
+            x._replace(optional=cells.blank(table, *x.columns)) if when else x for x in shares
+        ]
+        steps = [Field("count", [column], "a whole number from 0") for column in step]
+        check_cells(table, labels + shares + steps)
+        self._shares = self._values(
+            or_nan(f"coalesce({shares[0].sql(table)}, 1)" if shares else "1")
+        )
+        if not self._shares:
+            raise InputError(f"The policy is empty: {table.name} has no rows.")
+        self._actions = _labels(table, action)
+        self._steps = self._values(steps[0].sql(table) if steps else "0")
+        if horizon is not None and max(self._steps) >= check_horizon(horizon):
             raise InputError(
-                f"{table.locate(row)}: state {state!r} has a second action, but the policy has no "
-                f"probability column. The columns found are {table.columns[:30]}."
+                f"{table.name} has the step {max(self._steps)}, but steps count from 0, so under "
+                f"--horizon {horizon} the last is {horizon - 1}."
             )
-        if probability and action in choices:
-            raise InputError(f"{table.locate(row)}: state {state!r} has action {action!r} twice.")
-        choices[action] = float(shares[row - 1])
-    return policy
+
+    def as_table(self) -> Policy | list[Policy]:
+        states = _labels(self._table, self._state) if self._state else ["any"] * len(self._steps)
+        policies: list[Policy] = [{} for _ in range(self._horizon or 1)]
+        for row, (step, state) in enumerate(zip(self._steps, states, strict=True)):
+            self._add(policies[step].setdefault(state, {}), row, f"state {state!r}")
+        return policies if self._horizon else policies[0]
+
+    def as_rules(self) -> Rules:
+        """Neighbouring rows with one condition make one rule, if they have probabilities."""
+        texts = self._values(f"coalesce({cells.trimmed(f'c{self._when[0]}')}, '')")
+        conditions = [self._condition(row, text) for row, text in enumerate(texts)]
+        rules = []
+        for condition, group in groupby(range(len(texts)), key=conditions.__getitem__):
+            rows, choice = [*group], dict[Hashable, float]()
+            for row in rows:
+                self._add(choice, row, f"the rule {texts[row]!r}")
+            if abs(sum(choice.values()) - 1) > 0.02:
+                raise InputError(
+                    f"{self._table.locate(rows[0] + 1)}: the probabilities of the rule "
+                    f"{texts[rows[0]]!r} sum to {sum(choice.values()):g}, not 1. Its rows must "
+                    "follow each other."
+                )
+            if not condition and rows[-1] + 1 < len(texts):
+                raise InputError(
+                    f"{self._table.locate(rows[-1] + 1)} has no condition, so it covers every "
+                    "state and must come last. Repeat a condition in each of its rows."
+                )
+            total = sum(choice.values())
+            shares = {action: share / total for action, share in choice.items()}
+            rules.append((condition, shares if len(shares) > 1 else next(iter(shares))))
+        otherwise = None if rules[-1][0] else rules.pop()[1]
+        return Rules(rules, otherwise=otherwise)
+
+    def _condition(self, row: int, text: str) -> str:
+        text = "" if text.lower() in _THE_REST else text.translate(_TYPOGRAPHY)
+        try:
+            Formula(text or "1")
+        except InputError as error:
+            raise InputError(f"{self._table.locate(row + 1)}: {error}") from error
+        if self._horizon is None:
+            return text
+        return f"step == {self._steps[row]}" + f" and ({text})" * bool(text)
+
+    def _add(self, choice: dict[Hashable, float], row: int, owner: str) -> None:
+        action, where = self._actions[row], f"{self._table.locate(row + 1)}: {owner} has"
+        hint = " The column step is read only under --horizon." * self._ignores_step
+        if not self._has_shares and choice.keys() - {action}:
+            raise InputError(
+                f"{where} a second action, but the policy has no probability column. The columns "
+                f"found are {self._table.columns[:30]}.{hint}"
+            )
+        if self._has_shares and action in choice:
+            raise InputError(f"{where} action {action!r} twice.{hint}")
+        choice[action] = self._shares[row]
+
+    def _values(self, sql: str) -> list[Any]:
+        found = self._table.database.run(f"SELECT {sql} AS x FROM {self._table.view}")
+        return found.fetchnumpy()["x"].tolist()
 
 
 def _labels(table: SourceTable, columns: list[int]) -> list[Hashable]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from torchup.data.columns import as_array
 from torchup.data.labels import Labels, label_text
+from torchup.data.policies import ByStep
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.files import PathLike, atomic_write
@@ -88,17 +89,25 @@ def _write_with_duckdb(
             raise OSError(first_line(error)) from error
 
 
-def write_policy(path: PathLike, policy: Mapping[Any, Any]) -> None:
-    """Write {state: action} or {state: {action: probability}} as `read_policy` reads it."""
+def write_policy(path: PathLike, policy: Mapping[Any, Any] | ByStep) -> None:
+    """Write {state: action} or {state: {action: probability}} as `read_policy` reads it.
+
+    A `ByStep` of such mappings gets a column `step`.
+    """
+    steps = policy.policies if isinstance(policy, ByStep) else [policy]
+    if not all(isinstance(each, Mapping) for each in steps):
+        raise InputError("write_policy takes a policy by label, as policy_by_label() gives it.")
     rows = [
-        (state, action, float(probability))
-        for state, choice in policy.items()
+        (step, state, action, float(probability))
+        for step, each in enumerate(steps)
+        for state, choice in each.items()
         for action, probability in (choice if isinstance(choice, Mapping) else {choice: 1}).items()
     ]
     if not rows:
         raise InputError("The policy is empty.")
-    state, action, probability = zip(*rows, strict=True)
-    columns = _label_columns("state", state) | _label_columns("action", action)
+    step, state, action, probability = zip(*rows, strict=True)
+    columns = {"step": np.array(step)} if isinstance(policy, ByStep) else {}
+    columns |= _label_columns("state", state) | _label_columns("action", action)
     write_table(path, columns | {"probability": np.array(probability)})
 
 

@@ -122,6 +122,9 @@ class _Networks:
             starts = log.state[log.first].repeat_interleave(log.repeats[log.first], 0)
         return replace(self, log=part, start_states=starts)
 
+    def anew(self, log: Any) -> "_Networks":
+        return replace(self, log=log)
+
     def evaluate(self, policy: Any, role: str) -> Fit:
         fit = evaluate(self.network, self.log, policy, **self._begin(role))
         return fit.starting_at(self.start_states).quietly()

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.data.scalars import check_whole
-from torchup.errors import InputError, TooLargeError, check_choice
+from torchup.data.policies import SHORTER_WAYS, check_horizon
+from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_gamma, as_start, check_shape
 from torchup.models.model import Model
 from torchup.numerics.memory import check_fits
@@ -22,7 +22,6 @@ from torchup.propagation.general import Propagated, propagate
 from torchup.propagation.horizon import Horizon
 from torchup.propagation.methods import METHODS
 
-MAX_HORIZON = 100_000
 # Such as the policy, Q and the occupancy, which have one number for each step and pair.
 _TABLES_BY_STEP = 5
 
@@ -42,7 +41,7 @@ def evaluate(
     Args:
         policy: (*batch, S, A) probabilities; (S,) action indices; "logged"; a mapping or a
             function from a state's label to an action, to {action: probability} or to "logged";
-            a `PartialPolicy`; or, under a horizon, a `ByStep`.
+            a `PartialPolicy` or `Rules`; or, under a horizon, a `ByStep`.
         gamma: the discount, from 0 to 1. At 1 and without a horizon, episodes must end.
         horizon: count only so many steps; `gamma` is then 1 unless given.
         average: the return is the long-run reward a step, and Q is relative to the start. An
@@ -96,13 +95,9 @@ def _criterion(model: Model, gamma: Any, horizon: Any, average: bool, start: Ten
         return Average(discount.detach(), start)
     if horizon is None:
         return Discounted(discount)
-    length, remedy = check_whole("horizon", horizon), "Use a discount or the long-run average."
-    if length > MAX_HORIZON:
-        raise TooLargeError(
-            f"A horizon of {length:,} is past the limit of {MAX_HORIZON:,}. {remedy}"
-        )
+    length = check_horizon(horizon)
     n_bytes = _TABLES_BY_STEP * length * model.centred_reward.numel() * model.dtype.itemsize
-    check_fits(n_bytes, f"A horizon of {length:,} steps", remedy, model.device)
+    check_fits(n_bytes, f"A horizon of {length:,} steps", SHORTER_WAYS, model.device)
     return Horizon(discount, length)
 
 

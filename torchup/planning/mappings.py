@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.labels import plain_label
-from torchup.data.policies import PartialPolicy
+from torchup.data.labels import Labels, plain_label
+from torchup.data.policies import ByStep, PartialPolicy
+from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
 from torchup.models.model import Model
@@ -35,6 +36,19 @@ def acted_in_labels(model: Model) -> dict[int, Any]:
     """The labels, by index, of the states that some member of the batch acts in."""
     acted_in = ~never_acted_in(model).reshape(-1, model.n_states).all(0)
     return {i: model.states[i] for i in acted_in.nonzero()[:, 0].tolist()}
+
+
+def acted_in_states(model: Model) -> Labels:
+    return Labels(acted_in_labels(model).values(), model.states.columns)
+
+
+def from_rules(model: Model, policy: Any, horizon: int | None) -> Any:
+    """`Rules` as mappings by state. Any other policy stays as it is."""
+    if not isinstance(policy, Rules):
+        return policy
+    each = policy.by_step(acted_in_states(model), horizon)
+    steps = [PartialPolicy(choices, policy.otherwise) for choices in each]
+    return steps[0] if len(steps) == 1 else ByStep(steps)
 
 
 def read_named(model: Model, policy: Any) -> Named:

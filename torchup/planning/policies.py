@@ -14,7 +14,7 @@ from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
-from torchup.planning.mappings import is_logged, never_acted_in, read_named
+from torchup.planning.mappings import from_rules, is_logged, never_acted_in, read_named
 from torchup.planning.termination import next_states, reached_states
 
 
@@ -81,6 +81,7 @@ def resolve_policy(
     model: Model, policy: Any, start: Tensor, horizon: int | None = None
 ) -> ResolvedPolicy:
     """The same with its logged states; under a `horizon`, with the step in front."""
+    policy = from_rules(model, policy, horizon)
     if (steps := _steps_of(model, policy, horizon)) is None:
         table, logged, left_out = _one_step(model, policy)
         if horizon:
@@ -129,6 +130,7 @@ def _warn_if_steps_are_meant(model: Model, table: Tensor, horizon: int) -> None:
 
 def _one_step(model: Model, policy: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Probabilities, and the masks of the logged and the left-out states."""
+    policy = from_rules(model, policy, None)
     logged = left_out = torch.zeros_like(model.terminal)
     if is_logged(policy):
         return logged_policy(model), ~logged, left_out

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchup.data.rules import pairs_where
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError
 from torchup.models.arguments import as_amounts
 from torchup.models.model import Model
-from torchup.planning.mappings import acted_in_labels, never_acted_in
+from torchup.planning.mappings import acted_in_labels, acted_in_states, never_acted_in
 from torchup.planning.policies import choices
 
 
@@ -37,9 +38,15 @@ def restricted(model: Model, forbid: Any, min_count: int | None) -> Model:
 
 
 def _forbidden(model: Model, forbid: Any) -> Tensor:
-    if not callable(forbid):
+    if not (callable(forbid) or isinstance(forbid, str)):
         return as_amounts("forbid", forbid, model.centred_reward) > 0
     states, mask = acted_in_labels(model), model.available.new_zeros(model.available.shape[-2:])
-    rows = [[bool(forbid(state, action)) for action in model.actions] for state in states.values()]
-    mask[[*states]] = mask.new_tensor(rows).reshape(-1, model.n_actions)
+    if isinstance(forbid, str):
+        rows = pairs_where(forbid, acted_in_states(model), model.actions).to(mask)
+    else:
+        each = [
+            bool(forbid(state, action)) for state in states.values() for action in model.actions
+        ]
+        rows = mask.new_tensor(each)
+    mask[[*states]] = rows.reshape(-1, model.n_actions)
     return mask

@@ -63,8 +63,8 @@ def solve(
             with ξ = 1.
         gamma, horizon, average, start: as in `evaluate`. Under a horizon, the policy depends on
             the step.
-        forbid: the pairs not to choose, as an (S, A) mask or a function of a state's and an
-            action's label.
+        forbid: the pairs not to choose, as an (S, A) mask, a function of a state's and an
+            action's label, or a formula such as "action == 'keep' and miles >= 50000".
         min_count: choose only pairs seen at least so often. A state without one keeps the action
             seen most often.
 

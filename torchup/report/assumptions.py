@@ -3,12 +3,13 @@
 from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.wording import RESTARTS, counted, state_text
+from torchup.data.evaluated import Evaluated
 from torchup.figures.focus import Focus
 from torchup.figures.style import shorten
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.planning.solution import Solution
-from torchup.report.findings import counted
 
 _METHODS = {
     "full": "with all correlations",
@@ -35,9 +36,11 @@ def assumptions(focus: Focus) -> dict[str, str]:
     listed = {
         "The state tells all": _markov(focus.audit),
         "Nothing changes": "The system behaves in use as it did while it was observed.",
-        "Return": _discount(float(solution.gamma)),
+        "Return": _criterion(solution),
         **(_of_table(focus.lead.table) if focus.lead.is_table else _OF_NETWORK),
     }
+    if focus.is_exact:
+        return {name: listed[name] for name in ("Return", "Start", "Model")}
     if focus.audit is not None:
         listed["Units"] = focus.audit.units.sentence
     if any(policy.solution.logged for policy in focus.policies):
@@ -93,7 +96,14 @@ def score_text(ranking: Ranking) -> str:
     return _SCORES[ranking.score].format(xi=ranking.xi)
 
 
-def _discount(gamma: float) -> str:
+def _criterion(solution: Evaluated) -> str:
+    gamma = float(solution.gamma)
+    if isinstance(solution, Solution) and solution.average:
+        restarts = f" {RESTARTS}" * solution.model.episodic
+        return f"The reward a step, on average in the long run.{restarts}"
+    if isinstance(solution, Solution) and solution.horizon is not None:
+        how = "without discount" if gamma == 1 else f"discounted by γ = {gamma:.7g} a step"
+        return f"The sum of the rewards of the first {counted(solution.horizon, 'step')}, {how}."
     if gamma == 1:
         return "The sum of an episode's rewards, without discount (γ = 1)."
     reach = counted(round(1 / (1 - gamma)), "step")
@@ -107,7 +117,7 @@ def _start(solution: Solution) -> str:
     start, states = solution.start, solution.model.states
     possible = start[start > 0]
     if len(possible) == 1:
-        return f"Every run starts in state “{shorten(states[int(start.argmax())], 60)}”."
+        return f"Every run starts at “{shorten(state_text(states, int(start.argmax())), 80)}”."
     how = "equally likely" if possible.min() == possible.max() else "with fixed probabilities"
     return f"A run starts in one of {len(possible):,} states, {how}. These count as known."
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from torchup.assessment.allocation import Budget
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.reliance import reliance
+from torchup.assessment.wording import counted, span
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.evaluated import Evaluated
 from torchup.figures.focus import Focus, Policy
@@ -43,11 +45,19 @@ def finding(focus: Focus) -> Finding:
     return _of_solution(focus, result)
 
 
+def measured(focus: Focus) -> str:
+    """What the figures are amounts of."""
+    solution = focus.lead.solution
+    sentence = f"Measured: {focus.outcome.text(solution)}."
+    return sentence + " A return is minus that cost." * focus.outcome.is_cost
+
+
 def cautions(focus: Focus) -> list[str]:
     """What a reader must know before trusting the verdict."""
     found = []
     is_comparison = isinstance(focus.subject, Comparison)
-    for policy in focus.policies if is_comparison else focus.policies[:1]:
+    policies = focus.policies if is_comparison else focus.policies[:1]
+    for policy in policies:
         name = _called(focus, policy)
         if is_optimistic(policy.solution):
             chosen = "was" if policy.solution.optimistic else "fits the noise, so was probably"
@@ -61,7 +71,7 @@ def cautions(focus: Focus) -> list[str]:
                 "none. Those steps are valued by assumption more than by evidence."
             )
         found += [caution.sentence for caution in policy.solution.cautions]
-    return list(dict.fromkeys(found))
+    return [*reliance(*(policy.solution for policy in policies)), *dict.fromkeys(found)]
 
 
 def is_optimistic(solution: Evaluated) -> bool:
@@ -76,21 +86,12 @@ def number(estimate: Estimate) -> str:
     return rounded(estimate.value.item(), estimate.std.item())
 
 
-def span(estimate: Estimate, level: float) -> str:
-    low, high = (rounded(end.item(), estimate.std.item()) for end in estimate.interval(level))
-    return f"{low} to {high}"
-
-
 def level_text(level: float) -> str:
     return f"{100 * level:.6g}%"
 
 
 def sigma(std: float) -> str:
     return rounded(std, std)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _continued(text: str) -> str:
@@ -109,7 +110,14 @@ def _card(focus: Focus, label: str, estimate: Estimate, *behind: Evaluated) -> C
     kind = "optimistic" if flattered else level_text(focus.level)
     if focus.audit and not focus.audit.supported:
         kind = "unreliable"
-    return Card(label, str(estimate), f"{kind}: {span(estimate, focus.level)}")
+    detail = "exact" if focus.is_exact else f"{kind}: {span(estimate, focus.level)}"
+    return Card(label, focus.text(estimate), detail)
+
+
+def _return_card(focus: Focus, whose: object, estimate: Estimate, *behind: Evaluated) -> Card:
+    """A cost is shown as the positive amount that it is."""
+    label = f"{whose}: cost" if focus.outcome.is_cost else str(whose)
+    return _card(focus, label, focus.outcome.amount(estimate), *behind)
 
 
 def _data_cards(focus: Focus) -> tuple[Card, ...]:
@@ -135,20 +143,22 @@ def _units_card(focus: Focus) -> tuple[Card, ...]:
 
 def _of_solution(focus: Focus, solution: Evaluated) -> Finding:
     estimate, name = focus.lead.expected_return, _called(focus, focus.lead)
-    sentence = f"{name} has an expected return of {number(estimate)}."
+    is_cost, estimate = focus.outcome.is_cost, focus.outcome.amount(estimate)
+    kind, verb, worse = ("cost", "costs", "more") if is_cost else ("return", "returns", "less")
+    sentence = f"{name} has an expected {kind} of {number(estimate)}."
     detail = f"The {level_text(focus.level)} interval is {span(estimate, focus.level)}."
     if is_optimistic(solution):
         sentence = (
-            f"{name} returns {number(estimate)} on the log that chose it; expect less in use."
+            f"{name} {verb} {number(estimate)} on the log that chose it; expect {worse} in use."
         )
         detail = f"The range on this log, {span(estimate, focus.level)}, is optimistic."
     elif not estimate.std > 0:
         detail = "The model leaves no uncertainty in it."
     if focus.audit and not focus.audit.supported:
-        sentence = f"These data cannot tell what {_continued(name)} returns."
+        sentence = f"These data cannot tell what {_continued(name)} {verb}."
         detail = f"The model says {number(estimate)}, but it does not fit the episodes."
-    title = "Policy search" if solution.optimistic else "Policy evaluation"
-    cards = (_card(focus, "Expected return", estimate), *_data_cards(focus))
+    title = "Policy search" if getattr(solution, "scheme", None) else "Policy evaluation"
+    cards = (_card(focus, f"Expected {kind}", estimate), *_data_cards(focus))
     doubtful = cautions(focus) or (focus.audit and not focus.audit.supported)
     return Finding(title, sentence, detail, "unsure" if doubtful else "neutral", cards)
 
@@ -166,12 +176,22 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         f"The gain in expected return is {number(gain)}, with {kind} interval of "
         f"{span(gain, focus.level)}. {comparison.reason}"
     )
+    if focus.is_exact:
+        detail = f"The gain in expected return is exactly {number(gain)}."
+        if comparison.verdict == "cannot tell":
+            sentence, detail, tone = "The two policies are equally good.", "", "neutral"
     if not comparison.audit.supported:
         detail = f"The model puts the gain at {number(gain)}, but it does not fit the episodes."
     cards = (
-        _card(focus, "Gain", gain, comparison.new, comparison.old),
-        _card(focus, "New policy", comparison.new_return),
-        _card(focus, "Old policy", comparison.old_return, comparison.old),
+        _card(
+            focus,
+            "Saving" if focus.outcome.is_cost else "Gain",
+            gain,
+            comparison.new,
+            comparison.old,
+        ),
+        _return_card(focus, "New policy", comparison.new_return),
+        _return_card(focus, focus.policies[1].name, comparison.old_return, comparison.old),
         *_units_card(focus),
     )
     return Finding("Policy comparison", sentence, detail, tone, cards)

@@ -3,7 +3,8 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -18,20 +19,24 @@ from torchup.assessment.allocation import Budget
 from torchup.assessment.auditing.result import Audit
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.side_results import SideResult
+from torchup.assessment.wording import Outcome, counted
 from torchup.data.estimate import normal_quantile
 from torchup.figures.focus import Focus, Result
 from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
 from torchup.report.assumptions import assumptions
 from torchup.report.audits import audit_sections
+from torchup.report.choices import choice_sections
 from torchup.report.findings import (
     cautions,
     concentration,
-    counted,
     finding,
     level_text,
+    measured,
     sigma,
 )
+from torchup.report.side_results import side_sections
 from torchup.report.tables import Section
 
 _BUDGET = "Where the uncertainty comes from"
@@ -46,6 +51,10 @@ def write_report(
     level: float | None = None,
     notes: Iterable[str] = (),
     audit: Audit | None = None,
+    reward: str = "reward",
+    cost: str | None = None,
+    also: Mapping[str, SideResult] | None = None,
+    by: Mapping[Any, SideResult] | None = None,
 ) -> None:
     """Write one HTML file, which needs no network, about a result.
 
@@ -57,9 +66,12 @@ def write_report(
         level: the probability that the intervals hold: 0.95, or a comparison's own.
         notes: further cautions to show under the verdict.
         audit: what `audit` found of a single policy. A comparison or a ranking has its own.
+        reward, cost: the name of the outcome. The rewards are the negatives of a `cost`.
+        also, by: further outcomes and subgroups; by default a comparison's own.
     """
     check_output(path)
-    focus = Focus.of(result, level, audit)
+    outcome = Outcome(reward) if cost is None else Outcome(cost, is_cost=True)
+    focus = replace(Focus.of(result, level, audit), outcome=outcome)
     normal_quantile(focus.level)
     with torch.no_grad():
         found = finding(focus)
@@ -67,9 +79,11 @@ def write_report(
             title=title or found.title,
             source=source,
             finding=found,
+            measured=measured(focus),
+            exact=focus.is_exact,
             audit=focus.audit,
             cautions=[*cautions(focus), *([notes] if isinstance(notes, str) else notes)],
-            sections=_sections(focus),
+            sections=_sections(focus, [*side_sections(focus, also, by)]),
             assumptions=assumptions(focus),
             version=torchup.__version__,
         )
@@ -102,14 +116,15 @@ def _svg(figure: Figure, salt: str) -> Markup:
     return Markup(re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=\n) +', "", svg[svg.index("<svg") :]))
 
 
-def _sections(focus: Focus) -> list[Section]:
-    sections = [_intervals(focus), *audit_sections(focus)]
+def _sections(focus: Focus, sides: list[Section]) -> list[Section]:
+    sections = [_intervals(focus), *sides, *audit_sections(focus)]
     if not focus.lead.is_table:
         return sections
     solution = focus.lead.table
-    # Where a check has failed, the rest of the page describes a model that is known to be off.
-    place = 1 if focus.audit and focus.audit.passed else len(sections)
-    sections[place:place] = _choices(focus), _q_values(focus)
+    # Where a check has failed, the values are those of a model that is known to be off.
+    place = 1 + len(sides) if focus.audit and focus.audit.passed else len(sections)
+    sections.insert(place, _q_values(focus))
+    sections[1 + len(sides) : 1 + len(sides)] = choice_sections(focus, _whose(focus))
     if solution.model.visits is None:
         return sections
     sections.append(_coverage(focus))
@@ -128,7 +143,12 @@ def _whose(focus: Focus) -> str:
 
 
 def _intervals(focus: Focus) -> Section:
-    text = "The expected return is the total reward that a policy earns on average."
+    sign = "minus " * focus.outcome.is_cost
+    text = f"The expected return is {sign}{focus.outcome.text(focus.lead.solution)}, on average."
+    result = focus.result
+    table = tables.ranks(result, focus.is_exact) if isinstance(result, Ranking) else None
+    if focus.is_exact:
+        return Section("Return", text, table=table)
     if isinstance(focus.subject, Comparison) and not (
         focus.lead.is_table and focus.lead.table.method == "duipi"
     ):
@@ -140,31 +160,30 @@ def _intervals(focus: Focus) -> Section:
         "The dot is the estimate, the thick bar ± σ, and the thin bar the "
         f"{level_text(focus.level)} range."
     )
-    table = tables.ranks(focus.result) if isinstance(focus.result, Ranking) else None
     return Section("Return and its uncertainty", text, figures.returns(focus), caption, table)
-
-
-def _choices(focus: Focus) -> Section:
-    table = tables.choices(focus)
-    if not isinstance(focus.subject, Comparison):
-        return Section(f"What {_whose(focus)} does", "", table=table)
-    text = "" if table.rows else "Nothing: the policies agree wherever the new one goes."
-    return Section("What changes", text, table=table)
 
 
 def _q_values(focus: Focus) -> Section:
     text = (
         f"Q is the return to expect from taking an action once and then following {_whose(focus)}."
     )
+    if (horizon := focus.lead.table.horizon) is not None:
+        text += f" This is the first step, with all {horizon:,} ahead."
+    if focus.lead.table.average:
+        text = "Q is how much more than the average an action earns over time, if it is taken once."
     if not focus.lead.table.q_is_return:
         text = "This Q is DUIPI-QM's, which has ξσ built in. It is not an expected return."
     if focus.audit and focus.audit.failures:
         text += " These are the model's own values, which the audit does not correct."
     caption = (
         f"The states where {_whose(focus)} spends most time, each on its own scale and with up to "
-        "five actions. Blue actions are the policy's, with their probabilities on the right. The "
-        "values of one state share errors, so their differences are often better known than the "
-        "bars suggest."
+        "five actions. Blue actions are the policy's, with their probabilities on the right."
+    )
+    if focus.is_exact:
+        return Section("Value of each action, Q", text, figures.q_values(focus), caption)
+    caption += (
+        " The values of one state share errors, so their differences are often better known than "
+        "the bars suggest."
     )
     return Section("Value of each action, Q ± σQ", text, figures.q_values(focus), caption)
 

@@ -7,19 +7,15 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from torchup.assessment.allocation import Budget
-from torchup.assessment.comparison import Comparison
 from torchup.assessment.ranking import Ranking
+from torchup.assessment.wording import action_text, counted, figure, heading
 from torchup.data.estimate import rounded
-from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
-from torchup.planning.solution import Solution
 from torchup.report.assumptions import score_text
-from torchup.report.findings import counted
 
 MOST_ROWS = 10
 MOST_RANKED = 50
-_LABEL_WIDTH = 60
-_MOST_NAMED_ACTIONS = 3
+LABEL_WIDTH = 60
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,10 @@ class Section:
     figure: Figure | None = None
     caption: str = ""
     table: Listing | None = None
+    notes: tuple[str, ...] = ()
 
 
-def ranks(ranking: Ranking) -> Listing:
+def ranks(ranking: Ranking, exact: bool) -> Listing:
     gated = ranking.minimum is not None
     rows: list[tuple[str, ...]] = []
     for place, i in enumerate(ranking.order[:MOST_RANKED].tolist(), 1):
@@ -54,47 +51,25 @@ def ranks(ranking: Ranking) -> Listing:
             remarks += ["not supported"] * (not ranking.audits[i].supported)
             remarks += ["optimistic"] * bool(ranking.optimistic[i])
         score = rounded(ranking.scores[i].item(), estimate.std.item())
-        name, thin = shorten(ranking.names[i], _LABEL_WIDTH), percent(ranking.thin.share[i])
-        rows.append((str(place), name, score, str(estimate), thin, ", ".join(remarks)))
+        name, thin = shorten(ranking.names[i], LABEL_WIDTH), percent(ranking.thin.share[i])
+        rows.append((str(place), name, score, figure(estimate, exact), thin, ", ".join(remarks)))
     header = ("Rank", "Policy", "Score", "Return ± σ", "Thin data", "Minimum" if gated else "")
+    if exact:
+        kept: list[tuple[str, ...]] = [(row[0], row[1], row[3], row[5]) for row in rows]
+        return Listing(("Rank", "Policy", "Return", header[-1]), kept, (0, 2), "")
     caption = f"The score is {score_text(ranking)}."
     if len(rows) < len(ranking.names):
         caption += f" These are the first {len(rows)} of {len(ranking.names):,}."
     return Listing(header, rows, (0, 2, 3, 4), caption)
 
 
-def choices(focus: Focus) -> Listing:
-    """What the policy does where it spends most time, or where it departs from the old one."""
-    solution, time = focus.lead.table, focus.lead.time.sum(-1)
-    solutions, weight = [solution], time
-    header: tuple[str, ...] = ("Action",)
-    caption = "Its busiest states. Together they take {shown} of its time."
-    if isinstance(focus.subject, Comparison):
-        old = focus.subject.old
-        change = (solution.policy - old.policy).detach().abs().sum(-1) / 2
-        solutions, weight = [old, solution], time * change * (change > 1e-6)
-        header = ("Old policy", "New policy")
-        caption = "The largest changes. In all, {total} of the new policy's decisions differ."
-    states = _largest(weight)
-    rows = [
-        (
-            shorten(solution.model.states[state], _LABEL_WIDTH),
-            percent(time[state]),
-            *(_actions(each, state) for each in solutions),
-        )
-        for state in states
-    ]
-    caption = caption.format(shown=percent(weight[states].sum()), total=percent(weight.sum()))
-    return Listing(("State", "Time", *header), rows, (1,), caption)
-
-
 def advice(plan: Budget) -> Listing:
     model, extra = plan.model, plan.extra.flatten()
-    pairs = _largest(extra)
+    pairs = largest(extra)
     rows: list[tuple[str, ...]] = [
         (
-            shorten(model.states[pair // model.n_actions], _LABEL_WIDTH),
-            shorten(model.actions[pair % model.n_actions], _LABEL_WIDTH),
+            shorten(model.states[pair // model.n_actions], LABEL_WIDTH),
+            shorten(action_text(model.actions, pair % model.n_actions), LABEL_WIDTH),
             f"{plan.visits.flatten()[pair].item():,.0f}",
             f"{extra[pair].item():,}",
         )
@@ -104,19 +79,15 @@ def advice(plan: Budget) -> Listing:
         rest = int(extra.sum() - extra[pairs].sum())
         rows.append((counted(others, "other pair"), "", "", f"{rest:,}"))
     caption = "The advice assumes that any action can be tried in any state at will."
-    return Listing(("State", "Action", "Seen so far", "Observe more"), rows, (2, 3), caption)
+    return Listing(
+        (heading(model.states, "State"), "Action", "Seen so far", "Observe more"),
+        rows,
+        (2, 3),
+        caption,
+    )
 
 
-def _largest(weight: Tensor) -> list[int]:
+def largest(weight: Tensor) -> list[int]:
+    """The indices of the few largest positive weights."""
     order = torch.argsort(weight, descending=True, stable=True)[:MOST_ROWS]
     return order[weight[order] > 0].tolist()
-
-
-def _actions(solution: Solution, state: int) -> str:
-    shares, actions = solution.policy[state].detach(), solution.model.actions
-    first, *others = _largest(shares)[:_MOST_NAMED_ACTIONS]
-    if shares[first] > 0.995:
-        return shorten(actions[first])
-    named = [first, *(action for action in others if shares[action] >= NOTABLE_PROBABILITY)]
-    parts = [f"{shorten(actions[action])} ({percent(shares[action])})" for action in named]
-    return ", ".join(parts) + ", …" * (int((shares > 0.005).sum()) > len(named))

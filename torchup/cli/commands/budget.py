@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, auditing, options, output
-from torchup.cli.reading import LogSource, reads_log
+from torchup.cli import auditing, describing, options, output
+from torchup.cli.study import Study, asks
 from torchup.errors import InputError
 
 _KEEP_LOGGED = (
@@ -15,13 +15,9 @@ _KEEP_LOGGED = (
 )
 
 
-@reads_log
-@options.fits_model
-@auditing.audits
+@asks("stated", "limits")
 def command(
-    source: LogSource,
-    flags: options.ModelFlags,
-    checking: auditing.AuditFlags,
+    study: Study,
     policy: Annotated[
         str,
         typer.Option(
@@ -31,7 +27,6 @@ def command(
             help="The policy whose return, or gain over --old, is to become more certain.",
         ),
     ],
-    gamma: options.Gamma,
     old: Annotated[
         str | None,
         typer.Option("--old", metavar="FILE|logged", help="Plan for the gain over this policy."),
@@ -42,71 +37,67 @@ def command(
     top: Annotated[
         int, typer.Option("--top", min=1, help="How many pairs to print; --out has them all.")
     ] = 10,
-    xi: assessing.LearningXi = 1.5,
+    xi: options.LearningXi = 1.5,
     seed: options.Seed = 0,
-    method: options.Method = None,
-    start: options.Start = None,
     json: options.Json = False,
     out: options.Out = None,
     report: options.Report = None,
 ) -> None:
     """Which state-action pairs make a return or a gain uncertain, and what to observe next."""
-    assessing.check_outputs(source, (policy, old or "logged"), out, report)
+    study.check_outputs((policy, old or "logged"), out, report)
     if policy == "learn" and old is None:
         raise InputError("learn is assessed against another policy. Add --old logged.")
-    shared: dict[str, Any] = {
-        "gamma": gamma,
-        "start": options.start_distribution(start),
-        "method": method or "full",
-    }
+    study.check_limits(policy)
     subject: tu.Solution | tu.Comparison
-    with assessing.noting_warnings() as notes:
+    with study.noting_warnings():
+        if study.is_exact:
+            raise InputError("This model is given, so it has no uncertainty to budget. Give a log.")
         if old is None:
-            given = assessing.read_policy(source, policy)
-            data = assessing.model_with_rows(source, flags)
-            subject = tu.evaluate(data.model, given, **shared)
-            audit = checking.run(data.log, subject)
-            lead, thin, split = subject, tu.thin_data(subject), None
+            subject = study.learner.evaluate(study.policy(policy), "new")
+            audit, policies, split = study.audited(subject), [subject], None
         else:
-            subject = assessing.run_comparison(
-                source, flags, policy, old, xi=xi, seed=seed, **shared, **checking.options()
-            )
-            audit = subject.audit
-            lead, thin, split = subject.new, subject.new_thin, subject.split
+            subject = study.compare(policy, old, xi=xi, seed=seed, level=0.95)
+            audit, policies, split = subject.audit, [subject.new, subject.old], subject.split
         plan = tu.budget(subject, observations=observations)
     if out is not None:
         from torchup.io import write_table
 
         write_table(out, plan.table())
     about = f"policy: {policy}" if old is None else f"new: {policy} · old: {old}"
-    assessing.write_report(plan, report, source, about, notes, audit)
+    study.write_report(plan, report, about, audit=audit)
+    lead, reliance = policies[0], describing.warn_of_reliance(*policies)
     quantity, table = "return" if old is None else "gain", plan.table(top=top)
     pairs = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
-    cautions = assessing.reuse_notes(policy, old or "logged")
+    cautions = describing.reuse_notes(study, policy, old or "logged")
     cautions += [_KEEP_LOGGED] * (observations > 0 and "logged" in (policy, old))
     if remark := plan.limit(audit.estimate):
         cautions.insert(0, remark)
     if split is not None:
-        cautions.insert(0, f"{assessing.describe_split(split)} The counts are those of the latter.")
+        cautions.insert(
+            0, f"{describing.describe_split(split)} The counts are those of the latter."
+        )
     if json:
         output.print_json(
             {
                 quantity: auditing.estimate_json(audit.estimate),
                 **auditing.audit_json(audit),
                 "std_before": plan.estimate.std,
-                "thin": assessing.thin_json(thin),
+                "thin": describing.thin_json(lead.thin),
                 "observations": observations,
                 "std_after": plan.std_after,
                 "std_after_logging": plan.std_after_logging,
                 "logged_variance": plan.logged_variance,
-                "notes": cautions,
+                **describing.question_json(study),
+                "notes": reliance + cautions,
                 "pairs": pairs,
             }
         )
         return
-    output.say(assessing.describe_audited(quantity.capitalize(), audit), bold=True)
+    output.say(describing.describe_audited(study, quantity.capitalize(), audit), bold=True)
     auditing.show_audit(audit)
-    output.say(f"{assessing.describe_setting(lead)} {audit.units.sentence}")
+    output.say(describing.describe_outcome(study, lead))
+    thin = lead.thin
+    output.say(f"{describing.describe_setting(lead)} {audit.units.sentence}")
     output.say(f"On pairs never seen: {thin.never:.1%} of the occupancy; once: {thin.once:.1%}.\n")
     _show(plan, pairs)
     for caution in cautions:
@@ -114,16 +105,19 @@ def command(
 
 
 def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
+    from torchup.assessment.wording import heading
     from torchup.data.estimate import rounded
     from torchup.data.labels import label_text
 
     if not pairs and not plan.logged_variance > 0:
         output.say("No pair adds any variance, so there is nothing to plan.")
         return
-    header = ["state", "action", "seen", "of the variance"] + ["observe"] * (plan.observations > 0)
+    states, actions = plan.model.states, plan.model.actions
+    header = [heading(states, "state"), heading(actions, "action"), "seen", "of the variance"]
+    header += ["observe"] * (plan.observations > 0)
     rows = [
         [
-            *(label_text(pair["state"]), label_text(pair["action"])),
+            *(label_text(pair["state"]), actions.text(actions.index(pair["action"]))),
             *(f"{pair['visits']:,}", f"{pair['share']:.1%}", f"{pair['extra']:,}"),
         ][: len(header)]
         for pair in pairs

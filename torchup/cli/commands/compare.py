@@ -7,23 +7,21 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, auditing, options, output
-from torchup.cli.reading import LogSource, reads_log
+from torchup.cli import auditing, describing, options, output
+from torchup.cli.side_results import show_side_results, side_json
+from torchup.cli.study import Study, asks
 
 
-@reads_log
-@options.fits_model
-@auditing.audits
+@asks("stated", "limits", "extras")
 def command(
-    source: LogSource,
-    flags: options.ModelFlags,
-    checking: auditing.AuditFlags,
+    study: Study,
     new: Annotated[
         str,
         typer.Option(
             "--new",
             metavar="FILE|learn",
-            help="A policy file, or learn: learn on half of the log and assess on the rest.",
+            help="A file of a policy or of rules; or learn, on half of the log, for the rest to "
+            "assess.",
         ),
     ],
     old: Annotated[
@@ -31,13 +29,10 @@ def command(
         typer.Option(
             "--old", metavar="FILE|logged", help="A policy file, or the policy that made the log."
         ),
-    ],
-    gamma: options.Gamma,
-    level: assessing.Level = 0.95,
-    xi: assessing.LearningXi = 1.5,
+    ] = "logged",
+    level: options.Level = 0.95,
+    xi: options.LearningXi = 1.5,
     seed: options.Seed = 0,
-    method: options.Method = None,
-    start: options.Start = None,
     json: options.Json = False,
     out: Annotated[
         Path | None, typer.Option("--out", help="Write the new policy, as it was assessed.")
@@ -45,26 +40,19 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Is the new policy better than the old one?"""
-    assessing.check_outputs(source, (new, old), out, report)
-    with assessing.noting_warnings() as notes:
-        result = assessing.run_comparison(
-            *(source, flags, new, old),
-            gamma=gamma,
-            start=options.start_distribution(start),
-            method=method or "full",
-            level=level,
-            xi=xi,
-            seed=seed,
-            **checking.options(),
-        )
+    study.check_outputs((new, old), out, report)
+    with study.noting_warnings():
+        result = study.compare(new, old, xi=xi, seed=seed, level=level)
     if out is not None:
         tu.write_policy(out, result.policy_by_label())
-    assessing.write_report(result, report, source, f"new: {new} · old: {old}", notes)
-    cautions = assessing.reuse_notes(new, old)
+    study.write_report(result, report, f"new: {new} · old: {old}")
+    reliance = describing.warn_of_reliance(result.new, result.old)
+    cautions = describing.reuse_notes(study, new, old)
     if json:
-        output.print_json(_as_json(result) | {"notes": cautions})
+        asked = describing.question_json(study) | side_json(result.also, result.by)
+        output.print_json(_as_json(result) | asked | {"notes": reliance + cautions})
         return
-    _show(result, new, old)
+    _show(study, result, new, old)
     for caution in cautions:
         output.say(caution)
 
@@ -85,27 +73,38 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
     } | {
         side: {
             "return": auditing.estimate_json(value, result.level),
-            "thin": assessing.thin_json(thin),
+            "thin": describing.thin_json(thin),
         }
         for side, (value, thin) in sides.items()
     }
 
 
-def _show(result: "tu.Comparison", new: str, old: str) -> None:
+def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
+    from torchup.assessment.wording import figure
+
+    exact, is_cost = study.is_exact, study.outcome.is_cost
     output.say(f"Verdict: {result.verdict}", bold=True)
-    output.say(result.reason)
-    output.say(assessing.describe_audited("Gain", result.audit, result.level))
-    auditing.show_audit(result.audit, said=result.reason)
+    if not exact:
+        output.say(result.reason)
+    output.say(describing.describe_audited(study, "Gain", result.audit, result.level))
+    if not exact:
+        auditing.show_audit(result.audit, said=result.reason)
     output.say()
-    header = ("", "policy", "return", "on pairs never seen", "seen once")
+    header = ["", "policy", "return"] + ["cost"] * is_cost
+    header += ["on pairs never seen", "seen once"] * (not exact)
     rows = [
-        (side, name, value, f"{thin.never:.1%}", f"{thin.once:.1%}")
+        [side, name, figure(value, exact)]
+        + [figure(study.outcome.amount(value), exact)] * is_cost
+        + [f"{thin.never:.1%}", f"{thin.once:.1%}"] * (not exact)
         for side, name, value, thin in (
             ("new", new, result.new_return, result.new_thin),
             ("old", old, result.old_return, result.old_thin),
         )
     ]
     output.print_table(header, rows, right=header[2:])
-    output.say(f"\n{assessing.describe_setting(result.new)} {result.units.sentence}")
+    show_side_results(result.also, result.by, study.extras.by, paired=True)
+    output.say(f"\n{describing.describe_outcome(study, result.new)}")
+    units = describing.describe_units(study, result.audit)
+    output.say(f"{describing.describe_setting(result.new)} {units}")
     if result.split is not None:
-        output.say(assessing.describe_split(result.split))
+        output.say(describing.describe_split(result.split))

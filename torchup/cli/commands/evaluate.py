@@ -4,44 +4,30 @@ from typing import Annotated
 
 import typer
 
-import torchup as tu
-from torchup.cli import assessing, auditing, options
-from torchup.cli.reading import LogSource, reads_log
 from torchup.cli.solutions import Outputs, delivers_solution
+from torchup.cli.study import Study, asks
 
 
-@reads_log
-@options.fits_model
-@auditing.audits
+@asks("stated", "extras")
 @delivers_solution
 def command(
-    source: LogSource,
-    flags: options.ModelFlags,
-    checking: auditing.AuditFlags,
+    study: Study,
     outputs: Outputs,
     policy: Annotated[
         str,
         typer.Option(
             "--policy",
             metavar="FILE|logged",
-            help="A policy file, or the policy that made the log.",
+            help="A file of a policy or of rules, or the policy that made the log.",
         ),
-    ],
-    gamma: options.Gamma,
-    method: options.Method = None,
-    start: options.Start = None,
+    ] = "logged",
 ) -> None:
     """The return, Q and σQ of a given policy."""
-    assessing.check_outputs(source, [policy], outputs.out, outputs.report)
-    with assessing.noting_warnings() as warnings:
-        given = assessing.read_policy(source, policy)
-        data = assessing.model_with_rows(source, flags)
-        solution = tu.evaluate(
-            data.model,
-            given,
-            gamma=gamma,
-            method=method or "full",
-            start=options.start_distribution(start),
-        )
-        audit = checking.run(data.log, solution)
-    outputs.deliver(solution, audit, source, f"policy: {policy}", warnings)
+    study.check_outputs([policy], outputs.out, outputs.report)
+    with study.noting_warnings():
+        given, further = study.policy(policy), study.extras.further()
+        further.check(study.learner.log)
+        solution = study.learner.evaluate(given, "new")
+        audit, asked = study.audited(solution), (study.learner, [given], 0.95, study.audit)
+        sides = further.outcomes(*asked), further.subgroups(*asked)
+    outputs.deliver(study, solution, audit, f"policy: {policy}", *sides)

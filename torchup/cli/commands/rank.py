@@ -6,25 +6,20 @@ from typing import Annotated, Any
 import typer
 
 import torchup as tu
-from torchup.cli import assessing, auditing, options, output
-from torchup.cli.reading import LogSource, reads_log
+from torchup.cli import auditing, describing, options, output
+from torchup.cli.study import Study, asks
 from torchup.errors import InputError
 
 _FORMULAS = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)", "return": "J"}
 
 
-@reads_log
-@options.fits_model
-@auditing.audits
+@asks("stated")
 def command(
-    source: LogSource,
-    flags: options.ModelFlags,
-    checking: auditing.AuditFlags,
+    study: Study,
     policy: Annotated[
         list[str],
         typer.Option("--policy", metavar="FILE|logged", help="A policy; repeat it for each."),
     ],
-    gamma: options.Gamma,
     score: Annotated[
         str,
         typer.Option(
@@ -44,74 +39,66 @@ def command(
     all_states: Annotated[
         bool, typer.Option("--all-states", help="Score by the mean over all states.")
     ] = False,
-    method: options.Method = None,
-    start: options.Start = None,
     json: options.Json = False,
     out: options.Out = None,
     report: options.Report = None,
 ) -> None:
     """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
-    assessing.check_outputs(source, policy, out, report)
+    from torchup.assessment.ranking import rank_on_learners
+
+    study.check_outputs(policy, out, report)
     if "learn" in policy:
         raise InputError(
             "rank takes policy files and logged. To learn one, use compare --new learn."
         )
-    if all_states and start:
+    if all_states and study.goal.start:
         raise InputError("Give either --start or --all-states.")
-    sources = [replace(source, paths=[path]) for path in source.paths] if own_logs else [source]
-    with assessing.noting_warnings() as notes:
-        policies = _policies(policy, sources if own_logs else sources * len(policy))
-        models = [_model(each, flags, all_states) for each in sources]
-        ranking = tu.rank(
-            models if own_logs else models[0],
-            policies,
-            gamma=gamma,
-            score=score,
-            xi=xi,
-            minimum=minimum,
-            start=options.start_distribution(start),
-            method=method or "full",
-            **checking.options(),
+    studies = [study] * len(policy)
+    if own_logs:
+        studies = [
+            replace(study, source=replace(study.source, paths=[x])) for x in study.source.paths
+        ]
+    with study.noting_warnings():
+        candidates = _candidates(policy, studies, all_states)
+        ranking = rank_on_learners(
+            candidates, score=score, xi=xi, minimum=minimum, audit=study.audit
         )
-    rows = _rows(ranking)
+        for each, audit in zip(studies, ranking.audits, strict=True):
+            each.learner.advise_horizon(audit)
+    study, rows = studies[0], _rows(ranking)
     if out is not None:
         from torchup.io import write_table
 
         write_table(out, _columns(rows))
-    assessing.write_report(ranking, report, source, f"{len(policy)} policies", notes)
-    cautions = assessing.reuse_notes(*policy)
+    study.write_report(ranking, report, f"{len(policy)} policies")
+    reliance = describing.warn_of_reliance(ranking.solutions[ranking.leaders()[0]])
+    cautions = describing.reuse_notes(study, *policy)
     if json:
-        settings = {"score": score, "xi": xi, "minimum": minimum}
-        output.print_json({"best": ranking.best, **settings, "notes": cautions, "policies": rows})
+        settings = {"score": score, "xi": xi, "minimum": minimum} | describing.question_json(study)
+        notes = reliance + cautions
+        output.print_json({"best": ranking.best, **settings, "notes": notes, "policies": rows})
     else:
-        _show(ranking, rows)
+        _show(study, ranking, rows)
         for caution in cautions:
             output.say(caution)
     if ranking.best is None:
         raise typer.Exit(1)
 
 
-def _policies(given: list[str], sources: list[LogSource]) -> dict[str, Any]:
-    """The policies by name. One that is assessed on several logs is named after each."""
+def _candidates(given: list[str], studies: list[Study], all_states: bool) -> dict[str, Any]:
+    """(learner, policy) by name. A policy that is assessed on several logs is named after each."""
     from torchup.assessment.tables import check_one_log_each
 
-    check_one_log_each(len(sources), len(given))
-    policies = {}
-    for policy, source in zip(given, sources, strict=True):
-        name = policy if given.count(policy) == 1 else f"{policy} on {source.paths[0]}"
-        if name in policies:
+    check_one_log_each(len(studies), len(given))
+    candidates = {}
+    for policy, study in zip(given, studies, strict=True):
+        alone = given.count(policy) == 1 or studies[0] is studies[-1]
+        name = policy if alone else f"{policy} on {study.source.paths[0]}"
+        if name in candidates:
             raise InputError(f"--policy {policy} is given twice for one log. Name each once.")
-        policies[name] = assessing.read_policy(source, policy)
-    return policies
-
-
-def _model(source: LogSource, flags: options.ModelFlags, all_states: bool) -> Any:
-    data = assessing.model_with_rows(source, flags)
-    if not all_states:
-        return data
-    statistics = source.statistics()
-    without_starts = replace(statistics, start_counts=0 * statistics.start_counts)
-    return replace(data, model=tu.estimate(without_starts, **flags.options(source)))
+        stated = study.policy(policy)
+        candidates[name] = study.learner.from_all_states() if all_states else study.learner, stated
+    return candidates
 
 
 def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
@@ -122,7 +109,7 @@ def _rows(ranking: "tu.Ranking") -> list[dict[str, Any]]:
             "score": float(ranking.scores[i]),
             "return": auditing.estimate_json(returns.member(i)),
             **auditing.audit_json(ranking.audits[i]),
-            "thin": assessing.thin_json(tu.ThinData(thin.never[i], thin.once[i])),
+            "thin": describing.thin_json(tu.ThinData(thin.never[i], thin.once[i])),
             "passes": bool(ranking.passes[i]),
             "thin_decides": bool(ranking.thin_decides[i]),
             "optimistic": bool(ranking.optimistic[i]),
@@ -151,25 +138,30 @@ def _audit_word(audit: "tu.Audit") -> str:
     return "corrected" if audit.supported else "failed"
 
 
-def _show(ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
-    from torchup.data.estimate import plus_minus, rounded
+def _show(study: Study, ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
+    from torchup.assessment.wording import figure
+    from torchup.data.estimate import rounded
 
-    header = ["policy", _FORMULAS[ranking.score].format(xi=ranking.xi), "return", "on thin data"]
-    table, order = [], ranking.order.tolist()
-    for i, row in zip(order, rows, strict=True):
-        value, std = float(row["return"]["value"]), float(row["return"]["std"])
-        cells = [rounded(row["score"], std), plus_minus(value, std), f"{row['thin']['share']:.1%}"]
-        gate = [] if ranking.minimum is None else [_gate(ranking, i)]
-        table.append([row["policy"], *cells, _audit_word(ranking.audits[i]), *gate])
-    output.print_table(
-        [*header, "audit"] + ["passes"] * (ranking.minimum is not None), table, right=header[1:]
-    )
+    order, returns, exact = ranking.order.tolist(), ranking.returns, study.is_exact
+    scores = [rounded(ranking.scores[i].item(), returns.std[i].item()) for i in order]
+    columns = {"policy": [row["policy"] for row in rows]}
+    columns |= {} if exact else {_FORMULAS[ranking.score].format(xi=ranking.xi): scores}
+    columns["return"] = [figure(returns.member(i), exact) for i in order]
+    if not exact:
+        columns["on thin data"] = [f"{row['thin']['share']:.1%}" for row in rows]
+        columns["audit"] = [_audit_word(ranking.audits[i]) for i in order]
+    if ranking.minimum is not None:
+        columns["passes"] = [_gate(ranking, i) for i in order]
+    numbers = columns.keys() - {"policy", "audit", "passes"}
+    output.print_table([*columns], zip(*columns.values(), strict=True), right=numbers)
     output.say()
     if ranking.best is None:
         output.say(f"No policy is shown to reach {ranking.minimum:g}.", bold=True)
     else:
         output.say(f"Best: {ranking.best}", bold=True)
-    shown = next((i for i in order if ranking.audits[i].failures), order[0])
-    auditing.show_audit(ranking.audits[shown], of=f" of {ranking.names[shown]}")
-    units = dict.fromkeys(audit.units.sentence for audit in ranking.audits)
-    output.say(" ".join([assessing.describe_setting(*ranking.solutions), *units]))
+    if not exact:
+        shown = next((i for i in order if ranking.audits[i].failures), order[0])
+        auditing.show_audit(ranking.audits[shown], of=f" of {ranking.names[shown]}")
+    output.say(describing.describe_outcome(study, ranking.solutions[0]))
+    units = describing.describe_units(study, *ranking.audits)
+    output.say(f"{describing.describe_setting(*ranking.solutions)} {units}")

@@ -4,22 +4,16 @@ from typing import Annotated
 
 import typer
 
-import torchup as tu
-from torchup.cli import assessing, auditing, options, output
-from torchup.cli.reading import LogSource, reads_log
+from torchup.cli import output
 from torchup.cli.solutions import Outputs, delivers_solution
+from torchup.cli.study import Study, asks
 
 
-@reads_log
-@options.fits_model
-@auditing.audits
+@asks("limits")
 @delivers_solution
 def command(
-    source: LogSource,
-    flags: options.ModelFlags,
-    checking: auditing.AuditFlags,
+    study: Study,
     outputs: Outputs,
-    gamma: options.Gamma,
     xi: Annotated[
         float,
         typer.Option("--xi", help="The weight of σ: positive is cautious, negative explores."),
@@ -33,26 +27,16 @@ def command(
             "duipi-qm. By default it follows from --xi and --method.",
         ),
     ] = None,
-    method: options.Method = None,
-    start: options.Start = None,
     max_iterations: Annotated[
         int | None, typer.Option("--max-iterations", help="The limit of the search's steps.")
     ] = None,
 ) -> None:
     """Find a policy, with its Q and σQ."""
-    assessing.check_outputs(source, (), outputs.out, outputs.report)
-    with assessing.noting_warnings() as warnings:
-        data = assessing.model_with_rows(source, flags)
+    study.check_outputs((), outputs.out, outputs.report)
+    search = {"scheme": scheme, "method": study.goal.method, "max_iterations": max_iterations}
+    with study.noting_warnings():
+        learner = study.learner
         with output.progress_bar("Solving") as progress:
-            solution = tu.solve(
-                data.model,
-                gamma=gamma,
-                xi=xi,
-                method=method,
-                scheme=scheme,
-                start=options.start_distribution(start),
-                max_iterations=max_iterations,
-                progress=progress,
-            )
-        audit = checking.run(data.log, solution)
-    outputs.deliver(solution, audit, source, f"ξ = {xi:g}", warnings)
+            solution = learner.solve(xi=xi, progress=progress, **search)
+        audit = study.audited(solution)
+    outputs.deliver(study, solution, audit, f"ξ = {xi:g}", {}, {})

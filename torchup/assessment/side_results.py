@@ -1,0 +1,179 @@
+"""More than one number: the same policies on further outcomes, and in subgroups."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from torchup.assessment.auditing.result import Audit
+from torchup.assessment.guards import guarded_direction, reason_for, standing_guards
+from torchup.assessment.learner import Learner
+from torchup.assessment.measuring import AuditOptions, measure
+from torchup.assessment.subgroups import Subgroups
+from torchup.assessment.verdict import pick, verdict
+from torchup.data.derived import columns_behind, numbers_of, transformed
+from torchup.data.estimate import Estimate
+from torchup.data.streamed import StreamedLog
+from torchup.errors import ConvergenceError, InputError, TorchupWarning
+
+# Below this many units, their spread says next to nothing about σ.
+_LEAST_UNITS = 5
+Reused = tuple[Tensor, Tensor] | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SideResult:
+    """A gain, or one policy's return, in a further outcome or in a subgroup.
+
+    Attributes:
+        column: the outcome, or what tells the subgroups apart.
+        estimate: clustered and audited like the main figure; None if `reason` rules it out.
+        level: the probability of its `interval`. Among k subgroups it is 1 − (1 − level) / k, so
+            that all their intervals hold together at the level that was asked for.
+        returns: each policy's own, the new one first.
+        verdict: of a subgroup's gain, `better`, `worse` or `cannot tell`. In a further outcome,
+            where more need not be better, it is `higher`, `lower` or `cannot tell`.
+        reason: why, in a sentence.
+        remark: what a reader must know besides: a guard that applies, or a failed check.
+        size: a subgroup's number of units, or of what else `audit.units` counts.
+    """
+
+    column: str
+    estimate: Estimate | None
+    level: float
+    returns: tuple[Estimate, ...] = ()
+    verdict: Any = "cannot tell"
+    reason: Any = ""
+    remark: str = ""
+    audit: Audit | None = None
+    size: int | None = None
+
+    def __repr__(self) -> str:
+        return f"SideResult({self.verdict}: {self.estimate or self.reason})"
+
+    @property
+    def interval(self) -> tuple[Tensor, Tensor] | None:
+        """The ends of the interval at `level`."""
+        return None if self.estimate is None else self.estimate.interval(self.level)
+
+
+@dataclass(frozen=True)
+class Further:
+    """The columns or formulas of further outcomes, and the one that tells subgroups apart."""
+
+    also: Sequence[str] = ()
+    by: str | None = None
+
+    @staticmethod
+    def of(also: str | Iterable[str], by: str | None) -> "Further":
+        texts = [*dict.fromkeys([also] if isinstance(also, str) else also)]
+        if not all(isinstance(text, str) for text in (*texts, "" if by is None else by)):
+            raise InputError("also and by take the names of the log's other_columns, or formulas.")
+        return Further(texts, by)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the log must keep."""
+        texts = [*self.also, *filter(None, [self.by])]
+        return [*dict.fromkeys(name for text in texts for name in columns_behind(text))]
+
+    def check(self, log: StreamedLog | None) -> None:
+        """Refuse, before any work, what cannot be answered."""
+        if log is None and (self.also or self.by):
+            raise InputError("--also and --by need the log's rows, not a model or statistics.")
+        for piece in log.pieces() if log is not None and self.also else ():
+            for text in self.also:
+                numbers_of(text, piece)
+
+    def passing_over_outcomes(self, audit: AuditOptions) -> AuditOptions:
+        """An outcome is a result of the action, so it is no sign of a state that lacks it."""
+        ignore = [audit.ignore] if isinstance(audit.ignore, str) else audit.ignore
+        outcomes = [name for text in self.also for name in columns_behind(text)]
+        return replace(audit, ignore=[*ignore, *outcomes])
+
+    def outcomes(
+        self,
+        learner: Learner[Any],
+        policies: Sequence[Any],
+        level: float,
+        audit: AuditOptions,
+        reused: Reused = None,
+    ) -> dict[str, SideResult]:
+        """Each further outcome, for one policy or for the new and the old one."""
+
+        def paid_in(text: str) -> StreamedLog:
+            assert learner.log is not None
+            return transformed(learner.log, lambda x: x.with_fields(reward=numbers_of(text, x)))
+
+        question = _Question(policies, level, audit, reused, ("lower", "cannot tell", "higher"))
+        return {text: question.put(text, learner, paid_in(text)) for text in self.also}
+
+    def subgroups(
+        self,
+        learner: Learner[Any],
+        policies: Sequence[Any],
+        level: float,
+        audit: AuditOptions,
+        reused: Reused = None,
+    ) -> dict[Any, SideResult]:
+        """Each subgroup as a log of its own, with Bonferroni's level."""
+        if self.by is None or learner.log is None:
+            return {}
+        groups = Subgroups(learner.log, self.by)
+        level = 1 - (1 - level) / max(sum(size >= _LEAST_UNITS for size in groups.sizes), 1)
+        question, found = _Question(policies, level, audit, reused), {}
+        for index, (label, size) in enumerate(zip(groups.labels, groups.sizes, strict=True)):
+            if size >= _LEAST_UNITS:
+                own = groups.log_of(index)
+                found[label] = replace(question.put(self.by, learner, own), size=size)
+            elif size:
+                why = f"It has {size} {groups.unit}{'s' * (size > 1)}, too few for an interval."
+                found[label] = replace(question.unanswered(self.by, why), size=size)
+        return found
+
+
+NOTHING_FURTHER = Further()
+
+
+@dataclass(frozen=True, eq=False)
+class _Question:
+    """What is asked of each outcome or subgroup. `words` stand for the verdicts −1, 0 and 1."""
+
+    policies: Sequence[Any]
+    level: float
+    audit: AuditOptions
+    reused: Reused
+    words: tuple[str, ...] | None = None
+
+    def unanswered(self, column: str, why: str) -> SideResult:
+        return SideResult(column=column, estimate=None, level=self.level, reason=why, remark=why)
+
+    def put(self, column: str, learner: Learner[Any], log: StreamedLog) -> SideResult:
+        try:
+            with warnings.catch_warnings():
+                # The whole log has given those that hold for it. A rule may well miss a subgroup.
+                warnings.simplefilter("ignore", TorchupWarning)
+                own, roles = learner.anew(log), ("new", "old")
+                evaluated = [*map(own.evaluate, self.policies, roles)]
+        except (InputError, ConvergenceError) as error:
+            return self.unanswered(column, str(error))
+        measured = measure(own.log, evaluated, self.audit)
+        guards, said = tuple(standing_guards(measured, *evaluated)), {}
+        if self.reused is not None:
+            pair = evaluated[0], evaluated[1]
+            claim, guards = guarded_direction(measured, pair, self.reused, self.level)
+            said["verdict"] = pick(self.words, claim + 1) if self.words else verdict(claim)
+            said["reason"] = reason_for(claim, guards)
+        remarks = [guard.sentence for guard in guards if guard.applies.any()]
+        remarks += [measured.audit.sentence] * bool(measured.audit.failures)
+        return SideResult(
+            column=column,
+            estimate=measured.evidence.estimate,
+            level=self.level,
+            returns=measured.returns,
+            remark=next(iter(remarks), ""),
+            audit=measured.audit,
+            **said,
+        )

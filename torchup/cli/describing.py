@@ -1,0 +1,93 @@
+"""The lines and JSON keys that evaluate, solve, compare, rank and budget share."""
+
+from typing import TYPE_CHECKING, Any
+
+import torchup as tu
+from torchup.cli import output
+from torchup.cli.study import Study, is_file
+
+if TYPE_CHECKING:
+    from torchup.data.estimate import Estimate
+    from torchup.data.evaluated import Evaluated
+
+IF_LEARNED_HERE = (
+    "If a policy was learned from the log that assesses it, its interval is optimistic. "
+    "For an honest one, use a fresh log or: torchup compare --new learn"
+)
+
+
+def reuse_notes(study: Study, *policies: str) -> list[str]:
+    """The caution that a policy file needs, as nothing in it tells which log it came from."""
+    return [IF_LEARNED_HERE] * (any(map(is_file, policies)) and not study.is_exact)
+
+
+def warn_of_reliance(*policies: "Evaluated") -> list[str]:
+    """Show, and give for the JSON, what a report's cautions say of one pair or an edge."""
+    from torchup.assessment.reliance import reliance
+
+    for sentence in (found := reliance(*policies)):
+        output.warn(sentence)
+    return found
+
+
+def thin_json(thin: "tu.ThinData") -> dict[str, Any]:
+    return {"never": thin.never, "once": thin.once, "share": thin.share}
+
+
+def question_json(study: Study) -> dict[str, Any]:
+    outcome = {"name": study.outcome.name, "is_cost": study.outcome.is_cost}
+    criterion = {"horizon": study.goal.horizon, "average": study.goal.average}
+    return {"outcome": outcome, **criterion, "exact": study.is_exact}
+
+
+def describe_start(solution: "tu.Solution") -> str:
+    starts, model = solution.start > 0, solution.model
+    count, counted = int(starts.sum()), model.statistics and model.statistics.start_counts.any()
+    if count > 1 and counted and solution.start is model.start:
+        return f"as the log's episodes begin, in {count:,} states"
+    return "all states equally" if count == len(starts) > 1 else model.states.first_few(starts)
+
+
+def describe_setting(*solutions: "tu.Solution") -> str:
+    from torchup.assessment.wording import RESTARTS
+
+    lead, starts = solutions[0], dict.fromkeys(map(describe_start, solutions))
+    counts = f"γ = {float(lead.gamma):g}."
+    if lead.average:
+        counts = RESTARTS * any(each.model.episodic for each in solutions)
+    return f"Start: {'; '.join(starts)}. {counts}".strip()
+
+
+def describe_outcome(study: Study, policy: "Evaluated") -> str:
+    sign = "minus " * study.outcome.is_cost
+    return f"A return is {sign}{study.outcome.text(policy)}."
+
+
+def describe_units(study: Study, *audits: "tu.Audit") -> str:
+    if study.is_exact:
+        return "The model is given, not estimated, so the figures are exact."
+    return " ".join(dict.fromkeys(audit.units.sentence for audit in audits))
+
+
+def describe_split(split: "tu.Split") -> str:
+    return (
+        f"Learned on {split.learning:,} transitions and assessed on the other "
+        f"{split.assessing:,}, split by {split.by}."
+    )
+
+
+def describe_range(estimate: "Estimate", level: float = 0.95) -> str:
+    from torchup.assessment.wording import span
+
+    return f"{100 * level:g}% interval: {span(estimate, level)}"
+
+
+def describe_audited(study: Study, quantity: str, audit: "tu.Audit", level: float = 0.95) -> str:
+    """An estimate that the log cannot support is shown as the model's, and without an interval."""
+    from torchup.assessment.wording import figure
+
+    if study.is_exact:
+        return f"{quantity}: {figure(audit.estimate, exact=True)}"
+    if audit.supported:
+        return f"{quantity}: {audit.estimate} ({describe_range(audit.estimate, level)})"
+    return f"{quantity}: cannot tell. The model alone says {audit.estimate}."

@@ -1,0 +1,40 @@
+"""The page's sections on further outcomes and on subgroups."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torchup import figures
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.side_results import SideResult
+from torchup.assessment.wording import period_text, side_table
+from torchup.figures.focus import Focus
+from torchup.figures.style import shorten
+from torchup.report.tables import LABEL_WIDTH, Listing, Section
+
+Results = Mapping[Any, SideResult]
+
+
+def side_sections(focus: Focus, also: Results | None, by: Results | None) -> Iterator[Section]:
+    paired = isinstance(focus.subject, Comparison)
+    if also := also or getattr(focus.subject, "also", None):
+        text = f"Each is counted {period_text(focus.lead.solution)}, and checked like the return."
+        table, notes = _listing(also, None, paired)
+        yield Section("Further outcomes", text, table=table, notes=notes)
+    if by := by or getattr(focus.subject, "by", None):
+        column = next(iter(by.values())).column
+        text = (
+            "Each subgroup is assessed on its own rows. That one has a verdict and another has "
+            "none does not show that they differ."
+        )
+        figure, title = None, f"{'Gain' if paired else 'Expected return'} by {shorten(column, 60)}"
+        if any(each.estimate is not None for each in by.values()):
+            figure = figures.subgroups(by, title=title)
+        table, notes = _listing(by, column, paired)
+        yield Section("Subgroups", text * paired, figure, table=table, notes=notes)
+
+
+def _listing(results: Results, by: str | None, paired: bool) -> tuple[Listing, tuple[str, ...]]:
+    header, rows, notes = side_table(results, by, paired=paired)
+    named = [(shorten(name, LABEL_WIDTH), *cells) for name, *cells in rows]
+    titles = (by or "Outcome", *(name.capitalize() for name in header[1:]))
+    return Listing(titles, named, tuple(range(1, len(header) - paired)), ""), tuple(notes)
