@@ -37,6 +37,8 @@ def test_terminal_states(file):
     run = file("s,a,r\nx,0,1\ny,0,5\ndead,0,0\ndead,,\nx,0,1\ny,0,5\ndead,0,0\n")
     log = read_both_ways(run, terminal_states="dead")
     assert (rows_of(log), log.episode.tolist()) == (WIN * 2, [0, 0, 1, 1])
+    with pytest.warns(tu.TorchupWarning, match="1 row.*have a reward, which is left out"):
+        tu.read_log(file("s,a,r\nx,0,1\ndead,0,-100\n"), terminal_states="dead")
     counted = file("s,a,r,sp,count\nup,0,1,up,30\nup,0,1,down,10\ndown,0,0,down,7\n")
     model = tu.estimate(tu.read_log(counted, terminal_states=["down"]), tu.Frequentist())
     assert tu.evaluate(

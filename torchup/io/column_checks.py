@@ -58,10 +58,9 @@ def _probabilities(roles: ColumnRoles) -> int | None:
             max(n) FROM (SELECT sum({chance}) AS total, max({chance}) AS most, count(*) AS n
                 FROM {table.view} GROUP BY {pair})"""
         )
+        # With one row a pair, the propensities of a tiny log may all be 1 as well.
         plain = simplify(table.columns[column]) in SPELLINGS["probability"]
-        if (share or 0) > (
-            0.5 if most_rows > 1 else 0.9 if plain and "terminated" not in roles else 1
-        ):
+        if (share or 0) > 0.5 and (most_rows > 1 or (plain and "terminated" not in roles)):
             return column
     return None
 
@@ -79,7 +78,7 @@ def refuse_model(roles: ColumnRoles) -> None:
 
 
 def _unused_like(roles: ColumnRoles, pattern: str) -> list[int]:
-    stored = (column for column in roles.others if column in roles.unused)
+    stored = sorted({*roles.others} & {*roles.unused})
     return [c for c in stored if re.fullmatch(pattern, simplify(roles.table.columns[c]))]
 
 

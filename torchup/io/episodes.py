@@ -8,6 +8,7 @@ Labels are indices here, with −1 for none. The steps have the columns of the r
     kept     it is a transition: it has a next state, or is terminal
     lost     it is a cut-off episode's last action, whose outcome the log does not show
     broken   it does not start where the row before it ended
+    unpaid   it starts in a final state, and so is left out, though it has a reward
     faulty   it lacks an action, a reward or a next state that it needs
 """
 
@@ -75,6 +76,7 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         bare, truncated = bare | reset, truncated | reset
     if rules.autoreset == "same-step" and given is not None:
         given = _blanked(given, terminated | truncated)
+    over = np.zeros_like(bare)
     if rules.final_states is not None:
         over = rules.final_states[state]
         bare, terminated = bare | over, terminated | over
@@ -98,8 +100,6 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         terminal |= ~last & after(bare & finished, False)
     kept = ~bare & (terminal | ~absent(following))
     gap = (rows["action"] < 0) | no_reward
-    if rules.final_states is not None or rules.autoreset:
-        last = last | bare
     return rows | {
         "next": following,
         "terminated": terminal,
@@ -110,6 +110,7 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         "kept": kept,
         "lost": ~kept & ~bare,
         "broken": broken,
+        "unpaid": over & (reward != 0) & ~no_reward,
         "faulty": absent(state) | (kept & gap) | (~kept & (~last | ((rows["action"] < 0) & ~bare))),
     }
 

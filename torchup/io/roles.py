@@ -53,6 +53,10 @@ class ColumnRoles:
         return [column for columns in each for column in columns]
 
     @property
+    def derives_next_state(self) -> bool:
+        return "state" in self and "next_state" not in self
+
+    @property
     def ids(self) -> list[int]:
         """The columns that tell episodes apart."""
         return self.of("episode", "stream") + self.of("unit") * ("episode" not in self)

@@ -101,13 +101,9 @@ class RowEvidence:
         finals = state[follows & before(rows["terminated"], False)]
         if self._has_next and self._chained[after(follows, False)].mean() < 0.9:
             return False
-        leads_to_start = state[0] in self._next[follows] or busy[~follows].all()
-        return (
-            len(finals) > 0
-            and state[0] not in finals
-            and (self._has_next or state[0] in self._next[follows])
-            and leads_to_start
-        )
+        leads_to_start = state[0] in self._next[follows]
+        only_idle_rows = self._has_next and bool(busy[~follows].all())
+        return len(finals) > 0 and state[0] not in finals and (leads_to_start or only_idle_rows)
 
     def _resets_in_same_step(self) -> bool:
         rows = self._rows
