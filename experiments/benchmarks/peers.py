@@ -31,16 +31,20 @@ class Race(NamedTuple):
     memory: float
 
 
-def quantecon_race(
-    kind: str, states: int, expected: np.ndarray, settings: list[Setting], quick: bool
-) -> Race:
-    """Also checks `expected`, by quantecon's own Bellman operator."""
+def quantecon_problem(kind: str, states: int) -> DiscreteDP:
     successor, p, r = (x.numpy() for x in branches(kind, states))
     n_states, n_actions, width = p.shape
     pairs = np.arange(n_states * n_actions)
     starts = np.arange(0, p.size + 1, width, dtype=np.int32)
     matrix = csr_matrix((p.ravel(), successor.ravel(), starts), (len(pairs), n_states))
-    problem = DiscreteDP((p * r).sum(-1).ravel(), matrix, GAMMA, *np.divmod(pairs, n_actions))
+    return DiscreteDP((p * r).sum(-1).ravel(), matrix, GAMMA, *np.divmod(pairs, n_actions))
+
+
+def quantecon_race(
+    kind: str, states: int, expected: np.ndarray, settings: list[Setting], quick: bool
+) -> Race:
+    """Also checks `expected`, by quantecon's own Bellman operator."""
+    problem = quantecon_problem(kind, states)
     check_agreement("torchup's backup", problem.bellman_operator(expected), expected, 1e-12)
     # Compile before timing. The error of its values is at most half of epsilon.
     problem.solve("mpi", max_iter=1, k=1)

@@ -5,7 +5,7 @@ from support.random_models import ESTIMATORS, log_of, random_log
 import torchup as tu
 from torchup.propagation import formulas, full
 
-ALL = ["jacobian", "duipi", "duipi-limit", "full", "sparse", "batch", "peer"]
+ALL = ["jacobian", "duipi", "duipi-limit", "full", "sparse", "batch", "horizon", "average", "peer"]
 
 
 @pytest.fixture
@@ -103,3 +103,21 @@ def test_a_fault_in_the_engine_is_caught(model, monkeypatch):
 def test_a_formula_of_the_wrong_shape_is_named(model):
     with pytest.raises(tu.InputError, match=r"shape \(5, 3\)"):
         tu.check(model, gamma=0.9, duipi=lambda q, *_: q.sum())
+
+
+@pytest.mark.parametrize(
+    ("factor", "claim", "holds"),
+    [(1, "equal", True), (2, "upper", True), (0.5, "upper", False), (2, "lower", False)],
+)
+def test_a_variance_a_pair_is_held_to_its_claim(factor, claim, holds):
+    """One state, so Q(a) = r(a) + γ π·r / (1 − γ), which is linear in the rewards."""
+
+    def variance(q, p, p_cov, r, r_var, policy, gamma):
+        exact = r_var[0, :, 0] @ (torch.eye(2) + gamma / (1 - gamma) * policy).T ** 2
+        return exact[None] * torch.tensor([1, factor])
+
+    model = tu.Model.from_tensors([[[1.0], [1.0]]], [[1, 2]], reward_std=[[1, 3]])
+    result = tu.check(model, gamma=0.5, variance=variance, claim=claim)
+    assert result.passed == result.bound.sampling.holds == holds
+    assert result.bound.autodiff[:2] == pytest.approx(sorted([1, factor]))
+    assert holds or (result.bound.autodiff.worst == (0, 1) and "FAILED" in str(result))

@@ -1,7 +1,9 @@
 """Formulas on plain tensors, the papers' or the user's, against `torch.func.jacrev`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from torchup.errors import InputError
 from torchup.planning.solution import Solution
 from torchup.propagation import autodiff
 from torchup.propagation.parameters import each_member
+from torchup.propagation.sampling import draw_q
 
 _DIAGONAL_SWEEPS = 30
 
@@ -51,6 +54,19 @@ class Formulas:
         )
 
     def covariance(self, formula: Callable[..., Tensor]) -> Identity:
+        error = relative_error(*self.beside_recursion(formula), variance_floor(self.solution))
+        return Identity("covariance", "The autodiff recursion equals the given covariance", error)
+
+    def sample_q(self, samples: int, seed: int) -> Tensor:
+        """Q in models drawn with the errors of P and R, which are all that a formula is told of."""
+        none, exact = torch.zeros_like(self.policy), torch.zeros_like(self.given.v)
+        given = replace(
+            self.given, r=self.r, shift=none, shift_variance=none, v_shift_variance=exact
+        )
+        return draw_q(given, self.solution.gamma, samples, np.random.default_rng(seed))
+
+    def beside_recursion(self, formula: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
+        """What the formula gives at the operator's fixed point, and Cov(Q) by autodiff."""
         given, shape = self.given, self.solution.q.shape
         inputs = (
             autodiff.Input(self.p, given.p_variance, given.times_p_covariance),
@@ -70,5 +86,4 @@ class Formulas:
         value = formula(
             q.reshape(shape), self.p, p_cov, self.r, given.r_variance, self.policy, self.gamma
         )
-        error = relative_error(value, reference, variance_floor(self.solution))
-        return Identity("covariance", "The autodiff recursion equals the given covariance", error)
+        return value, reference

@@ -91,4 +91,5 @@ def _copy_given(
         reward_std=std,
         available=model.available[:n_states],
         storage=storage,
+        actions_first=False,
     )

@@ -1,5 +1,8 @@
 """The engine's tuned paths against the plain ones."""
 
+from contextlib import suppress
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,12 +14,15 @@ from torchup.checks.measures import (
     relative_error,
     variance_floor,
 )
+from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.models.stacking import stack
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
 from torchup.propagation import autodiff, formulas
 from torchup.propagation.parameters import Parameters, each_member
+
+_STEPS = 3
 
 
 def engine_identities(solution: Solution, seed: int) -> list[Identity]:
@@ -56,6 +62,7 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
     identities = [
         Identity(*a, error) for a, error in zip(descriptions.items(), errors, strict=True)
     ]
+    identities += _other_criteria(solution, floor)
     if peer.installed():
         tiny = random_solution(
             copy_of(model, min(model.n_states, peer.MAX_STATES), gamma), gamma, seed
@@ -63,6 +70,25 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
         theirs = peer.q_variance(next(each_member(tiny.point)), gamma)
         error = relative_error(tiny.q_std**2, theirs, variance_floor(tiny))
         identities.append(Identity("peer", "The uncertainties package gives the same σ", error))
+    return identities
+
+
+def _other_criteria(solution: Solution, floor: Tensor) -> list[Identity]:
+    def error(**criterion: Any) -> float:
+        figures = []
+        for method in ("full", "autodiff"):
+            found = evaluate(solution.model, solution.policy, method=method, **criterion)
+            variances = found.q_std**2, found.expected_return().std ** 2
+            figures.append(torch.cat([each.flatten() for each in variances]))
+        return relative_error(figures[0], figures[1], floor)
+
+    horizon = error(gamma=solution.gamma, horizon=_STEPS)
+    identities = [Identity("horizon", f"autodiff equals full over {_STEPS} steps", horizon)]
+    # With several recurrent classes there is no one average to check.
+    with suppress(InputError):
+        identities.append(
+            Identity("average", "autodiff equals full for the average", error(average=True))
+        )
     return identities
 
 

@@ -7,13 +7,15 @@ from itertools import count
 from torch import Tensor
 
 from torchup.checks.analytic import Formulas
+from torchup.checks.bounds import CLAIMS, Bound, check_bound
 from torchup.checks.copies import copy_of
 from torchup.checks.engine import engine_identities
 from torchup.checks.measures import (
     Identity,
     random_solution,
 )
-from torchup.errors import InputError
+from torchup.data.scalars import check_whole
+from torchup.errors import InputError, TooLargeError, check_choice
 from torchup.models.model import Model
 from torchup.planning.evaluation import read_problem
 from torchup.propagation import autodiff, formulas
@@ -21,18 +23,21 @@ from torchup.propagation.bellman import bellman
 
 # Keeps a check to a few seconds.
 _JACOBIAN_ENTRIES = 400_000
+_MOST_SAMPLES = 200_000
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    """The identities, and the number of states that they were checked on."""
+    """The identities, the number of states checked, and the `bound` of a variance formula."""
 
     identities: tuple[Identity, ...]
     n_states: int
+    bound: Bound | None = None
 
     @property
     def passed(self) -> bool:
-        return all(identity.passed for identity in self.identities)
+        bounded = self.bound is None or self.bound.passed
+        return bounded and all(identity.passed for identity in self.identities)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -41,10 +46,11 @@ class CheckResult:
         return {identity.name: identity for identity in self.identities}[name]
 
     def __str__(self) -> str:
-        return "\n".join(
+        lines = [
             f"{'ok    ' if each.passed else 'FAILED'} {each.error:8.1e}  {each.description}"
             for each in self.identities
-        )
+        ]
+        return "\n".join(lines + [str(self.bound)] * (self.bound is not None))
 
 
 def check(
@@ -56,6 +62,9 @@ def check(
     jacobian: Callable[..., Sequence[Tensor]] | None = None,
     duipi: Callable[..., Tensor] | None = None,
     covariance: Callable[..., Tensor] | None = None,
+    variance: Callable[..., Tensor] | None = None,
+    claim: str = "upper",
+    samples: int = 4000,
 ) -> CheckResult:
     """Hold the analytic formulas, or the user's own, against `torch.func.jacrev`.
 
@@ -69,8 +78,20 @@ def check(
         duipi: `(q, q_var, p, p_var, r, r_var, policy, gamma)` → the next σQ².
         covariance: `(q, p, p_cov, r, r_var, policy, gamma)` → Cov(Q) at the fixed point `q`, as
             (S·A, S·A). `p_cov` is (S, A, K, K).
+        variance: the same arguments → σQ² as (S, A). The result's `bound` has its ratios to
+            autodiff and to the variance of so many `samples` from the posterior.
+        claim: `variance` is meant to be an "upper" bound, a "lower" one, or "equal".
+
+    >>> import torchup as tu
+    >>> model = tu.Model.from_tensors([[[1.0]]], [[2.0]], reward_std=0.1)
+    >>> tu.check(model, gamma=0.5).passed
+    True
     """
     read_problem(model, gamma, "full", None)
+    check_choice("claim", claim, CLAIMS)
+    samples = check_whole("samples", samples, least=100)
+    if samples > _MOST_SAMPLES:
+        raise TooLargeError(f"{samples:,} samples are past the limit of {_MOST_SAMPLES:,}.")
     if model.batch_shape:
         raise InputError("check takes one model, not a batch.")
     fitting = (
@@ -80,7 +101,7 @@ def check(
     solution = random_solution(small, gamma, seed)
     autodiff.check_affordable(small, solution.point.criterion)
     own = Formulas(solution, operator or bellman)
-    standard = not (jacobian or duipi or covariance)
+    standard = not (jacobian or duipi or covariance or variance)
     identities = []
     if standard or jacobian:
         identities.append(own.jacobian(jacobian or formulas.jacobian, seed))
@@ -90,4 +111,5 @@ def check(
         identities.append(own.covariance(covariance))
     if standard and not operator:
         identities += engine_identities(solution, seed)
-    return CheckResult(tuple(identities), small.n_states)
+    bound = check_bound(own, variance, claim, samples, seed) if variance else None
+    return CheckResult(tuple(identities), small.n_states, bound)

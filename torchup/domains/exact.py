@@ -52,7 +52,7 @@ def exact_model(
             available=available,
         )
     p, r = (x.new_zeros(shape).index_put_((state, action, outcome), x) for x in (p, r))
-    return Model.from_tensors(p, r, start=start, available=available)
+    return Model.from_tensors(p, r, start=start, available=available, actions_first=False)
 
 
 def _all_entries(tables: BranchTables, device: torch.device) -> list[Tensor]:

@@ -22,6 +22,8 @@ def as_device(device: str | torch.device) -> torch.device:
         chosen = torch.device(device)
     except RuntimeError as error:
         raise InputError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.") from error
+    if chosen.type == "mps":
+        raise InputError("The device mps lacks float64 and sparse products. Use cpu or cuda.")
     if chosen.type != "cpu":
         present = torch.accelerator.current_accelerator(check_available=True)
         count = torch.accelerator.device_count() if present and present.type == chosen.type else 0
@@ -40,6 +42,21 @@ def check_dtype(dtype: torch.dtype) -> None:
 
 def as_tensor(name: str, values: Any, like: Tensor | None = None) -> Tensor:
     """Finite floats, like `like`. Without it, a float32 tensor stays so; all else is float64."""
+    values = _as_floats(name, values, like)
+    if anywhere(~values.isfinite()):
+        raise InputError(f"{name} holds NaN or infinity.")
+    return values
+
+
+def as_rewards(name: str, values: Any) -> Tensor:
+    """The same, but −inf may stand for what is forbidden."""
+    values = _as_floats(name, values, None)
+    if anywhere(~(values < torch.inf)):
+        raise InputError(f"{name} holds NaN or infinity.")
+    return values
+
+
+def _as_floats(name: str, values: Any, like: Tensor | None) -> Tensor:
     if values is None:
         raise InputError(f"{name} must be given; got None.")
     if not isinstance(values, Tensor):
@@ -51,8 +68,6 @@ def as_tensor(name: str, values: Any, like: Tensor | None = None) -> Tensor:
         values = values.to(like.device, like.dtype)
     elif values.dtype != torch.float32:
         values = values.double()
-    if anywhere(~values.isfinite()):
-        raise InputError(f"{name} holds NaN or infinity.")
     return values
 
 

@@ -11,7 +11,7 @@ from torchup.errors import InputError
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import SparseLayout
 from torchup.models.noise import ParameterNoise, Unstored
-from torchup.models.table import CountTable, EstimatedParameters
+from torchup.models.table import CountTable, EstimatedParameters, check_reward_size
 from torchup.numerics.safe import safe_divide
 
 
@@ -34,6 +34,7 @@ class Dirichlet:
     def __post_init__(self) -> None:
         _check_amount("alpha", self.alpha)
         _check_amount("reward_max", self.reward_max or 0)
+        _check_reward_max(self.reward_max, torch.float64)
 
     def fit(self, table: CountTable) -> EstimatedParameters:
         prior = self.alpha * table.possible.sum(-1, dtype=table.count.dtype)[..., None, None]
@@ -55,6 +56,7 @@ class Frequentist:
 
     def __post_init__(self) -> None:
         _check_amount("reward_max", self.reward_max or 0)
+        _check_reward_max(self.reward_max, torch.float64)
 
     def fit(self, table: CountTable) -> EstimatedParameters:
         concentration = (table.visits - 1).clamp(min=0)
@@ -64,6 +66,10 @@ class Frequentist:
 def _check_amount(name: str, value: float) -> None:
     if not (math.isfinite(value) and value >= 0):
         raise InputError(f"{name} must be a finite number, 0 or more; got {value}.")
+
+
+def _check_reward_max(value: float | None, dtype: torch.dtype) -> None:
+    check_reward_size(max(value or 0, 1), dtype, "rewards (reward_max)")
 
 
 def reward_variance(
@@ -86,6 +92,7 @@ def _fit(
     p = layout.at_pair(own) * table.frequencies + layout.at_pair(base) * layout.at_outcome(uniform)
     reward_max = table.largest_reward
     if estimator.reward_max is not None:
+        _check_reward_max(estimator.reward_max, visits.dtype)
         reward_max = torch.full_like(reward_max, estimator.reward_max)
     unknown = (reward_max**2)[..., None, None].expand_as(visits)
     variance = reward_variance(

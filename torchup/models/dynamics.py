@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.models.layout import EntryLayout
+from torchup.models.layout import EntryLayout, SparseLayout
+from torchup.numerics import step_loops
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,25 @@ class Dynamics:
         moved = self.layout.apply_transposed(self.frequencies, own[..., None]).squeeze(-1)
         moved = moved + base.sum(-1, keepdim=True) * self.base_distribution
         return moved[..., : self.layout.n_states]
+
+    def for_loops(self, steps: int, *tensors: Tensor) -> tuple[Any, ...] | None:
+        """The first arguments of a compiled pass over steps, if one suits it and these tensors."""
+        layout, own = self.layout, [x for x in vars(self).values() if isinstance(x, Tensor)]
+        if not (
+            isinstance(layout, SparseLayout)
+            and step_loops.suit(layout.pattern, steps, *own, *tensors)
+        ):
+            return None
+        pool = [
+            torch.zeros_like(self.own_share) if x is None else x
+            for x in (self.pool_share, self.pool_weights)
+        ]
+        return (
+            step_loops.arrays(layout.pattern.starts, layout.pattern.columns, self.frequencies),
+            step_loops.arrays(self.own_share, *pool, self.base_share),
+            *step_loops.arrays(self.base_distribution),
+            bool((self.own_share != 1).any()),
+        )
 
     def to_dense(self) -> Tensor:
         """P as (*batch, S, A, K)."""

@@ -1,6 +1,6 @@
 """The default estimator, which takes its prior from the log itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -8,8 +8,10 @@ from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
 from torchup.models.noise import ParameterNoise, squares_of_sum
+from torchup.models.outliers import find_outliers
 from torchup.models.table import CountTable, EstimatedParameters
 from torchup.numerics.safe import safe_divide
+from torchup.numerics.transforms import anywhere
 
 # Below about this many observations, a sample's own spread understates its error.
 _SMALL_SAMPLE = 20
@@ -44,8 +46,6 @@ class Empirical:
             base_share=borrowed * from_log,
             base_distribution=_outcome_shares(outcome_counts, table.possible),
         )
-        reward = layout.per_pair(table.frequencies * table.reward)
-        log_reward = safe_divide(_total(n * reward), _total(n))[..., 0]
         allowance = _allowance(n)
         noise = _EmpiricalNoise(
             layout,
@@ -58,9 +58,29 @@ class Empirical:
             reward_ss=layout.per_pair(table.reward_ss),
             outcome_weight=live / (at_least_one.sqrt() * (n + m) ** 2),
         )
-        return EstimatedParameters(
-            dynamics, dynamics.mix(reward[..., None], log_reward)[..., 0], noise
+
+        def with_borrowed(reward: Tensor) -> Tensor:
+            log_reward = safe_divide(_total(n * reward), _total(n))[..., 0]
+            return dynamics.mix(reward[..., None], log_reward)[..., 0]
+
+        scatter = safe_divide(noise.reward_ss, n)
+        centre, mean, shrinkage = find_outliers(
+            layout, table.frequencies, table.reward, scatter, table.reward_offset
         )
+        if not anywhere(far := shrinkage < 1):
+            return EstimatedParameters(dynamics, with_borrowed(mean), noise)
+        # An outlier lends its full size only to itself, and to the thin pairs of its state.
+        exposed = far | (n <= 1) & far.any(-1, keepdim=True)
+        shift = centre * (1 - shrinkage)
+        tamed = replace(
+            noise,
+            reward=layout.at_pair(shift) + layout.at_pair(shrinkage) * table.reward,
+            reward_ss=shrinkage**2 * noise.reward_ss,
+            outcome_weight=noise.outcome_weight * ~exposed,
+        )
+        reward = torch.where(exposed, with_borrowed(mean), with_borrowed(shift + shrinkage * mean))
+        noise = replace(noise, outcome_weight=noise.outcome_weight * exposed, tamed=tamed)
+        return EstimatedParameters(dynamics, reward, noise)
 
     @staticmethod
     def relative_variance(n: Tensor) -> Tensor:
@@ -83,6 +103,8 @@ class _EmpiricalNoise(ParameterNoise):
     visits: Tensor
     reward_ss: Tensor
     outcome_weight: Tensor
+    # The same log with its outliers shrunk, for the pairs that borrow from that one.
+    tamed: "_EmpiricalNoise | None" = None
 
     def added(self, continuation: Tensor, other: Tensor, spread: Tensor | None = None) -> Tensor:
         """The covariance of one outcome of the state, fading with n.
@@ -95,7 +117,8 @@ class _EmpiricalNoise(ParameterNoise):
         in_state, over_log = (
             self._pooled(first, second, within, self.reward_ss, dims) for dims in ((-1,), (-2, -1))
         )
-        return self._faded(in_state, over_log)
+        own = self._faded(in_state, over_log)
+        return own if self.tamed is None else own + self.tamed.added(continuation, other)
 
     def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
         in_state = []
@@ -112,7 +135,10 @@ class _EmpiricalNoise(ParameterNoise):
         g, shares = paid + layout.outcomes(continuations), safe_divide(arrivals, n[..., 0])
         between = squares_of_sum(weights, g - (shares * g).sum(-1, keepdim=True), shares)
         within = weights.sum(0) ** 2 * safe_divide(_total(unexplained + self.reward_ss), n)
-        return self._faded(torch.cat(in_state, -1), within + between)
+        added = self._faded(torch.cat(in_state, -1), within + between)
+        return (
+            added if self.tamed is None else added + self.tamed.added_to_sum(weights, continuations)
+        )
 
     def _pooled(
         self,

@@ -43,6 +43,11 @@ def estimate(
         available: the actions that `solve` may choose: "tried" (the default of `Empirical`),
             "all" (that of the others), or an (S, A) mask.
         storage: "auto", "dense" or "sparse". It never changes an answer.
+
+    >>> import torchup as tu
+    >>> log = tu.Transitions(["a", "b"], ["go", "go"], [0.0, 1.0], ["b", "a"])
+    >>> tu.estimate(log)
+    Model(2 states, 1 actions, dense, Empirical())
     """
     if not isinstance(log, Transitions | Statistics):
         raise InputError(
@@ -192,7 +197,7 @@ def _table(
 ) -> CountTable:
     possible = live.new_ones((*live.shape[:-1], layout.n_outcomes))
     can_end = possible[..., layout.n_states :].any(-1)
-    reward, offset = centre_rewards(layout, count, mean, can_end, dtype)
+    reward, offset = centre_rewards(count, mean, can_end, dtype)
     return CountTable(
         layout, count.to(dtype), reward, ss.to(dtype), offset, largest.to(dtype), possible, live
     )

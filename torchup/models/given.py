@@ -1,14 +1,18 @@
 """The fields of a model that the user supplies; see `Model.from_tensors` and `from_entries`."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import astuple
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchup.data.labels import check_size
+from torchup.data.scalars import check_whole
 from torchup.errors import InputError, check_choice
 from torchup.models import arguments
+from torchup.models.containers import at_entries
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import DenseLayout, EntryLayout, sparse_layout
 from torchup.models.noise import ParameterNoise
@@ -17,6 +21,7 @@ from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, peek
 
 Names = tuple[Sequence[Hashable] | None, Sequence[Hashable] | None]
+_NO_SPARSE_BATCH = 'A sparse model has no batch dimensions. Use storage="dense".'
 
 
 def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
@@ -29,6 +34,8 @@ def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
         raise InputError(
             f"{name} must have the shape (*batch, S, A, S), or S + 1 with the last outcome "
             f"terminal; got {tuple(entries.shape)}."
+            + " For (A, S, S), pass actions_first=True."
+            * (name == "p")
         )
     return DenseLayout(*entries.shape[-3:])
 
@@ -44,9 +51,18 @@ def from_tensors(
     storage: str,
 ) -> dict[str, Any]:
     check_choice("storage", storage, ("dense", "sparse"))
+    if p.is_sparse:
+        n_states, n_actions, _ = astuple(dense_layout_of("p", p))
+        if p.ndim > 3:
+            raise InputError(_NO_SPARSE_BATCH)
+        std = None if reward_std is None else at_entries(reward_std, p)
+        if std is not None and reward_std.ndim < 3 and r.ndim < 3:
+            std = safe_divide(std, safe_sqrt(p.values()))
+        entries = p.indices().unbind(), (n_states, n_actions), p.values(), at_entries(r, p)
+        return from_entries(*entries, counts, std, available, start, names)
     p = arguments.as_tensor("p", p)
     layout: EntryLayout = dense_layout_of("p", p)
-    r = arguments.as_tensor("r", r).to(p.device)
+    r = arguments.as_rewards("r", r).to(p.device)
     std = arguments.as_tensor("reward_std", 0 if reward_std is None else reward_std, p)
     given = {"r": r, "reward_std": std}
     one_reward_a_pair = all(arguments.is_per_pair(*each, p.shape) for each in given.items())
@@ -58,7 +74,7 @@ def from_tensors(
     if storage == "sparse":
         stored = peek(p != 0)
         if stored.ndim > 3:
-            raise InputError('A sparse model has no batch dimensions. Use storage="dense".')
+            raise InputError(_NO_SPARSE_BATCH)
         pair, outcome = stored.flatten(0, 1).nonzero().unbind(-1)
         layout = sparse_layout(pair, outcome, *p.shape)
         p, r, std = (entries.flatten(0, 1)[pair, outcome] for entries in (p, r, std))
@@ -66,7 +82,7 @@ def from_tensors(
 
 
 def from_entries(
-    index: tuple[Any, Any, Any],
+    index: Sequence[Any],
     size: tuple[int, int],
     p: Any,
     r: Any,
@@ -76,15 +92,17 @@ def from_entries(
     start: Any,
     names: Names,
 ) -> dict[str, Any]:
-    n_states, n_actions = size
+    n_states, n_actions = check_whole("n_states", size[0]), check_whole("n_actions", size[1])
     check_size(n_states, n_actions)
     p = arguments.as_tensor("p", p)
-    r = arguments.broadcast("r", arguments.as_tensor("r", r).to(p.device), p.shape)
+    r = arguments.broadcast("r", arguments.as_rewards("r", r).to(p.device), p.shape)
     std = arguments.as_amounts("reward_std", 0 if reward_std is None else reward_std, p)
     limits = {"state": n_states, "action": n_actions, "next_state": n_states + 1}
     key = torch.zeros(p.shape, dtype=torch.int64, device=p.device)
     for (name, limit), given in zip(limits.items(), index, strict=True):
-        column = torch.as_tensor(given, device=p.device)
+        column = torch.as_tensor(
+            given if isinstance(given, Tensor) else np.array(given), device=p.device
+        )
         wrong_kind = column.is_floating_point() or column.ndim != 1 or column.shape != p.shape
         if wrong_kind or anywhere((column < 0) | (column >= limit)):
             raise InputError(f"{name} must hold one index from 0 to {limit - 1} for each p.")
@@ -113,6 +131,11 @@ def _assemble(
     states = arguments.as_labels("states", names[0], layout.n_states)
     actions = arguments.as_labels("actions", names[1], layout.n_actions)
     totals = layout.per_pair(p)
+    forbidden = None
+    if anywhere(barred := r.isneginf()):
+        forbidden = layout.per_pair((p + layout.at_pair(totals == 0)) * barred) > 0
+        available = arguments.as_available(available, states, totals) & ~forbidden
+        r = torch.where(barred, 0, r)
     allowed = arguments.as_available(available, states, totals)
 
     def describe(row: int) -> str:
@@ -127,7 +150,7 @@ def _assemble(
     visits = None if counts is None else arguments.as_amounts("counts", counts, totals).clone()
     has_empty_row = (layout.per_pair(p) == 0).flatten(-2).any(-1)
     can_end = has_empty_row | (layout.n_outcomes > layout.n_states)
-    reward, offset = centre_rewards(layout, p, r, can_end, p.dtype)
+    reward, offset = centre_rewards(p * layout.at_pair(allowed), r, can_end, p.dtype)
     weight, concentration = (zeros, zeros) if visits is None else (ones, visits)
     return dict(
         states=states,
@@ -140,4 +163,5 @@ def _assemble(
         noise=ParameterNoise(layout, p, reward, (p * reward_std) ** 2, weight, concentration),
         centred_reward=layout.per_pair(p * reward),
         reward_offset=offset,
+        forbidden=forbidden,
     )

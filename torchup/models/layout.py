@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchup.numerics import step_loops
 from torchup.numerics.caching import cached_property
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.sparse import product
@@ -141,6 +142,12 @@ class SparseLayout(_Shape):
         return product(self.pattern, entries, y.flatten(-3, -2), transposed=True)
 
     def outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
+        pattern, unbatched = self.pattern, (pairs.ndim, outcomes.ndim) == (3, 2)
+        if unbatched and step_loops.suit(pattern, len(pairs), pairs, outcomes):
+            entries = step_loops.zeros(pairs, len(pattern.columns))
+            given = pattern.starts, pattern.columns, pairs.flatten(1), outcomes, entries
+            step_loops.add_outer(*step_loops.arrays(*given))
+            return entries
         terms = (self.at_pair(w) * self.at_outcome(x) for w, x in zip(pairs, outcomes, strict=True))
         return sum(terms, next(terms))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.errors import TooLargeError
-from torchup.models import given
+from torchup.models import containers, given
 from torchup.models.backup import backup
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import EntryLayout, SparseLayout
@@ -43,6 +43,7 @@ class Model:
         statistics, estimator, dead_ends: what the model was estimated from, where it was.
 
     The other fields are the engine's own. `centred_reward` leaves out `reward_offset`.
+    `forbidden` marks the pairs that were given a reward of −inf; the engine holds 0 for them.
     """
 
     states: Labels
@@ -55,6 +56,7 @@ class Model:
     noise: ParameterNoise
     centred_reward: Tensor
     reward_offset: Tensor
+    forbidden: Tensor | None = None
     table: CountTable | None = None
     statistics: Statistics | None = None
     estimator: Estimator | None = None
@@ -72,18 +74,24 @@ class Model:
         states: Sequence[Hashable] | None = None,
         actions: Sequence[Hashable] | None = None,
         storage: str = "dense",
+        actions_first: bool | None = None,
     ) -> "Model":
         """A model with given parameters, in the dtype and on the device of `p`.
 
         Args:
             p: (*batch, S, A, S) probabilities, or S + 1 with the last outcome terminal.
-            r: rewards, for each entry of `p` or for each pair.
+            r: rewards, for each entry of `p` or for each pair. −inf forbids the action.
             counts: (*batch, S, A), the total count α₀ of a Dirichlet around each row of `p`.
                 Without it, `p` is exact.
             reward_std: the independent σ of each number in `r`. Without it, `r` is exact.
             storage: "sparse" keeps only the nonzero entries of an unbatched `p`.
+            actions_first: `p` is (A, S, S), or a list of A matrices, as in pymdptoolbox. So is `r`,
+                or else it is (S, A) or (S,).
+
+        A sparse `p` or `r` of SciPy or torch also does. One matrix has the row s·A + a for (s, a).
         """
         names = states, actions
+        p, r, reward_std = containers.in_order(p, r, reward_std, actions_first, storage)
         return Model(
             **given.from_tensors(p, r, counts, reward_std, available, start, names, storage)
         )
@@ -157,11 +165,15 @@ class Model:
     @property
     def mean_reward(self) -> Tensor:
         """(*batch, S, A) the expected reward of each pair."""
-        return self.centred_reward + self.reward_offset[..., None, None]
+        return self.barred(self.centred_reward + self.reward_offset[..., None, None])
 
     def backup(self, v: Tensor, gamma: float | Tensor) -> Tensor:
         """The Bellman operator on state values: (..., S) → (..., S, A)."""
-        return backup(self, gamma * v).mean + self.reward_offset[..., None, None]
+        return self.barred(backup(self, gamma * v).mean + self.reward_offset[..., None, None])
+
+    def barred(self, values: Tensor) -> Tensor:
+        """The engine's own: (..., S, A) values, with −inf at the forbidden pairs."""
+        return values if self.forbidden is None else values.masked_fill(self.forbidden, -torch.inf)
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """P and R written out, as `bellman` takes them: (*batch, S, A, S), or S + 1."""
@@ -178,6 +190,8 @@ class Model:
             log_paid = safe_divide(layout.per_outcome(count * noise.reward), log_total)
             paid = dynamics.mix(layout.to_dense(dynamics.frequencies) * r, log_paid)
             r = torch.where(p > 0, safe_divide(paid, p), r)
+            # An outlier lends less than that.
+            r = r + (self.centred_reward - (p * r).sum(-1))[..., None]
         if self.episodic:
             end = self.terminal[..., None, None].to(p.dtype)
             p = p + torch.nn.functional.pad(end, (self.n_states, 0))

@@ -73,9 +73,10 @@ def _stack_given(
         raise InputError("Either all stacked models have counts, or none.")
     p, r = (_joined(layout, part) for part in zip(*(m.tensors() for m in models), strict=True))
     noise = _joined(layout, (m.layout.to_dense(m.noise.reward_noise) for m in models))
+    barred = torch.stack([model.barred(torch.zeros_like(model.centred_reward)) for model in models])
     return Model.from_tensors(
         p,
-        r,
+        r + barred[..., None],
         counts=torch.stack(counts) if counts else None,
         reward_std=safe_divide(safe_sqrt(noise), p),
         available=available,

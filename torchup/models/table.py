@@ -11,8 +11,7 @@ from torchup.models.dynamics import Dynamics
 from torchup.models.layout import EntryLayout
 from torchup.models.noise import ParameterNoise
 from torchup.numerics.caching import cached_property
-from torchup.numerics.safe import safe_divide
-from torchup.numerics.transforms import largest
+from torchup.numerics.transforms import peek
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,27 +66,33 @@ class Estimator(Protocol):
 
 
 def centre_rewards(
-    layout: EntryLayout, weight: Tensor, reward: Tensor, can_end: Tensor, dtype: torch.dtype
+    weight: Tensor, reward: Tensor, can_end: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    """The entries of `reward` less their mean, and that (*batch,) offset, both in `dtype`.
+    """The entries of `reward` less a (*batch,) offset that all share, and that offset, in `dtype`.
 
     In a continuing task the offset only adds offset / (1 − γ) to every value, so leaving it out
-    of the arithmetic keeps the digits that σ depends on. Where episodes `can_end`, it is 0.
+    of the arithmetic keeps the digits that σ depends on. It is the number nearest to 0 in the
+    range of the rewards that have `weight`, so no reward grows by it and loses digits. Where
+    episodes `can_end`, it is 0.
     """
-    _check_range(reward, dtype)
-    total = layout.per_pair(weight * reward).sum((-2, -1))
-    mean = safe_divide(total, layout.per_pair(weight).sum((-2, -1))).detach()
-    offset = torch.where(can_end, 0, mean).to(dtype)
+    plain, counted = reward.detach().flatten(can_end.ndim), weight.flatten(can_end.ndim) > 0
+    size = peek(plain.abs().amax(-1))
+    if (size > 0).any():
+        for extreme in size[size > 0].aminmax():
+            check_reward_size(float(extreme), dtype)
+    low = torch.where(counted, plain, torch.inf).amin(-1)
+    high = torch.where(counted, plain, -torch.inf).amax(-1)
+    offset = torch.where(can_end | (low > high), 0, low.relu() - (-high).relu()).to(dtype)
     each = offset.reshape(offset.shape + (1,) * (reward.ndim - offset.ndim))
     return (reward - each).to(dtype), offset
 
 
-def _check_range(reward: Tensor, dtype: torch.dtype) -> None:
+def check_reward_size(size: float, dtype: torch.dtype, name: str = "rewards") -> None:
     """Variances hold squared rewards, times a horizon that needs room too."""
-    size, limit = largest(reward), torch.finfo(dtype).max ** 0.3
+    limit = torch.finfo(dtype).max ** 0.3
     if size and not 1 / limit < size < limit:
         wider = ", or use float64" * (dtype != torch.float64)
         raise InputError(
-            f"With rewards of up to {size:.1e}, σ² would leave the range of {dtype}. "
+            f"With {name} of up to {size:.1e}, σ² would leave the range of {dtype}. "
             f"Rescale them to between {1 / limit:.1e} and {limit:.1e}{wider}."
         )

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.numerics.transforms import is_tracked
+
 _HUGE_PAGE = 4 << 20
 
 
@@ -33,3 +35,11 @@ def copied(values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 def picked(values: Tensor, index: Tensor) -> Tensor:
     """`values[index]` for a vector."""
     return torch.index_select(values, 0, index, out=empty(values, len(index)))
+
+
+def times(x: Tensor, y: Tensor) -> Tensor:
+    """x·y, in huge pages where it is large and needs no derivative."""
+    if max(x.nbytes, y.nbytes) < _HUGE_PAGE or is_tracked(x) or is_tracked(y):
+        return x * y
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    return torch.mul(x, y, out=empty(x, *shape, dtype=torch.result_type(x, y)))

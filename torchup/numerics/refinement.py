@@ -28,6 +28,8 @@ _PLAIN_SWEEPS = 2000
 _ROUND_REDUCTION = 1e-5
 # Past this factor from 1, the squares of a residual could leave the range of float32.
 _SAFE_SCALE = 1e8
+# An entry's residual may be so many times `rounding_error` of the terms that make it up.
+_OWN_ROUNDING = 8
 
 
 class NotSettledError(Exception):
@@ -68,15 +70,16 @@ class Solver:
             return _Refinement(self._exact, b, adjoint, None).settle(loose)
         if self._direct is None and len(b) > DIRECT_STATES:
             refinement = _Refinement(self._exact, b, adjoint, guess)
-            if guess is not None and refinement.done():
-                return refinement.result()
-            if not self.pattern.stalls and refinement.run(self._exact.rough, patient=False):
+            done = guess is not None and refinement.done()
+            if not (done or self.pattern.stalls):
+                done = refinement.run(self._exact.rough, patient=False)
+            if done and refinement.polish():
                 return refinement.result()
             if len(b) > _QUICKLY_FACTORED_STATES:
                 self._direct = Banded.of(self._exact)
                 self.pattern.stalls = self._direct is not None
             if self._direct is None and len(b) > _LAST_RESORT_STATES:
-                if refinement.run(self._exact, patient=True):
+                if done or refinement.run(self._exact, patient=True):
                     return refinement.result()
                 wider = ", or use float64" * (b.dtype != torch.float64)
                 raise ConvergenceError(
@@ -111,6 +114,29 @@ class _Refinement:
                 return True
             if not (patient or gain < reduction**0.25):
                 break
+        return False
+
+    def polish(self) -> bool:
+        """Whether every entry got right to its own size, and not only to the largest one's.
+
+        An occupancy needs no more than the latter, and relative values have no size of their own.
+        """
+        if self.adjoint or self.exact.signed or self.b.shape[1] > 1:
+            return True
+        tolerance, before = _OWN_ROUNDING * rounding_error(self.b.dtype), math.inf
+        if (self.residual.abs() <= tolerance * self.x.abs().add_(self.b.abs())).all():
+            return True
+        # What is no larger than the error so far may well be exactly 0.
+        self.x = self.x * (self.x.abs() > tolerance * _size(self.x))
+        floor = torch.finfo(self.b.dtype).eps ** 4 * _size(self.x)
+        for _ in range(_ROUNDS):
+            self.residual = self._residual(self.x)
+            size = self.exact.times(self.x.abs(), False).add_(self.b.abs()).add_(floor)
+            left = self.residual * (self.residual.abs() > tolerance * size)
+            if not 0 < (worst := float(_size(left))) < before / 10:
+                return worst == 0
+            step = approach(self.exact.rough, left / worst, False, _ROUND_REDUCTION, level=False)
+            self.x, before = self.x + worst * step, worst
         return False
 
     def settle(self, tolerance: float) -> Tensor:

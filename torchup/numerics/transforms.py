@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from torchup.errors import InputError
 from torchup.numerics.torch_private import forward_mode_depth
@@ -10,6 +11,12 @@ from torchup.numerics.torch_private import forward_mode_depth
 def peek(tensor: Tensor) -> Tensor:
     """The plain values. Under `vmap` they have its extra dimensions, so reduce over all."""
     return torch.func.debug_unwrap(tensor).detach()
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether a derivative or a `torch.func` transform may pass through it."""
+    wrapped = torch.func.debug_unwrap(tensor) is not tensor
+    return wrapped or tensor.requires_grad or unpack_dual(tensor).tangent is not None
 
 
 def anywhere(mask: Tensor) -> bool:

@@ -45,7 +45,7 @@ def head_start(problem: Problem, limit: int) -> HeadStart:
         changing = 1.0
         if action is not None:
             gains = best - q.gather(-1, action[:, None])[:, 0]
-            changing = int((gains > tie_tolerance(best[:, None])[0]).sum()) / len(v)
+            changing = int((gains > tie_tolerance(best.abs().max())).sum()) / len(v)
         if not changing:
             break
         action, residual, rounds = choice, best - v, rounds + 1

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError
 from torchup.numerics.safe import safe_divide, safe_sqrt
+from torchup.planning.penalties import avoided_penalties
 from torchup.planning.policies import greedy
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
@@ -24,10 +25,11 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
     model = problem.model
     neutral = policy_iteration(problem.as_subtask())
     counts = torch.ones_like(model.centred_reward) if model.visits is None else model.visits + 1
-    logits = torch.where(model.available, counts.log(), -torch.inf)
+    allowed = model.available & ~avoided_penalties(problem, neutral)
+    logits = torch.where(allowed, counts.log(), -torch.inf)
     logits = problem.at_every_step(logits + torch.zeros_like(problem.start)[..., None])
     score, std, direction = _assess(problem, logits.softmax(-1))
-    spread = problem.criterion.steps(direction * model.available).abs().amax((0, -2, -1))
+    spread = problem.criterion.steps(direction * allowed).abs().amax((0, -2, -1))
     step = safe_divide(torch.ones_like(spread), spread)
     rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
     active, limit = spread > 0, problem.limit(5000)

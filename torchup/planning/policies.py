@@ -37,15 +37,22 @@ def deterministic(model: Model, action: Tensor) -> Tensor:
     return (action[..., None] == torch.arange(model.n_actions, device=model.device)).to(model.dtype)
 
 
-def tie_tolerance(score: Tensor) -> Tensor:
-    """(..., 1, 1) the difference between (..., S, A) scores that rounding can explain."""
-    return torch.finfo(score.dtype).eps ** 0.75 * score.abs().amax((-2, -1), keepdim=True)
+def tie_tolerance(size: Tensor) -> Tensor:
+    """The difference that rounding can explain between numbers of this size."""
+    return torch.finfo(size.dtype).eps ** 0.75 * size.abs()
 
 
-def best_actions(score: Tensor, available: Tensor) -> Tensor:
-    """(..., S, A) true for the available actions whose score ties with the best."""
+def best_actions(score: Tensor, available: Tensor, size: Tensor | None = None) -> Tensor:
+    """(..., S, A) true for the available actions whose score ties with the best of their state.
+
+    `size` is that of the terms in each score, where they may cancel.
+    """
     allowed = torch.where(available, score, -torch.inf)
-    return allowed >= allowed.amax(-1, keepdim=True) - tie_tolerance(score * available)
+    if size is None:
+        best = allowed.amax(-1, keepdim=True)
+        return allowed >= best - tie_tolerance(best)
+    best, which = allowed.max(-1, keepdim=True)
+    return allowed >= best - tie_tolerance(size.gather(-1, which).maximum(size))
 
 
 def first_of(model: Model, actions: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """The policy of the highest expected return."""
 
 import torch
+from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
+from torchup.models.backup import backup
 from torchup.planning.backward_induction import highest_return
 from torchup.planning.head_start import HeadStart, head_start
 from torchup.planning.policies import best_actions, deterministic, first_of, greedy
@@ -10,6 +12,9 @@ from torchup.planning.problem import Problem
 from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import ending_actions, endless_states
 from torchup.propagation.fixed_point import FixedPoint
+
+_DOUBT = 256
+_PLAIN_ROUNDS, _MOST_SWEEPS = 5, 256
 
 
 def policy_iteration(problem: Problem) -> FixedPoint:
@@ -29,10 +34,14 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         policy, values, done = HeadStart(with_one_class(model, myopic, problem.start))
     else:
         policy, values, done = head_start(problem, limit)
+    doubt, improvable = model.centred_reward.new_ones(()), None
     for iteration in range(done, limit):
-        point = problem.point(policy, values)
+        point, before = problem.point(policy, values), values
         q, values = point.centred_q, point.centred_v
-        best = best_actions(q, model.available)
+        if improvable is not None and before is not None and not average:
+            # A change that gained nothing followed rounding error, which is larger there.
+            doubt = torch.where(improvable & (values <= before)[..., None], _DOUBT * doubt, doubt)
+        best = best_actions(q, model.available, doubt * _size(point))
         first = first_of(model, best)
         if torch.equal(first, policy):
             return point
@@ -42,6 +51,10 @@ def policy_iteration(problem: Problem) -> FixedPoint:
             # have no values.
             return point if episodic or average else problem.point(first, values)
         policy = torch.where(improvable, first, policy)
+        if not (episodic or average) and iteration - done >= _PLAIN_ROUNDS:
+            policy = _look_ahead(
+                problem, values, policy, min(2 ** (iteration - done), _MOST_SWEEPS)
+            )
         if average:
             policy = with_one_class(model, policy, problem.start, improvable[..., 0])
         if episodic and (endless := endless_states(model, policy)).any():
@@ -55,3 +68,24 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         f"Policy iteration could still gain {float(residual):.1e} after {limit:,} iterations. "
         "Raise max_iterations."
     )
+
+
+def _size(point: FixedPoint) -> Tensor:
+    """(*batch, S, A) the size of the terms that make up Q."""
+    values = point.continuation.abs()
+    largest = values.amax(-1, keepdim=True)
+    if point.criterion.average:
+        return point.model.centred_reward.abs() + largest[..., None]
+    # Below this, a sparse solve resolves nothing.
+    values = values + torch.finfo(values.dtype).eps ** 3 * largest
+    return point.model.centred_reward.abs() + backup(point.model, values).onward
+
+
+def _look_ahead(problem: Problem, v: Tensor, policy: Tensor, sweeps: int) -> Tensor:
+    """A round carries news of a reward one state further, and so does a far cheaper sweep."""
+    model = problem.model
+    for _ in range(sweeps):
+        q = backup(model, problem.gamma * v).mean
+        v = torch.where(model.available, q, -torch.inf).amax(-1)
+    best = best_actions(q, model.available)
+    return torch.where((best & (policy > 0)).any(-1, keepdim=True), policy, first_of(model, best))

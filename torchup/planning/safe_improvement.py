@@ -19,6 +19,7 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
 from torchup.numerics.safe import safe_divide, safe_sqrt
+from torchup.planning.penalties import avoided_penalties
 from torchup.planning.policies import logged_policy, uniform
 from torchup.planning.problem import Problem
 from torchup.propagation.bellman import state_values
@@ -42,9 +43,7 @@ class _Step(NamedTuple):
 
 def safe_improvement(problem: Problem) -> FixedPoint:
     model, objective = problem.model, _Objective.of(problem)
-    allowed = objective.logged * model.available
-    total = allowed.sum(-1, keepdim=True)
-    policy = torch.where(total > 0, safe_divide(allowed, total), uniform(model))
+    policy = _within(objective.logged, model.available & ~objective.avoided)
     policy = problem.with_values(problem.at_every_step(policy), uniform(model))
     score, target, promise, negligible = objective.step(policy)
     rate, limit = torch.ones_like(score), problem.limit(200)
@@ -69,12 +68,20 @@ def safe_improvement(problem: Problem) -> FixedPoint:
     )
 
 
+def _within(policy: Tensor, allowed: Tensor) -> Tensor:
+    """The policy among the allowed actions; all of them equally where it takes none."""
+    kept = policy * allowed
+    kept = torch.where(kept.sum(-1, keepdim=True) > 0, kept, allowed.to(kept.dtype))
+    return kept / kept.sum(-1, keepdim=True)
+
+
 @dataclass(frozen=True, eq=False)
 class _Objective:
     """`move_price` and `reuse_price` are the (*batch, S, A) factors of the two terms of ξ·risk."""
 
     problem: Problem
     logged: Tensor
+    avoided: Tensor
     move_price: Tensor
     reuse_price: Tensor
 
@@ -84,11 +91,17 @@ class _Objective:
         if visits is None:
             raise InputError("The scheme safe needs a model that was estimated from a log.")
         logged, n = logged_policy(model), visits.clamp(min=1)
-        usual = problem.point(problem.with_values(problem.at_every_step(logged), uniform(model)))
-        squares = problem.criterion.steps(usual.pair_variance).mean(0) * visits**2 * (visits > 1)
+        avoided = avoided_penalties(problem)
+        ordinary = _within(logged, ~avoided) if avoided.any() else logged
+        usual = problem.point(problem.with_values(problem.at_every_step(ordinary), uniform(model)))
+        squares = (
+            problem.criterion.steps(usual.pair_variance).mean(0)
+            * visits**2
+            * ((visits > 1) & ~avoided)
+        )
         spread = safe_sqrt(safe_divide(squares.sum((-2, -1)), visits.sum((-2, -1))))
         weight = problem.xi * spread[..., None, None] * ~model.terminal[..., None]
-        return cls(problem, logged, weight / n.sqrt(), weight * _REUSE_WEIGHT / n)
+        return cls(problem, logged, avoided, weight / n.sqrt(), weight * _REUSE_WEIGHT / n)
 
     def step(self, policy: Tensor) -> _Step:
         """One adjoint solve for the score, and one solve for its gradient."""

@@ -137,12 +137,20 @@ class Solution:
     @property
     def q(self) -> Tensor:
         """(*batch, S, A)"""
-        return self.modified[0] if self.modified else self._shown(self.point.q, 2)
+        return (
+            self.model.barred(self.modified[0])
+            if self.modified
+            else self._shown(self.model.barred(self.point.q), 2)
+        )
 
     @property
     def v(self) -> Tensor:
         """(*batch, S)"""
-        return state_values(self.q, self.policy) if self.modified else self._shown(self.point.v, 1)
+        return (
+            state_values(self.modified[0], self.policy)
+            if self.modified
+            else self._shown(self.point.v, 1)
+        )
 
     @cached_property
     def q_std(self) -> Tensor:
@@ -206,6 +214,7 @@ class Solution:
     def q_at(self, states: Iterable[Any]) -> Estimate:
         """Q and its exact σ at k states named by label, as (*batch, k, A), at any model size."""
         index, actions = self._indices(states), range(self.model.n_actions)
+        self._propagation.check_affordable(len(index) * len(actions))
         each = zip(*(self.pair_q(s, a) for s in index for a in actions), strict=True)
         q, std = (torch.stack(part, -1).unflatten(-1, (len(index), -1)) for part in each)
         return Estimate(q, std)

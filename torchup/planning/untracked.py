@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from torchup.errors import InputError
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.torch_private import outside_transforms
-from torchup.numerics.transforms import peek
+from torchup.numerics.transforms import is_tracked, peek
 
 
 @contextmanager
@@ -36,8 +35,7 @@ def untracked(value: Any) -> Any:
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    wrapped = torch.func.debug_unwrap(tensor) is not tensor
-    if wrapped or tensor.requires_grad or unpack_dual(tensor).tangent is not None:
+    if is_tracked(tensor):
         if peek(tensor).shape != tensor.shape:
             raise InputError("vmap cannot pass through solve. Give the model batch dimensions.")
         tensor = peek(tensor)

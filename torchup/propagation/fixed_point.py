@@ -62,7 +62,8 @@ class FixedPoint:
 
     @property
     def centred_v(self) -> Tensor:
-        return self.values.v
+        exact = self.guess if self.criterion.horizon else None
+        return self.values.v if exact is None else exact
 
     @property
     def continuation(self) -> Tensor:

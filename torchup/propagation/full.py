@@ -13,16 +13,28 @@ from torch import Tensor
 
 from torchup.errors import TooLargeError
 from torchup.models.backup import backup
+from torchup.numerics.buffers import times
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint, logged_variance
 
 MAX_EXACT_STATES = 5000
+_MOST_WORK = 4e9
 _CHUNK_ENTRIES = 4_000_000
 
 
+def sweep_work(point: FixedPoint) -> int:
+    """The numbers that one backup of all pairs reads."""
+    return point.model.dynamics.frequencies.numel() + point.model.centred_reward.numel()
+
+
 def exact_for_all_states(point: FixedPoint) -> bool:
-    """Whether the S × S inverse is affordable. A dense model already holds more than that."""
-    return point.model.n_states <= MAX_EXACT_STATES or point.model.storage == "dense"
+    """Whether the S × S inverse and a backup of each of its columns are affordable.
+
+    A dense model already holds more than that inverse.
+    """
+    n_states = point.model.n_states
+    within = n_states <= MAX_EXACT_STATES and n_states * sweep_work(point) <= _MOST_WORK
+    return within or point.model.storage == "dense"
 
 
 def _source_variance(point: FixedPoint) -> Tensor:
@@ -37,7 +49,7 @@ def pair_terms(points: Sequence[FixedPoint], occupancies: Sequence[Tensor]) -> T
     which cancel as far as the policies agree.
     """
     new, *others = points
-    d_new = occupancies[0][..., None] * new.policy
+    d_new = times(occupancies[0][..., None], new.policy)
     if new.criterion.horizon:
         alone = backup(new.model, new.continuation).variance_of_sum(d_new)
     else:
@@ -88,8 +100,9 @@ def variances(point: FixedPoint) -> tuple[Tensor, Tensor]:
     """σQ² (*batch, S, A) and σV² (*batch, S), exact."""
     if not exact_for_all_states(point):
         raise TooLargeError(
-            f"Exact σ for all of {point.model.n_states:,} states is past the limit of "
-            f"{MAX_EXACT_STATES:,}. probe_std(probes=16, seed=0) estimates it; expected_return, "
+            f"Exact σ for all of {point.model.n_states:,} states and {point.model.n_actions:,} "
+            f"actions is past the limit of {MAX_EXACT_STATES:,} states, or of work. "
+            "probe_std(probes=16, seed=0) estimates it; expected_return, "
             "value_at and q_at stay exact."
         )
     u, source, (inverse, gain) = (

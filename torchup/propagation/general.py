@@ -34,6 +34,10 @@ def propagate(f: Callable[[Tensor], Tensor], mean: Any, cov: Any) -> Propagated:
         f: any torch function of one tensor.
         mean: n numbers, in any shape.
         cov: their (n, n) covariance, or their variances in the shape of `mean`.
+
+    >>> import torchup as tu
+    >>> tu.propagate(lambda x: x.sum(), mean=[1.0, 2.0], cov=[9.0, 16.0]).std.item()
+    5.0
     """
     mean = as_tensor("mean", mean)
     cov = _as_covariance(cov, mean)
@@ -43,9 +47,13 @@ def propagate(f: Callable[[Tensor], Tensor], mean: Any, cov: Any) -> Propagated:
     size = value.numel() * max(value.numel(), mean.numel())
     check_dense_size(size, "The Jacobian or covariance", "Propagate to fewer outputs.")
     jacobian = torch.func.jacrev(f)(mean).reshape(value.numel(), mean.numel())
+    depends = anywhere(jacobian != 0)
+    # The slope at an exact input does not matter, and may be infinite.
+    exact = (cov.flatten() if cov.shape == mean.shape else cov.diagonal()) == 0
+    jacobian = torch.where(exact & ~jacobian.isfinite(), 0, jacobian)
     if anywhere(~jacobian.isfinite()) or anywhere(~value.isfinite()):
         raise InputError("f or its Jacobian is not finite at the mean, so σ is undefined there.")
-    if not anywhere(jacobian != 0):
+    if not depends:
         warnings.warn(
             "The Jacobian of f is zero, so σ is 0. If f does depend on its argument, it breaks the "
             "graph: build tensors with torch.stack, not with torch.tensor, float or NumPy.",

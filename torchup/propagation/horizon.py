@@ -9,6 +9,8 @@ from torch import Tensor
 
 from torchup.models.backup import backup
 from torchup.models.model import Model
+from torchup.numerics import step_loops
+from torchup.numerics.buffers import times
 from torchup.propagation.bellman import bellman, state_values
 from torchup.propagation.criterion import Criterion, Values
 
@@ -78,10 +80,17 @@ class HorizonSystem:
         return self.known(torch.stack(v[::-1]))
 
     def known(self, v: Tensor) -> Values:
-        return Values(v, self.gamma * torch.cat([v[1:], torch.zeros_like(v[:1])]))
+        return Values(v, times(torch.cat([v[1:], torch.zeros_like(v[:1])]), self.gamma))
 
     def occupancy(self, start: Tensor) -> Tensor:
-        return self.following(start, start[..., None] * self.policy[0])
+        model, policy = self.model, self.policy
+        given = model.dynamics.for_loops(len(policy), policy, start, self.gamma)
+        if given is None or policy.ndim > 3:
+            return self.following(start, start[..., None] * policy[0])
+        visits = step_loops.zeros(start, len(policy), model.layout.n_outcomes)
+        visits[0, : model.n_states] = start
+        step_loops.visits_forward(*given, float(self.gamma), *step_loops.arrays(policy, visits))
+        return visits[:, : model.n_states]
 
     def following(self, states: Tensor, pairs: Tensor) -> Tensor:
         """(H, ..., S) the weights on `states` at step 0, and then what those on `pairs` lead to."""

@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from torchup.errors import InputError
+from torchup.errors import InputError, TooLargeError
 from torchup.models.model import check_dense_size
 from torchup.numerics.caching import cached_property
 from torchup.propagation import autodiff, direct, duipi, full, stepwise
@@ -14,6 +14,7 @@ from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 
 METHODS = ("full", "duipi", "autodiff")
+_MOST_WORK = 2e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,15 @@ class Propagation:
         if not isinstance(self.point.criterion, Discounted):
             return direct.return_variance([self.point], start)
         return (start * (self._covariances[1] @ start[..., None])[..., 0]).sum(-1)
+
+    def check_affordable(self, n_pairs: int) -> None:
+        """Refuse the σ of more single pairs than could be solved for in some minutes."""
+        work = n_pairs * full.sweep_work(self.point) * (self.point.criterion.horizon or 1)
+        if self.method == "full" and work > _MOST_WORK:
+            raise TooLargeError(
+                f"Exact σQ of {n_pairs:,} pairs takes one solve each, which is past the limit of "
+                "work for this model. Ask for fewer, or estimate it with probes."
+            )
 
     def state_variance(self, state: int) -> Tensor:
         """(*batch,) σV² of one state at the first step, at any model size."""

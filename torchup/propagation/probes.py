@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchup.data.scalars import check_whole
-from torchup.errors import InputError
+from torchup.errors import InputError, TooLargeError
 from torchup.models.chain import Chain
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
@@ -20,10 +20,12 @@ from torchup.numerics.transforms import anywhere, largest
 from torchup.propagation.bellman import state_values
 from torchup.propagation.criterion import Values
 from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.full import exact_for_all_states
+from torchup.propagation.full import exact_for_all_states, sweep_work
 
 # Probes solved together share one pass over the matrix.
 _BLOCK = 16
+# In numbers that a backup reads; this many take up to some minutes.
+_MOST_WORK, _WORK_A_PROBE = 3e10, 3e4
 # Up to here, float32 leaves a probe its three digits.
 _SINGLE_PRECISION_GAMMA = 0.999
 
@@ -51,6 +53,11 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     if point.criterion.horizon:
         raise InputError("Probes do not work under a horizon. value_at and q_at do, at any size.")
     probes = check_whole("probes", probes, least=2)
+    if probes > (most := int(_MOST_WORK / (sweep_work(point) + _WORK_A_PROBE)) + _BLOCK):
+        raise TooLargeError(
+            f"{probes:,} probes are past the limit of {most:,} for a model of this size. "
+            "With 200, σ is already good to about 5%."
+        )
     generator = np.random.default_rng(check_whole("seed", seed, least=0))
     dynamics, policy, rough = point.model.dynamics, point.policy, None
     if not (exact_for_all_states(point) or anywhere(point.gamma > _SINGLE_PRECISION_GAMMA)):

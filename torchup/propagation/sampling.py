@@ -30,13 +30,16 @@ def sample_q(point: FixedPoint, samples: int, seed: int) -> Tensor:
     entries = point.q.numel() * point.model.layout.n_outcomes
     check_dense_size(10 * entries, "Drawing dense models", "probe_std works at any size.")
     check_dense_size(samples * point.q.numel(), "The samples", "Draw fewer.")
-    drawn = []
     with torch.no_grad():
-        for given in each_member(point):
-            chunk = max(1, _CHUNK_ENTRIES // given.p.numel())
-            sizes = [min(chunk, samples - done) for done in range(0, samples, chunk)]
-            drawn.append(torch.cat([_draw_q(given, point.gamma, size, rng) for size in sizes]))
+        drawn = [draw_q(given, point.gamma, samples, rng) for given in each_member(point)]
         return rebatch(point, drawn).movedim(-3, 0) + point.level[..., None, None]
+
+
+def draw_q(given: Parameters, gamma: Tensor, samples: int, rng: np.random.Generator) -> Tensor:
+    """(samples, S, A) for one model."""
+    chunk = max(1, _CHUNK_ENTRIES // given.p.numel())
+    sizes = [min(chunk, samples - done) for done in range(0, samples, chunk)]
+    return torch.cat([_draw_q(given, gamma, size, rng) for size in sizes])
 
 
 @torch.no_grad()
@@ -59,7 +62,12 @@ def sample_models(point: FixedPoint, samples: int, seed: int) -> Model:
     )
     names: dict[str, Any] = {"states": model.states, "actions": model.actions}
     return Model.from_tensors(
-        p.clamp(min=0), r, available=model.available, start=model.start, **names
+        p.clamp(min=0),
+        r,
+        available=model.available,
+        start=model.start,
+        actions_first=False,
+        **names,
     )
 
 

@@ -46,12 +46,11 @@ def pick(
     q: Array, std: Array, ok: Array, first: int, stop: int, weight: float, noise: float
 ) -> int:
     """`pick_best` among the pairs from `first` to `stop`."""
-    best, size, ties = -math.inf, 0.0, 0
+    best, ties = -math.inf, 0
     for i in range(first, stop):
         if ok[i]:
-            score = q[i] + weight * std[i]
-            best, size = max(best, score), max(size, abs(score))
-    best -= _TIE * size
+            best = max(best, q[i] + weight * std[i])
+    best -= _TIE * abs(best)
     for i in range(first, stop):
         ties += ok[i] and q[i] + weight * std[i] >= best
     skip = int(noise * ties)

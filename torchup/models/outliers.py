@@ -1,0 +1,52 @@
+"""Pairs whose rewards are of another size than the rest, such as a penalty of −10⁶."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchup.models.layout import EntryLayout
+from torchup.numerics.safe import safe_divide, safe_sqrt
+
+# So many times the typical distance from the centre makes an outlier.
+_FAR = 10
+_MERGING_ERROR = 1e-12
+
+
+class Outliers(NamedTuple):
+    """`centre` is the (*batch, 1, 1) median of the pairs' (*batch, S, A) `mean` rewards.
+
+    `shrinkage` is 1 for ordinary pairs. It brings an outlier's rewards to the limit of those.
+    """
+
+    centre: Tensor
+    mean: Tensor
+    shrinkage: Tensor
+
+    @property
+    def penalties(self) -> Tensor:
+        return (self.shrinkage < 1) & (self.mean < self.centre)
+
+
+def find_outliers(
+    layout: EntryLayout,
+    frequencies: Tensor,
+    reward: Tensor,
+    scatter: Tensor | float,
+    offset: Tensor,
+) -> Outliers:
+    """`scatter` is the variance of each pair's rewards around those of its entries."""
+    seen, mean = layout.per_pair(frequencies) > 0, layout.per_pair(frequencies * reward)
+    centre = _median(mean, seen)
+    away = reward - layout.at_pair(centre.expand_as(mean))
+    distance = safe_sqrt(layout.per_pair(frequencies * away**2) + scatter)
+    rounding = torch.finfo(mean.dtype).eps ** 0.75 * centre.abs()
+    differs = distance > rounding + _MERGING_ERROR * offset.abs()[..., None, None]
+    limit = _FAR * _median(distance, differs)
+    far = differs & (distance > limit)
+    return Outliers(centre, mean, torch.where(far, safe_divide(limit, distance), 1))
+
+
+def _median(values: Tensor, among: Tensor) -> Tensor:
+    found = torch.where(among, values, torch.nan).flatten(-2).nanmedian(-1).values
+    return found.nan_to_num()[..., None, None]
