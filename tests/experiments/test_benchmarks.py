@@ -10,7 +10,7 @@ from experiments.benchmarks.measuring import check_agreement
 def test_the_engine_and_its_peers_agree():
     pytest.importorskip("quantecon")
     pytest.importorskip("mdpsolver")
-    results = command.main(["sparse", "batches", "--quick"])
+    results = command.main(["sparse", "batches", "horizon", "--quick"])
     given = [row for row in results["sparse"] if "estimated" not in row["model"]]
     assert len(given) == 2
     assert all(row["quantecon"] > 0 and row["mdpsolver"] > 0 for row in given)

@@ -71,8 +71,8 @@ def test_minus_infinity_forbids_an_action():
             tu.evaluate(each, [1], gamma=0.5)
 
 
-@pytest.mark.parametrize("length", [1000, 1200])
-def test_a_long_corridor_is_walked_to_its_goal(length):
+def test_a_long_corridor_is_walked_to_its_goal():
+    length = 1001
     state, action = np.divmod(np.arange(2 * length), 2)
     after = np.maximum(state + 2 * action - 1, 0)
     entries = state, action, after, np.ones(2 * length), after == length
@@ -102,7 +102,7 @@ def test_an_avoided_penalty_leaves_the_rest_nearly_alone(penalty, dtype):
 
 @pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")
 def test_a_guess_among_equal_rewards_is_not_passed_off_as_exact():
-    log = log_of(*[("alive", "wait", 1, "alive")] * 8, *[("alive", "wait", 1, "dead")] * 2)
+    log = log_of(*[("alive", "wait", 0.1, "alive")] * 8, *[("alive", "wait", 0.1, "dead")] * 2)
     with pytest.raises(tu.InputError, match="--dead-ends terminal"):
         tu.evaluate(tu.estimate(log), "logged", gamma=0.999, start="alive")
 

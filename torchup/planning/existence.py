@@ -4,6 +4,7 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
 from torchup.numerics.transforms import anywhere
+from torchup.planning.policies import tie_tolerance
 from torchup.planning.recurrence import check_one_class
 from torchup.planning.termination import check_policy_ends
 from torchup.propagation.fixed_point import FixedPoint
@@ -36,7 +37,8 @@ def _check_guess_has_a_scale(point: FixedPoint, start: Tensor) -> None:
     model, data = point.model, point.model.statistics
     if data is None or data.marks_termination or model.episodic or not anywhere(data.dead_ends):
         return
-    if anywhere(model.reward_offset == 0) or anywhere(point.backup.variance > 0):
+    rounding = tie_tolerance(model.reward_offset)
+    if anywhere(point.backup.variance.sqrt() >= rounding):
         return
     visits = point.criterion.total(point.state_occupancy(start))
     guessed = (visits * data.dead_ends.to(model.device)).sum(-1)

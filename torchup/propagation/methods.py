@@ -14,7 +14,8 @@ from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 
 METHODS = ("full", "duipi", "autodiff")
-_MOST_WORK = 2e9
+# So few pairs are solved for in a model of any size.
+_FEW_PAIRS, _MOST_WORK = 500, 2e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class Propagation:
     def check_affordable(self, n_pairs: int) -> None:
         """Refuse the σ of more single pairs than could be solved for in some minutes."""
         work = n_pairs * full.sweep_work(self.point) * (self.point.criterion.horizon or 1)
-        if self.method == "full" and work > _MOST_WORK:
+        if self.method == "full" and n_pairs > _FEW_PAIRS and work > _MOST_WORK:
             raise TooLargeError(
                 f"Exact σQ of {n_pairs:,} pairs takes one solve each, which is past the limit of "
                 "work for this model. Ask for fewer, or estimate it with probes."
