@@ -78,7 +78,7 @@ def _edges(name: str, solution: Solution, visits: Tensor) -> Iterator[str]:
                     f"{name} rests on the edge of the data: it takes {spent:.0%} of its steps at "
                     f"{column} {outward[-width]} or {side}, where the log has "
                     f"{logged[width - 1]:.1%} of its rows. The model knows nothing {side} "
-                    f"{outward[-1]}, and takes it that things go no further."
+                    f"{outward[-1]}, and assumes that nothing lies there."
                 )
 
 

@@ -166,14 +166,15 @@ class _Question:
             claim, guards = guarded_direction(measured, pair, self.reused, self.level)
             said["verdict"] = pick(self.words, claim + 1) if self.words else verdict(claim)
             said["reason"] = reason_for(claim, guards)
-        remarks = [guard.sentence for guard in guards if guard.applies.any()]
-        remarks += [measured.audit.sentence] * bool(measured.audit.failures)
+        # The audit's own sentence says more briefly that the log cannot support a correction.
+        remarks = [x.sentence for x in guards if x.applies.any() and x.name != "support"]
+        remarks[:0] = [measured.audit.sentence] * bool(measured.audit.failures)
         return SideResult(
             column=column,
             estimate=measured.evidence.estimate,
             level=self.level,
             returns=measured.returns,
-            remark=next(iter(remarks), ""),
+            remark=" ".join(remarks),
             audit=measured.audit,
             **said,
         )

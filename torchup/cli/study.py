@@ -72,7 +72,7 @@ class Study:
         source, usual = self.source, None
         if isinstance(source, DomainSource):
             usual = source.domain.gamma
-        elif str(source.options.state).lower() == "none":
+        elif source.options.is_bandit:
             usual = 1.0
         return self.goal.problem(usual)
 
@@ -174,6 +174,7 @@ class Study:
         origin = f"Log: {first_few([each.name for each in source.paths])}"
         if isinstance(source, DomainSource):
             origin = f"Domain: {source.spelling}"
+        more["unit"] = source.options.unit or source.options.episode
         more["cost" if outcome.is_cost else "reward"] = outcome.name
         tu.write_report(
             result, path, source=f"{origin} · {about}", notes=[*self.warned, *notes], **more

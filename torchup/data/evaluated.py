@@ -69,7 +69,8 @@ class Approximation(NamedTuple):
 
     Attributes:
         included: the Σ w δ by which the estimate is already corrected.
-        surprise: (N,) the TD errors, less those of the rows with the nearest state and action.
+        surprise: (*batch, N) the TD errors, less those of the rows with the nearest state and
+            action. Under a horizon, a table gives its own without the estimator's prior.
         tolerance: how far a predictor could seem to move those, as neighbours' states differ.
     """
 

@@ -111,6 +111,7 @@ class Rules:
                 raise InputError("A rule names the step, which needs --horizon (horizon=).")
             step = Column(torch.arange(horizon, dtype=torch.float64, device="cpu"))
             columns, steps = _each_with(columns, {"step": step})
+        _check_names(self._formulas, columns)
         self.warn_of_unused(columns)
         choices, last = self.choices, len(self.rules)
         return [
@@ -123,6 +124,7 @@ def pairs_where(text: str, states: Labels, actions: Labels) -> Tensor:
     """(S, A) where a formula on the columns of the state and the action holds."""
     formula = Formula(text)
     columns, _ = _each_with(columns_of(states), columns_of(actions, "action"))
+    _check_names([formula], columns)
     holds = formula.holds(columns)
     doubt = _absent_text(formula, columns)
     if not holds.any():
@@ -130,6 +132,16 @@ def pairs_where(text: str, states: Labels, actions: Labels) -> Tensor:
     if doubt:
         warnings.warn(f"The formula {text!r} {doubt}", TorchupWarning, stacklevel=2)
     return torch.from_numpy(holds).reshape(len(states), len(actions))
+
+
+def _check_names(formulas: Iterable[Formula], columns: Columns) -> None:
+    known = set(map(simplify, columns))
+    for formula in formulas:
+        if unknown := [name for name in formula.names if simplify(name) not in known]:
+            raise InputError(
+                f"{formula.text!r} names {unknown[0]!r}, but can use only "
+                f"{first_few(columns, 30)}. Add that column to --state, or put quotes around text."
+            )
 
 
 def _is_logged(choice: Any, actions: Labels) -> bool:

@@ -56,6 +56,7 @@ class Focus:
     """The policies of a result, the one that it is about first.
 
     `subject` is the return or the gain whose variance the budget takes apart, and `audit` its own.
+    `unit` names what tells the audit's units apart.
     """
 
     result: Result
@@ -64,6 +65,7 @@ class Focus:
     level: float
     audit: Audit | None
     outcome: Outcome = field(default_factory=Outcome)
+    unit: str | None = None
 
     @staticmethod
     def of(

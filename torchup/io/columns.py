@@ -46,7 +46,7 @@ def is_numbered(name: str) -> bool:
 
 
 def flag_of(role: str) -> str:
-    return "--" + role.replace("_", "-")
+    return "--also, --by or keep=" if role == "keep" else "--" + role.replace("_", "-")
 
 
 def successor_names(name: str) -> list[str]:

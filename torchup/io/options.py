@@ -42,6 +42,10 @@ class ReadOptions:
     time_format: str | None = None
     sheet: str | None = None
 
+    @property
+    def is_bandit(self) -> bool:
+        return isinstance(self.state, str) and self.state.lower() == "none"
+
     def __post_init__(self) -> None:
         if self.reward is not None and self.cost is not None:
             raise InputError("Give --reward or --cost, not both. A formula can combine columns.")

@@ -56,19 +56,18 @@ def read_policy(
     """
     given = {"state": state, "action": action, "probability": probability}
     options = ReadOptions(delimiter=delimiter, encoding=encoding)
-    return completed(_read(source, options, given, {}, horizon), otherwise)
+    return completed(_read(source, options, given, ReadOptions(), horizon), otherwise)
 
 
 def read_policy_beside(source: Any, log: ReadOptions, horizon: int | None) -> Stated:
     """Read a policy that may use a log's column names and encoding, or the usual ones."""
-    hints = {"state": log.state, "action": log.action}
     try:
-        return _read(source, ReadOptions(), {}, hints, horizon)
+        return _read(source, ReadOptions(), {}, log, horizon)
     except InputError:
         if log.encoding is None and log.delimiter is None:
             raise
     options = ReadOptions(delimiter=log.delimiter, encoding=log.encoding)
-    return _read(source, options, {}, hints, horizon)
+    return _read(source, options, {}, log, horizon)
 
 
 def completed(policy: Stated, otherwise: Any) -> Any:
@@ -84,9 +83,10 @@ def _read(
     source: Any,
     options: ReadOptions,
     given: Mapping[str, Names],
-    hints: Mapping[str, Names],
+    beside: ReadOptions,
     horizon: int | None,
 ) -> Stated:
+    hints = {"state": beside.state, "action": beside.action}
     with Database() as database:
         wanted = WantedNames([*given.values(), *hints.values(), _WHEN, "then"])
         table, *more = open_tables(database, list_sources(source), options, wanted)
@@ -97,7 +97,7 @@ def _read(
         state = finder.find("state")
         when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
         # A bandit has one state, so its policy needs no column for it.
-        if not (when or str(hints.get("state")).lower() == "none"):
+        if not (when or beside.is_bandit):
             finder.require("state", _COLUMNS)
         action = (when and finder.lookup("then")) or finder.require("action", _COLUMNS)
         step = [column for column in finder.lookup("step") if column not in state + action]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
-from torchup.data.evaluated import RowValues
+from torchup.data.evaluated import Approximation, RowValues
 from torchup.data.influence import Influence
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
@@ -41,6 +41,14 @@ class _Places:
         return self.reward + torch.where(self.terminated, 0, onward)
 
 
+def _observed_backup(model: Model, continuation: Tensor) -> Tensor:
+    """(..., S, A) the mean of each pair's own targets, without the estimator's prior."""
+    layout, table = model.layout, model.table
+    assert table is not None
+    targets = table.reward + layout.at_outcome(layout.outcomes(continuation))
+    return layout.per_pair(table.frequencies * targets)
+
+
 def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) -> Influence:
     """ψ = d(s,a)/n(s,a) · δ, as far as the estimator follows the pair's own observations.
 
@@ -51,11 +59,10 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
     places, table, count = _Places(model, log), model.table, log.repeats.to(model.device)
     if table is None or (places.at_pairs(table.visits == 0) & (count > 0)).any():
         raise InputError("An influence needs the log that the model was estimated from.")
-    layout, steps = model.layout, point.criterion.steps
+    steps = point.criterion.steps
     share, rows = safe_divide(model.dynamics.own_share, table.visits), estimate.std.new_zeros(())
     for d, x in zip(steps(breakdown.occupancy_by_step(0)), steps(point.continuation), strict=True):
-        g = table.reward + layout.at_outcome(layout.outcomes(x))
-        observed = places.at_pairs(layout.per_pair(table.frequencies * g))
+        observed = places.at_pairs(_observed_backup(model, x))
         rows = rows + places.at_pairs(d * share) * (
             places.targets(x.index_select(-1, places.next_state)) - observed
         )
@@ -108,7 +115,14 @@ def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValue
         "total": (criterion.total(occupancy) * ~model.terminal).sum(-1),
     }
     logged = torch.zeros_like(ends) if point.logged is None else at(point.logged, places.state)
+    approximation = None
+    if criterion.horizon and model.table is not None:
+        # The prior shifts δ by another amount at each step, which a test would take for a clock.
+        observed = criterion.each_step(lambda x: _observed_backup(model, x), point.continuation)
+        surprise = td_error + q - at(observed, places.pair, 2)
+        approximation = Approximation(0.0, peek(surprise).cpu().double().numpy(), 0.0)
     return RowValues(
+        approximation=approximation,
         cell=cell.cpu(),
         ends=ends.cpu(),
         logged=logged.cpu(),

@@ -13,13 +13,13 @@ from torchup.assessment.wording import action_text
 from torchup.data.estimate import rounded
 from torchup.data.labels import Labels
 from torchup.errors import TorchupError
-from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
+from torchup.figures.focus import Focus
 from torchup.figures.style import percent, shorten
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
 from torchup.report.tables import LABEL_WIDTH, MOST_ROWS, Listing, Section, largest
 
-_MOST_NAMED_ACTIONS = 3
+_MOST_NAMED_ACTIONS, _LEAST_SHARE = 3, 0.001
 
 
 class _Stretch(NamedTuple):
@@ -37,7 +37,7 @@ def choice_sections(focus: Focus, whose: str) -> Iterator[Section]:
         yield Section(f"What {whose} does", "", table=_Choices(new).busiest())
         if (old := _todays(new)) is None:
             return
-    table = _Choices(new).changes(old)
+    table = _Choices(new, old).changes(old)
     text = (
         "The effect is what a change adds to the model's gain; the effects of all changes sum to "
         "it. Single effects are much less certain than their sum."
@@ -65,8 +65,9 @@ def _todays(solution: Solution) -> Solution | None:
 class _Choices:
     """Its tensors have the step in front, of size 1 without a horizon."""
 
-    def __init__(self, solution: Solution) -> None:
-        self._solution, self._model = solution, solution.model
+    def __init__(self, solution: Solution, *others: Solution) -> None:
+        self._model = solution.model
+        self._shows_steps = any(each.depends_on_step for each in (solution, *others))
         self._policy = self._by_step(solution.policy)
         visits = solution.breakdown().state_occupancies[0].reshape(self._policy.shape[:2])
         self._visits = visits.detach().clamp(min=0) * ~self._model.terminal
@@ -123,26 +124,26 @@ class _Choices:
         state, steps = stretch
         label, time = self._model.states[state], self._time[steps, state]
         parts = label if len(self._model.states.columns) > 1 else (label,)
-        when = f"{steps.start}" + f" to {steps.stop - 1}" * (steps.stop > steps.start + 1)
+        when = f"{steps.start}" + f"–{steps.stop - 1}" * (steps.stop > steps.start + 1)
         actions = (time @ each[steps, state] / time.sum() for each in policies)
         return (
             *(shorten(part, LABEL_WIDTH) for part in parts),
-            *[when] * (len(self._time) > 1),
+            *[when] * self._shows_steps,
             percent(time.sum()),
             *(_actions(self._model.actions, shares) for shares in actions),
         )
 
     def _listing(self, rows: list[tuple[str, ...]], last: tuple[str, ...], caption: str) -> Listing:
-        first = (*(self._model.states.columns or ["State"]), *["Steps"] * (len(self._time) > 1))
+        first = (*(self._model.states.columns or ["State"]), *["Steps"] * self._shows_steps)
         header = (*first, "Time", *last)
         numeric = (len(first), *[len(header) - 1] * (last[-1] == "Effect"))
         return Listing(header, rows, numeric, caption)
 
 
 def _actions(actions: Labels, shares: Tensor) -> str:
-    first, *others = largest(shares)[:_MOST_NAMED_ACTIONS]
-    if shares[first] > 0.9995:
+    first, *others = largest(shares)
+    named = [first, *(action for action in others if shares[action] >= _LEAST_SHARE)]
+    if len(named) == 1:
         return shorten(action_text(actions, first))
-    named = [first, *(action for action in others if shares[action] >= NOTABLE_PROBABILITY)]
     parts = [f"{shorten(action_text(actions, a))} ({percent(shares[a])})" for a in named]
-    return ", ".join(parts) + ", …" * (int((shares > 0.005).sum()) > len(named))
+    return ", ".join(parts[:_MOST_NAMED_ACTIONS]) + ", …" * (len(parts) > _MOST_NAMED_ACTIONS)

@@ -138,7 +138,10 @@ def _data_cards(focus: Focus) -> tuple[Card, ...]:
 def _units_card(focus: Focus) -> tuple[Card, ...]:
     if focus.audit is None or (units := focus.audit.units).count is None:
         return ()
-    return (Card(f"{units.kind.capitalize()}s", f"{units.count:,}", "taken as independent"),)
+    label = f"{units.kind.capitalize()}s"
+    if focus.unit and units.kind != "block" and units.kind not in focus.unit.lower():
+        label += f", by {shorten(focus.unit)}"
+    return (Card(label, f"{units.count:,}", "taken as independent"),)
 
 
 def _of_solution(focus: Focus, solution: Evaluated) -> Finding:

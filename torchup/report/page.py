@@ -53,6 +53,7 @@ def write_report(
     audit: Audit | None = None,
     reward: str = "reward",
     cost: str | None = None,
+    unit: str | None = None,
     also: Mapping[str, SideResult] | None = None,
     by: Mapping[Any, SideResult] | None = None,
 ) -> None:
@@ -67,11 +68,12 @@ def write_report(
         notes: further cautions to show under the verdict.
         audit: what `audit` found of a single policy. A comparison or a ranking has its own.
         reward, cost: the name of the outcome. The rewards are the negatives of a `cost`.
+        unit: what tells the independent units or episodes apart, such as "patient".
         also, by: further outcomes and subgroups; by default a comparison's own.
     """
     check_output(path)
     outcome = Outcome(reward) if cost is None else Outcome(cost, is_cost=True)
-    focus = replace(Focus.of(result, level, audit), outcome=outcome)
+    focus = replace(Focus.of(result, level, audit), outcome=outcome, unit=unit)
     normal_quantile(focus.level)
     with torch.no_grad():
         found = finding(focus)
@@ -117,14 +119,14 @@ def _svg(figure: Figure, salt: str) -> Markup:
 
 
 def _sections(focus: Focus, sides: list[Section]) -> list[Section]:
-    sections = [_intervals(focus), *sides, *audit_sections(focus)]
+    sections, audits = [*_intervals(focus), *sides], [*audit_sections(focus)]
     if not focus.lead.is_table:
-        return sections
+        return sections + audits
     solution = focus.lead.table
+    sections += choice_sections(focus, _whose(focus))
     # Where a check has failed, the values are those of a model that is known to be off.
-    place = 1 + len(sides) if focus.audit and focus.audit.passed else len(sections)
-    sections.insert(place, _q_values(focus))
-    sections[1 + len(sides) : 1 + len(sides)] = choice_sections(focus, _whose(focus))
+    passed = focus.audit is not None and focus.audit.passed
+    sections += [_q_values(focus), *audits] if passed else [*audits, _q_values(focus)]
     if solution.model.visits is None:
         return sections
     sections.append(_coverage(focus))
@@ -142,13 +144,13 @@ def _whose(focus: Focus) -> str:
     return "the new policy" if isinstance(focus.subject, Comparison) else "the policy"
 
 
-def _intervals(focus: Focus) -> Section:
+def _intervals(focus: Focus) -> list[Section]:
     sign = "minus " * focus.outcome.is_cost
-    text = f"The expected return is {sign}{focus.outcome.text(focus.lead.solution)}, on average."
+    text = f"A return is {sign}{focus.outcome.text(focus.lead.solution)}."
     result = focus.result
     table = tables.ranks(result, focus.is_exact) if isinstance(result, Ranking) else None
     if focus.is_exact:
-        return Section("Return", text, table=table)
+        return [] if table is None else [Section("Returns", text, table=table)]
     if isinstance(focus.subject, Comparison) and not (
         focus.lead.is_table and focus.lead.table.method == "duipi"
     ):
@@ -160,7 +162,7 @@ def _intervals(focus: Focus) -> Section:
         "The dot is the estimate, the thick bar ± σ, and the thin bar the "
         f"{level_text(focus.level)} range."
     )
-    return Section("Return and its uncertainty", text, figures.returns(focus), caption, table)
+    return [Section("Return and its uncertainty", text, figures.returns(focus), caption, table)]
 
 
 def _q_values(focus: Focus) -> Section:

@@ -17,7 +17,7 @@ Results = Mapping[Any, SideResult]
 def side_sections(focus: Focus, also: Results | None, by: Results | None) -> Iterator[Section]:
     paired = isinstance(focus.subject, Comparison)
     if also := also or getattr(focus.subject, "also", None):
-        text = f"Each is counted {period_text(focus.lead.solution)}, and checked like the return."
+        text = f"These are the amounts {period_text(focus.lead.solution)}, checked like the return."
         table, notes = _listing(also, None, paired)
         yield Section("Further outcomes", text, table=table, notes=notes)
     if by := by or getattr(focus.subject, "by", None):
@@ -35,6 +35,9 @@ def side_sections(focus: Focus, also: Results | None, by: Results | None) -> Ite
 
 def _listing(results: Results, by: str | None, paired: bool) -> tuple[Listing, tuple[str, ...]]:
     header, rows, notes = side_table(results, by, paired=paired)
-    named = [(shorten(name, LABEL_WIDTH), *cells) for name, *cells in rows]
+    # A verdict's two words stay on one line.
+    named = [
+        (shorten(row[0], LABEL_WIDTH), *row[1:-1], row[-1].replace(" ", "\xa0")) for row in rows
+    ]
     titles = (by or "Outcome", *(name.capitalize() for name in header[1:]))
     return Listing(titles, named, tuple(range(1, len(header) - paired)), ""), tuple(notes)

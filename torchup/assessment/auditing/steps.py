@@ -56,15 +56,15 @@ class Values:
 
     @staticmethod
     def of(given: RowValues, member: tuple[int, ...] = ()) -> "Values":
-        def own(name: str) -> Any:
-            tensor, rank = getattr(given, name), name != "total"
-            sizes = tensor.shape[: tensor.ndim - rank]
+        def own(array: Array, rank: int = 1) -> Any:
+            sizes = array.shape[: array.ndim - rank]
             index = zip(member[len(member) - len(sizes) :], sizes, strict=True)
-            return tensor.numpy()[tuple(place % size for place, size in index)]
+            return array[tuple(place % size for place, size in index)]
 
-        arrays = {each.name: own(each.name) for each in fields(Values)[:-1]}
-        exact = Approximation(0.0, arrays["td_error"], 0.0)
-        return Values(**arrays, approximation=given.approximation or exact)
+        names = [each.name for each in fields(Values)[:-1]]
+        arrays = {name: own(getattr(given, name).numpy(), name != "total") for name in names}
+        found = given.approximation or Approximation(0.0, arrays["td_error"], 0.0)
+        return Values(**arrays, approximation=found._replace(surprise=own(found.surprise)))
 
     @cached_property
     def error(self) -> Array:
