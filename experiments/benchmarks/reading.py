@@ -1,7 +1,7 @@
 """How long a CSV log takes to become a model, against duckdb's own GROUP BY over the same file.
 
     python experiments/benchmarks/reading.py              # 10 million rows
-    python experiments/benchmarks/reading.py --growth     # and 100 million: 3.6 GB of disk
+    python experiments/benchmarks/reading.py --growth     # and 100 million: about 12 GB of disk
 
 Each measurement runs in a fresh process, which reports its time after its imports and its peak
 memory with them. The logs are written to a temporary folder and deleted afterwards.

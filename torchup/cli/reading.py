@@ -1,7 +1,6 @@
 """The LOG argument and the reading flags that every command shares."""
 
 import functools
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -158,7 +157,11 @@ def open_source(
     ] = None,
     terminal_states: Annotated[
         list[str] | None,
-        _flag("--terminal-states", "LABELS", "States in which episodes end, as in won,lost."),
+        _flag(
+            "--terminal-states",
+            "LABELS",
+            "States in which episodes end, as in won,lost. Repeatable.",
+        ),
     ] = None,
     autoreset: Annotated[
         Text,
@@ -189,9 +192,11 @@ def open_source(
     flags = {name: value for name, value in locals().items() if name != "log"}
     flags["bins"] = _parse_bins(bins)
     if terminal_states:
-        # A comma inside brackets belongs to a tuple or a bin.
-        labels = re.findall(r"[(\[][^)]*\)+|[^,\s][^,]*", ",".join(terminal_states))
-        flags["terminal_states"] = [label.strip() for label in labels]
+        # The commas of a tuple or a bin are its own.
+        each = (
+            [text] if text.startswith(("(", "[")) else text.split(",") for text in terminal_states
+        )
+        flags["terminal_states"] = [label.strip() for labels in each for label in labels]
     return LogSource(expand(log), ReadOptions(**flags, vector=False))
 
 

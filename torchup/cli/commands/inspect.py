@@ -6,6 +6,8 @@ from torchup.cli import output
 from torchup.cli.options import Json
 from torchup.cli.reading import LogSource, reads_log
 
+_TITLES = {"stream": "environment or agent", "last": "any end", "closing": "final state only"}
+
 
 @reads_log
 def command(source: LogSource, json: Json = False) -> None:
@@ -37,8 +39,12 @@ def _print_files(files: list[dict[str, Any]]) -> None:
         more = f" and {len(others):,} more" if others else ""
         output.say(f"{file['file']}{more}: {file['format']}\n", bold=True)
         columns = file["columns"] | {"not used": file["unused"]}
-        columns.setdefault("next_state", ["(the state in the episode's next row)"])
-        rows = [(role.replace("_", " "), ", ".join(names)) for role, names in columns.items()]
+        if "state" in columns:
+            columns.setdefault("next_state", ["(the state in the episode's next row)"])
+        rows = [
+            (_TITLES.get(role, role.replace("_", " ")), ", ".join(names))
+            for role, names in columns.items()
+        ]
         rows.sort(key=lambda row: row[0] == "not used")
         output.print_table(["Part", "Column"], [row for row in rows if row[1]])
         output.say()
