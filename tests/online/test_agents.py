@@ -115,6 +115,17 @@ def test_auto_recovers_from_bad_luck_with_noisy_rewards(gaussian):
     assert (late > 10_000).sum() <= 2
 
 
+@PATHS
+def test_auto_expects_nothing_of_a_state_in_which_episodes_only_end(compiled):
+    def sigma(last_state):
+        agent = online.Auto(**TASK, compiled=compiled)
+        for action in (0, 1) * 5:
+            agent.observe(0, action, 1.0, last_state + action * (last_state > 0), True)
+        return agent.q_std[0, 0, 0]
+
+    assert sigma(1) < sigma(0) / 2
+
+
 def test_auto_acts_the_same_at_any_scale_of_rewards():
     domain = domains.garnet(reward_noise=0.5)
     small, large = (

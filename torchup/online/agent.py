@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
@@ -52,6 +51,7 @@ class Agent(Learner):
         q: (N, S, A).
         q_std: (N, S, A), or None for an agent that has no σQ.
         available: (N, S, A), the action mask last seen in each state.
+        ended_in: (N, S), true for the states in which an episode has terminated.
         experience: The counts and reward moments.
         steps: The observations so far, in each trial.
     """
@@ -78,6 +78,7 @@ class Agent(Learner):
         self.experience = Experience(self.trials, self.n_states, self.n_actions, self._device)
         self.q = self.experience.visits.to(self.dtype)
         self.available = torch.ones_like(self.q, dtype=torch.bool)
+        self.ended_in = torch.zeros_like(self.available[..., 0])
         self._draws = Draws(self.seed, self.trials, self._device)
         self.compiled = self._chooses_compiled()
 
@@ -139,6 +140,9 @@ class Agent(Learner):
                 raise InputError("An episode ended, but the agent was made with episodic=False.")
         self._see_mask(next_state, next_available)
         self._learn(state, action, reward, next_state.masked_fill(terminated, self.n_states))
+        if self.episodic:
+            row, ended_in = self.experience.state_row(next_state), self.ended_in.view(-1)
+            ended_in.index_copy_(0, row, ended_in.take(row) | terminated)
         self.steps += 1
         if self.steps % self.replan_every == 0:
             if self.compiled and not self.on_gpu:
@@ -249,10 +253,13 @@ class Agent(Learner):
         tables = *self.experience.tables().values(), self.q, q_std, self.available
         outcome, *rest = (table.flatten(1, 2) for table in tables)
         # Unsigned indices spare the loops the test for negative ones.
-        learners = Learners._make([outcome.view(torch.uint64), *rest, self._draws.keys])
-        runner = import_module("torchup.online.compiled.gpu") if self.on_gpu else cpu
+        by_trial = self.ended_in, self._draws.keys
+        learners = Learners._make([outcome.view(torch.uint64), *rest, *by_trial])
+        run_trials = cpu.run_trials
+        if self.on_gpu:
+            from torchup.online.compiled.gpu import run_trials
         backups = self.q.numel() * self._backups_a_pair * steps
-        runner.run_trials(trial, self._constants(), learners, task, backups)
+        run_trials(trial, self._constants(), learners, task, backups)
 
     def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
         self.experience.add(state, action, reward, outcome)

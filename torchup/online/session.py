@@ -19,7 +19,7 @@ from torchup.online.compiled.tables import world_tables
 from torchup.online.draws import Draws
 from torchup.online.learner import Learner, agent_name
 from torchup.online.optimum import best_rate
-from torchup.online.trajectory import Trajectory
+from torchup.online.trajectory import Trajectory, check_record
 from torchup.online.trials import TabularTrials
 
 # An environment may pay in float32 what its bounds state in float64.
@@ -51,6 +51,7 @@ class Session:
         else:
             # Such an environment can be resumed only by replaying every trial's actions.
             self.recorded = agent.trials
+            check_record(self.recorded, self.planned, device)
         self.environment = self.tabular or self.simulator.environment(
             trials=agent.trials, seed=agent.seed, device=device
         )

@@ -1,7 +1,5 @@
 """The steps that a run keeps, and the sums that it keeps of all trials."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,6 +10,13 @@ from torchup.domains.limits import check_entries
 
 # The columns of `Trajectory.moves`.
 MOVE = ("state", "action", "next_state", "terminated", "truncated")
+
+
+def check_record(recorded: int, steps: int, device: torch.device, vector_size: int = 0) -> None:
+    entries = recorded * steps * (len(MOVE) + 1 + 2 * vector_size)
+    remedy = "Run or record fewer trials, or take fewer steps."
+    # Saving copies the record.
+    check_entries("The record of this run", entries, remedy, bytes_each=10, device=device)
 
 
 class Trajectory:
@@ -29,14 +34,7 @@ class Trajectory:
 
     def __init__(self, state: Tensor, recorded: int, steps: int) -> None:
         size, device, has_vectors = (recorded, steps), state.device, state.is_floating_point()
-        check_entries(
-            "The record of this run",
-            math.prod(size) * (len(MOVE) + 1 + 2 * state[0].numel() * has_vectors),
-            "Record fewer trials, or take fewer steps.",
-            # Saving copies the record.
-            bytes_each=10,
-            device=device,
-        )
+        check_record(recorded, steps, device, state[0].numel() * has_vectors)
         self.moves = torch.zeros((*size, len(MOVE)), dtype=torch.int32, device=device)
         self.rewards = torch.zeros(size, dtype=torch.float64, device=device)
         self.vectors = state.new_zeros((*size, 2, *state.shape[1:])) if has_vectors else None

@@ -94,10 +94,12 @@ class Auto(Agent):
         neglect = (fair_share / self.experience.visits.clamp(min=1)).log().clamp(min=0)
         widening = (1 + c.noise_growth * neglect).to(self.dtype)
         surprise = model.frequencies[..., -1] * self._unseen_std(neglect).to(self.dtype)
+        # Episodes only ever end in such a state, so its untried actions promise nothing.
+        final = self.ended_in & (self.experience.visits.sum(-1) == 0)
         for _ in range(self.sweeps):
             action = self.best_action(self.scores())
             v, v_std = (
-                with_mean(self.gamma * table.gather(-1, action)[..., 0])
+                with_mean(self.gamma * table.gather(-1, action)[..., 0].masked_fill(final, 0))
                 for table in (self.q, self.q_std)
             )
             step = backup(model, v)

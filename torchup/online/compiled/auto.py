@@ -13,29 +13,30 @@ from torchup.online.compiled.tables import (
     USED,
     VARIES,
     VISITS,
-    trial_loop,
+    inlined_loop,
 )
 
 
-@trial_loop
+@inlined_loop
 def auto_sweep(c: Any, step: int, model: Any, values: Any) -> None:
     """x is γV, and y is γσV. The model holds the observed frequencies, without a prior."""
-    outcome, mean, own, row = model
+    outcome, mean, own, row, ended_in = model
     q, std, ok, x, y = values
     n_states, n_actions = len(x) - 1, c.n_actions
     x_sum = y_sum = 0.0
     all_varied = all_retried = c.pooling
     for s in range(n_states):
-        best, v, v_std = -math.inf, 0.0, 0.0
+        best, v, v_std, final = -math.inf, 0.0, 0.0, ended_in[s]
         for i in range(np.uint64(s * n_actions), np.uint64((s + 1) * n_actions)):
             all_varied, all_retried = (
                 all_varied + row[i, VARIES],
                 all_retried + (row[i, VISITS] > 1),
             )
+            final &= row[i, VISITS] == 0
             score = q[i] - c.xi * std[i]
             if ok[i] & (score > best):
                 best, v, v_std = score, q[i], std[i]
-        x[s], y[s] = c.gamma * v, c.gamma * v_std
+        x[s], y[s] = (0.0, 0.0) if final else (c.gamma * v, c.gamma * v_std)
         x_sum, y_sum = x_sum + x[s], y_sum + y[s]
     unseen_target, y_mean = c.unseen + x_sum / n_states, y_sum / n_states
     log_fair_share = math.log(max(step, 1) / len(q))

@@ -1,4 +1,4 @@
-"""The compiled twins of the agents' `plan`.
+"""The compiled twins of the agents' `plan`. `c` is always their `Constants`.
 
 Tables are flat over the pairs. A pair's sums run over the outcomes that it has seen; the prior on
 the others enters through sums over all states, which all pairs share.
@@ -25,6 +25,7 @@ from torchup.online.compiled.tables import (
     USED,
     VARIES,
     VISITS,
+    inlined_loop,
     trial_loop,
 )
 from torchup.planning.policies import tie_tolerance
@@ -93,10 +94,10 @@ def refit(c: Any, i: int, count: Array, mean: Array, ss: Array, own: Array, row:
         row[i, VARIES] = used > 1 or row[i, SS] > 0
 
 
-@trial_loop
+@inlined_loop
 def _sweep(c: Any, model: Any, values: Any) -> None:
     """One sweep of the counting agents and of DUIPI. x is γV, and y is (γσV)²."""
-    outcome, mean, own, row = model
+    outcome, mean, own, row, _ = model
     q, std, ok, x, y = values
     n_states, n_actions, weight = len(x) - 1, c.n_actions, score_weight(c)
     x_sum = xx_sum = y_sum = 0.0
@@ -151,7 +152,7 @@ def _invert(matrix: Array, spare: Array, halt: Array) -> None:
 @trial_loop(fastmath={"contract", "reassoc"})
 def _evaluate(c: Any, noise: float, model: Any, values: Any, work: Any) -> None:
     """One round of `full`: the greedy policy's exact Q and σQ, as in `propagation.full`."""
-    outcome, mean, own, row = model
+    outcome, mean, own, row, _ = model
     q, std, ok, x, source = values
     chosen, inverse, column_sums, reach, halt = work
     n_states, n_actions = len(chosen), c.n_actions
@@ -205,7 +206,7 @@ def _evaluate(c: Any, noise: float, model: Any, values: Any, work: Any) -> None:
             std[i] = math.sqrt(variance + std[i] * (1 + returns))
 
 
-@trial_loop
+@inlined_loop
 def replan(c: Any, step: int, noise: float, model: Any, values: Any, work: Any) -> None:
     halt = work[-1]
     for _ in range(c.sweeps):

@@ -13,6 +13,8 @@ from torchup.numerics.compiling import loop
 
 # These loops allocate nothing, so numba need not count the references to their arrays.
 trial_loop = partial(loop, _nrt=False)
+# On a small model, a call that hands over this many arrays would cost as much as its work.
+inlined_loop = partial(trial_loop, forceinline=True)
 
 COUNTING, DUIPI, DUIPI_QM, FULL, AUTO = range(5)
 # Of a pair: its slots in use, the P of an unseen outcome, Σ P R, Σ P² σR², 1 / (α₀ + 1), its
@@ -46,7 +48,7 @@ class Constants(NamedTuple):
 
 
 class Learners(NamedTuple):
-    """The agent's tensors as (N, S·A, K) and (N, S·A), and the (N,) keys of its random numbers."""
+    """The agent's tensors as (N, S·A, K), (N, S·A) and (N, S), and its (N,) random keys."""
 
     outcome: Tensor
     count: Tensor  # type: ignore[assignment]
@@ -55,6 +57,7 @@ class Learners(NamedTuple):
     q: Tensor
     q_std: Tensor
     available: Tensor
+    ended_in: Tensor
     keys: Tensor
 
 

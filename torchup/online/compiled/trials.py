@@ -42,12 +42,12 @@ def _first_above(cumulative: Array, noise: float) -> int:
 @trial_loop
 def _fitted(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array) -> Any:
     """The trial's arrays as the planners take them, with every pair's row up to date."""
-    outcome, count, mean, ss, q, std, ok, _ = learners
+    outcome, count, mean, ss, q, std, ok, ended_in, _ = learners
     own, row, x, y, inverse, column_sums, reach, chosen = scratch
     for i in range(count.shape[1]):
         refit(c, i, count[t], mean[t], ss[t], own[place], row[place])
     return (
-        (outcome[t], mean[t], own[place], row[place]),
+        (outcome[t], mean[t], own[place], row[place], ended_in[t]),
         (q[t], std[t], ok[t], x[place], y[place]),
         (chosen[place], inverse[place], column_sums[place], reach[place], halt),
     )
@@ -57,7 +57,8 @@ def _fitted(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array
 def plan(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array, step: int) -> None:
     """`Agent.plan`."""
     model, values, work = _fitted(t, place, c, learners, scratch, halt)
-    replan(c, step, _draw(learners[7][t], step, POLICY), model, values, work)
+    keys = learners[-1]
+    replan(c, step, _draw(keys[t], step, POLICY), model, values, work)
 
 
 @trial_loop
@@ -69,9 +70,10 @@ def explore(
     cumulative, successor, reward, reward_std, terminated, starts, allowed = world
     states, ages, totals, episodes, episode_totals, moves, rewards = record
     model, values, work = _fitted(t, place, c, learners, scratch, halt)
-    outcome, mean, own, row = model
+    outcome, mean, own, row, ended_in = model
     q, std, ok, _, _ = values
-    count, ss, key, n_actions = learners[1][t], learners[3][t], learners[7][t], c.n_actions
+    _, counts, _, squares, _, _, _, _, keys = learners
+    count, ss, key, n_actions = counts[t], squares[t], keys[t], c.n_actions
     s, age, total, weight = states[t], ages[t], totals[t], score_weight(c)
     for step in range(first_step, stop_step):
         first = s * n_actions
@@ -101,6 +103,7 @@ def explore(
         refit(c, i, count, mean, ss, own, row)
 
         s = arrived
+        ended_in[s] |= ended
         if ended or age >= horizon:
             s, age = _first_above(starts, _draw(key, step + 1, START)), 0
             episodes[t], episode_totals[t] = episodes[t] + 1, total
