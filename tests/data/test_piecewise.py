@@ -55,4 +55,8 @@ def test_the_end_of_a_study_is_a_cut(hold):
     )
     other = tu.Transitions(["b"], ["x"], [5], ["a"], episode=[0])
     cut = with_study_end_as_cut(hold(tu.Transitions.concatenate([unnamed, other])))
-    assert [row[2:] for row in rows_of(cut.sample())] == [(1, "b"), (3, "b"), (4, None), (5, "a")]
+    rows = cut.sample()
+    assert rows.open_ended.tolist() == [False, True, False, False, False]
+    counted = rows[~rows.open_ended]
+    assert [row[2:] for row in rows_of(counted)] == [(1, "b"), (3, "b"), (4, None), (5, "a")]
+    assert_same_statistics(cut.statistics(), counted.statistics())

@@ -65,5 +65,10 @@ def _audited(
         return unchecked(figures, "the audit is turned off")
     if (order := Order.of(log.sample())) is None:
         return unchecked(figures, "the rows are not in order of time")
+    share, sample = len(order.log) / len(log), order.log
+    if sample.open_ended is not None:
+        # Without a next state, a row has a TD error only at the last step of the horizon.
+        last = getattr(policies[0], "horizon", None) or 0
+        order = Order.of(sample[~sample.open_ended | (order.step == last - 1)]) or order
     ignore = [options.ignore] if isinstance(options.ignore, str) else options.ignore
-    return run_audit(order, len(order.log) / len(log), policies, figures, ignore)
+    return run_audit(order, share, policies, figures, ignore)

@@ -77,8 +77,8 @@ def _edges(name: str, solution: Solution, visits: Tensor) -> Iterator[str]:
                 yield (
                     f"{name} rests on the edge of the data: it takes {spent:.0%} of its steps at "
                     f"{column} {outward[-width]} or {side}, where the log has "
-                    f"{logged[width - 1]:.1%} of its rows. The model knows nothing {side} "
-                    f"{outward[-1]}, and assumes that nothing lies there."
+                    f"{logged[width - 1]:.1%} of its rows. The log goes no further than "
+                    f"{outward[-1]}, so the model assumes that things get no more extreme."
                 )
 
 

@@ -5,7 +5,8 @@ from typing import TypeVar, cast
 import numpy as np
 import torch
 
-from torchup.data.piecewise import PiecewiseLog, total_by_key
+from torchup.data.derived import transformed
+from torchup.data.piecewise import total_by_key
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 
@@ -30,9 +31,9 @@ def study_length(log: StreamedLog) -> int | None:
 def with_study_end_as_cut(log: Log) -> Log:
     """The log with its terminations as cuts if it has a `study_length`; else as it is.
 
-    A cut row without a next state says nothing of where its pair leads, and is left out. Only if
-    no other row shows the pair does it stay terminal, with its reward. The cut rows have no next
-    state if they all repeat their own state there, or all name the same one.
+    A cut row without a next state says nothing of where its pair leads, so it is `open_ended`.
+    Only if no other row shows the pair does it stay terminal, with its reward. The cut rows have no
+    next state if they all repeat their own state there, or all name the same one.
     """
     if study_length(log) is None:
         return log
@@ -49,15 +50,15 @@ def with_study_end_as_cut(log: Log) -> Log:
         ends = piece.terminated
         if not repeats_state and len(targets) > 1:
             return piece.with_fields(terminated=ends & False, truncated=piece.truncated | ends)
-        # No vector state is shown twice, so its last rows go.
-        known = np.isin(_pairs(piece), shown) | (piece.has_vector_states and len(shown) > 0)
-        return piece[~(ends & torch.from_numpy(known))]
+        open_ended = ends & torch.from_numpy(np.isin(_pairs(piece), shown))
+        # No vector state is shown twice, and a network has no horizon, so its last rows go.
+        return (
+            piece[~open_ended]
+            if piece.has_vector_states
+            else piece.with_fields(open_ended=open_ended)
+        )
 
-    if isinstance(log, Transitions):
-        return cast(Log, cut(log))
-    read = log.read if isinstance(log, PiecewiseLog) else lambda _: log.pieces()
-    n_rows = sum(len(cut(piece)) for piece in log.pieces())
-    return cast(Log, PiecewiseLog(lambda others: map(cut, read(others)), n_rows))
+    return cast(Log, transformed(log, cut))
 
 
 def _pairs(piece: Transitions) -> np.ndarray:

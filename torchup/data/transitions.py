@@ -14,7 +14,7 @@ from torchup.data.other_columns import Column
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError
 
-_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "time"))
+_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "time", "open_ended"))
 _VECTOR_STATES = (
     "This log has vector states, which torchup.neural takes. A table needs one label a row; "
     "a label from several columns is a tuple."
@@ -48,6 +48,8 @@ class Transitions:
         count: (N,) repetitions, or None.
         unit: (N,) indices into `units`, or None.
         propensity, time: (N,) float64, or None.
+        open_ended: None, or (N,) booleans for the rows on which a study ends without a next state.
+            They make no part of the statistics, but their rewards count in an audit.
         marks_termination: whether `terminated` was given.
     """
 
@@ -63,6 +65,7 @@ class Transitions:
     unit: Tensor | None
     propensity: Tensor | None
     time: Tensor | None
+    open_ended: Tensor | None
     other_columns: Mapping[str, Column]
     states: Labels
     actions: Labels
@@ -179,6 +182,11 @@ class Transitions:
         return torch.ones_like(self.first, dtype=torch.int64) if self.count is None else self.count
 
     @property
+    def counted(self) -> Tensor:
+        """(N,) how many observations each row adds to the statistics."""
+        return self.repeats if self.open_ended is None else self.repeats * ~self.open_ended
+
+    @property
     def outcome(self) -> Tensor:
         """(N,) the index of the next state, or S where the row ended its episode."""
         return torch.where(self.terminated, self.n_states, self.next_state)
@@ -195,7 +203,7 @@ class Transitions:
         """Counts and reward moments: all that an estimator needs."""
         if self.has_vector_states:
             raise InputError(_VECTOR_STATES)
-        count = self.repeats
+        count = self.counted
         starts = count.new_zeros(self.n_states)
         return Statistics.from_entries(
             state=self.state,
@@ -235,6 +243,8 @@ class Transitions:
                 part["state"], part["next_state"] = moved[log.state], moved[log.next_state]
             if counted:
                 part["count"] = log.repeats
+            if any(each.open_ended is not None for each in logs):
+                part.setdefault("open_ended", torch.zeros_like(log.first))
             if log.unit is not None:
                 part["unit"] = units.positions_of(log.units)[log.unit]
             if log.episode is not None and len(log):

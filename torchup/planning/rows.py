@@ -56,7 +56,7 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
     so both are sums over the steps.
     """
     (point,), model = breakdown.points, breakdown.model
-    places, table, count = _Places(model, log), model.table, log.repeats.to(model.device)
+    places, table, count = _Places(model, log), model.table, log.counted.to(model.device)
     if table is None or (places.at_pairs(table.visits == 0) & (count > 0)).any():
         raise InputError("An influence needs the log that the model was estimated from.")
     steps = point.criterion.steps

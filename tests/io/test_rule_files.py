@@ -1,0 +1,51 @@
+"""Policy files with rules, with steps, and with a choice for the rest."""
+
+import pytest
+
+import torchup as tu
+
+ROWS = {"miles": [10, 60, 90], "fuel": ["gas", "gas", "diesel"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "when,action\nmiles >= 80,scrap\n\"fuel in ('gas', 'oil') and miles > 50\",fix\n,keep\n",
+        "Plan\n\nIf;Then;Why\nMiles ≥ 80;scrap;old\nfuel == ‘gas’ and miles>50; fix;\nElse;keep;\n",
+        "when\taction\tprobability\nmiles>=80\tscrap\t\nmiles>50\tfix\t100%\notherwise\tkeep\t1\n",
+    ],
+)
+def test_rules_as_people_type_them(file, text):
+    rules = tu.read_policy(file(text), otherwise="logged")
+    assert rules.choose(ROWS) == ["keep", "fix", "scrap"]
+
+
+def test_neighbouring_rows_share_out_one_rule(file):
+    path = file("when,action,probability\nmiles > 50,fix,0.25\nmiles > 50,keep,0.75\n")
+    mixed = {"fix": 0.25, "keep": 0.75}
+    assert tu.read_policy(path, otherwise="logged").choose(ROWS) == ["logged", mixed, mixed]
+
+
+def test_a_step_column_is_read_only_under_a_horizon_and_outside_the_state(file):
+    path = file("step,state,action\n1,a,x\n")
+    assert tu.read_policy(path) == {"a": {"x": 1}}
+    assert tu.read_policy(path, horizon=2).policies == [{}, {"a": {"x": 1}}]
+    assert tu.read_policy(path, horizon=2, state="step,state") == {(1, "a"): {"x": 1}}
+    rules = tu.read_policy(file("step,when,action\n1,miles > 50,fix\n"), horizon=2)
+    assert rules.choose({"miles": [60, 60], "step": [0, 1]}) == [None, "fix"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("when,action\nmiles = 5,fix\n", "row 1.*Compare with =="),
+        ("when,action\n,keep\nmiles > 5,fix\n", "must come last"),
+        ("when,action\nmiles > 5,fix\nmiles > 5,keep\n", "second action"),
+        ("when,action,probability\nmiles > 5,fix,0.5\n", "sum to 0.5"),
+        ("when,action\n__import__('os').getcwd(),fix\n", "cannot hold"),
+        ("miles,action\n5,fix\n", "no state column"),
+    ],
+)
+def test_mistakes(file, text, message):
+    with pytest.raises(tu.InputError, match=message):
+        tu.read_policy(file(text))
