@@ -73,7 +73,7 @@ def test_the_sign_of_xi_picks_the_arm(method, xi, arm):
 
 def test_caution_spreads_over_equally_uncertain_arms_by_inverse_variance():
     p = torch.tensor([[[0.0, 1.0]] * 2], dtype=torch.float64)
-    model = tu.Model.from_tensors(p, [[1.0, 1.0]], reward_std=[[[1.0], [2.0]]])
+    model = tu.Model.from_tensors(p, [[1.0, 1.0]], reward_std=[[[1.0], [2.0]]], actions_first=False)
     assert_close(tu.solve(model, gamma=1, xi=1).policy, [[0.8, 0.2]], 1e-2)
 
 

@@ -65,7 +65,7 @@ class Empirical:
 
         scatter = safe_divide(noise.reward_ss, n)
         centre, mean, shrinkage = find_outliers(
-            layout, table.frequencies, table.reward, scatter, table.reward_offset
+            layout, table.frequencies, table.reward, n > 0, scatter, table.reward_offset
         )
         if not anywhere(far := shrinkage < 1):
             return EstimatedParameters(dynamics, with_borrowed(mean), noise)
@@ -123,10 +123,9 @@ class _EmpiricalNoise(ParameterNoise):
     def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
         in_state = []
         for own in weights.split(1, -1):
-            mean, within = self.moments_of_sum(own.expand_as(weights), continuations)
-            in_state.append(
-                self._pooled(mean, mean, within, own.sum(0) ** 2 * self.reward_ss, (-1,))
-            )
+            total = own.sum(0).expand(weights.shape[1:])
+            mean, within = self.moments_of_sum(own.expand_as(weights), total, continuations)
+            in_state.append(self._pooled(mean, mean, within, total**2 * self.reward_ss, (-1,)))
         layout, n = self.layout, _total(self.visits)
         count = layout.at_pair(self.visits) * self.frequencies
         arrivals = layout.per_outcome(count)

@@ -74,21 +74,25 @@ class ParameterNoise:
 
         `weights` is (T, ..., S, A), and `continuations` is (T, ..., S).
         """
-        own = self.scale * self.moments_of_sum(weights, continuations)[1]
-        return (
-            own + weights.sum(0) ** 2 * self.reward_term + self.added_to_sum(weights, continuations)
-        )
+        total = weights.sum(0)
+        own = self.scale * self.moments_of_sum(weights, total, continuations)[1]
+        return own + total**2 * self.reward_term + self.added_to_sum(weights, continuations)
 
     def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
         """The part of that sum which comes from `added`."""
         return torch.zeros_like(self.weight)
 
-    def moments_of_sum(self, weights: Tensor, continuations: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the variance under f of Σₜ weights·g. A prior shifts the mean."""
+    def moments_of_sum(
+        self, weights: Tensor, total: Tensor, continuations: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The mean and the variance under f of Σₜ weights·g, with `total` = Σₜ weights.
+
+        Where a prior is not stored, the mean is off by a constant.
+        """
         layout, rest, x = self.layout, self.unstored, self.layout.outcomes(continuations)
         if rest is not None:
             x = x - x.mean(-1, keepdim=True)
-        total, onward = weights.sum(0), layout.outer(weights, x)
+        onward = layout.outer(weights, x)
         g = layout.at_pair(total) * self.reward + onward
         mean = layout.per_pair(self.frequencies * g)
         if rest is None:

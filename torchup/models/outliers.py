@@ -32,13 +32,14 @@ def find_outliers(
     layout: EntryLayout,
     frequencies: Tensor,
     reward: Tensor,
+    seen: Tensor,
     scatter: Tensor | float,
     offset: Tensor,
 ) -> Outliers:
     """`scatter` is the variance of each pair's rewards around those of its entries."""
-    seen, mean = layout.per_pair(frequencies) > 0, layout.per_pair(frequencies * reward)
+    mean = layout.per_pair(frequencies * reward)
     centre = _median(mean, seen)
-    away = reward - layout.at_pair(centre.expand_as(mean))
+    away = reward - (centre[..., None] if reward.ndim > 1 else centre[0])
     distance = safe_sqrt(layout.per_pair(frequencies * away**2) + scatter)
     rounding = torch.finfo(mean.dtype).eps ** 0.75 * centre.abs()
     differs = distance > rounding + _MERGING_ERROR * offset.abs()[..., None, None]

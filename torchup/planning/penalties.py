@@ -17,8 +17,9 @@ def avoided_penalties(problem: Problem, neutral: FixedPoint | None = None) -> Te
     scatter = (
         0 if table is None else safe_divide(model.layout.per_pair(table.reward_ss), table.visits)
     )
+    seen = model.layout.per_pair(given.frequencies) > 0
     found = find_outliers(
-        model.layout, given.frequencies, given.reward, scatter, model.reward_offset
+        model.layout, given.frequencies, given.reward, seen, scatter, model.reward_offset
     )
     if not found.penalties.any():
         return torch.zeros_like(model.available)

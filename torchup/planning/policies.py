@@ -45,14 +45,11 @@ def tie_tolerance(size: Tensor) -> Tensor:
 def best_actions(score: Tensor, available: Tensor, size: Tensor | None = None) -> Tensor:
     """(..., S, A) true for the available actions whose score ties with the best of their state.
 
-    `size` is that of the terms in each score, where they may cancel.
+    `size` is that of the terms in a state's scores, as (..., S, 1), where they may cancel.
     """
     allowed = torch.where(available, score, -torch.inf)
-    if size is None:
-        best = allowed.amax(-1, keepdim=True)
-        return allowed >= best - tie_tolerance(best)
-    best, which = allowed.max(-1, keepdim=True)
-    return allowed >= best - tie_tolerance(size.gather(-1, which).maximum(size))
+    best = allowed.amax(-1, keepdim=True)
+    return allowed >= best - tie_tolerance(best if size is None else best.abs().maximum(size))
 
 
 def first_of(model: Model, actions: Tensor) -> Tensor:

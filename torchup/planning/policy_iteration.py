@@ -13,7 +13,7 @@ from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import ending_actions, endless_states
 from torchup.propagation.fixed_point import FixedPoint
 
-_DOUBT = 256
+_DOUBT = 32
 _PLAIN_ROUNDS, _MOST_SWEEPS = 5, 256
 
 
@@ -71,14 +71,13 @@ def policy_iteration(problem: Problem) -> FixedPoint:
 
 
 def _size(point: FixedPoint) -> Tensor:
-    """(*batch, S, A) the size of the terms that make up Q."""
-    values = point.continuation.abs()
-    largest = values.amax(-1, keepdim=True)
+    """(*batch, S, 1) what the rounding error of V is relative to."""
+    values = point.centred_v.abs()[..., None]
+    largest = values.amax(-2, keepdim=True)
     if point.criterion.average:
-        return point.model.centred_reward.abs() + largest[..., None]
+        return largest
     # Below this, a sparse solve resolves nothing.
-    values = values + torch.finfo(values.dtype).eps ** 3 * largest
-    return point.model.centred_reward.abs() + backup(point.model, values).onward
+    return values.add_(largest, alpha=torch.finfo(values.dtype).eps ** 3)
 
 
 def _look_ahead(problem: Problem, v: Tensor, policy: Tensor, sweeps: int) -> Tensor:

@@ -38,6 +38,7 @@ def covariance(points: Sequence[FixedPoint], start: Tensor, outputs: Outputs) ->
     onward = by_member([point.continuation for point in points], 1).movedim(-2, 0)
     rows = [backup(model, x).added_covariance(backup(model, onward)) for x in onward]
     added = torch.stack([row.expand(len(rows), *batch, *row.shape[-2:]) for row in rows])
+    added = added.movedim((0, 1), (-4, -3))
     visits = torch.zeros_like(model.centred_reward) if model.visits is None else model.visits
     visits, start = visits.expand(*batch, -1, -1), start.expand(*batch, -1)
 
@@ -58,7 +59,7 @@ def covariance(points: Sequence[FixedPoint], start: Tensor, outputs: Outputs) ->
         weighted = (
             given.times_p_covariance(by_p),
             by_r * given.r_variance,
-            torch.einsum("ntsa,tusa->nusa", by_shift, added[(slice(None), slice(None), *i)]),
+            torch.einsum("ntsa,tusa->nusa", by_shift, added[i]),
             safe_divide(f, n) * (by_policy - (by_policy * f).sum(-1, keepdim=True)),
         )
         left, right = (torch.cat([x.flatten(1) for x in each], 1) for each in (weighted, blocks))
