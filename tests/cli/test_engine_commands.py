@@ -127,7 +127,7 @@ def test_a_policy_row_that_sums_to_too_much_is_named(cli):
 @pytest.mark.parametrize("subject", [(), ("river-swim", "--alpha", 0.3), ("log.csv",)])
 def test_check_passes(cli, subject):
     result = as_json(cli("check", *subject, "--gamma", 0.6, "--json"))
-    assert result["passed"] and len(result["identities"]) == 7
+    assert result["passed"] and len(result["identities"]) == 9
 
 
 def test_check_exits_with_one_on_a_wrong_formula(cli, monkeypatch):
