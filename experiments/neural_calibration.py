@@ -1,10 +1,10 @@
 """How honest a network's σJ is on continuous wet-chicken, beside a bootstrap.
 
-    python experiments/neural_calibration.py          # about 7 minutes
+    python experiments/neural_calibration.py          # about 2 minutes
 
 Each log is one run under uniform actions, and each fit starts from its own random network. The
 truth is the simulated return from position 0. The bootstrap redraws the log's rows and refits,
-starting from the fitted network; it runs on the first few logs only.
+starting from the fitted network; it runs on the first log only.
 """
 
 import argparse
@@ -30,11 +30,11 @@ class Standardise(nn.Module):
         return (position - 10) / 5
 
 
-def network(seed: int, *widths: int, activation: Callable[[], nn.Module] = nn.Tanh) -> nn.Module:
+def network(seed: int, *widths: int) -> nn.Module:
     torch.manual_seed(seed)
     layers: list[nn.Module] = [Standardise()]
     for fan_in, width in zip((1, *widths), widths, strict=False):
-        layers += [nn.Linear(fan_in, width), activation()]
+        layers += [nn.Linear(fan_in, width), nn.Tanh()]
     return nn.Sequential(*layers, nn.Linear((1, *widths)[-1], 3))
 
 
@@ -52,14 +52,14 @@ POLICY, OTHER = brakes_at(15), brakes_at(16)
 
 
 def summary(estimates: list[tu.Estimate], truth: Tensor) -> dict[str, float]:
-    value = torch.stack([each.value for each in estimates]).double()
-    std = torch.stack([each.std for each in estimates]).double()
-    low, high = tu.Estimate(value, std).interval()
+    every = tu.Estimate.stack(estimates)
+    (value, std), (low, high) = every, every.interval()
     return {
         "logs": len(value),
         "truth": float(truth),
         "bias": float(value.mean() - truth),
         "bias error": float(value.std()) / len(value) ** 0.5,
+        "error": float((value - truth).square().mean().sqrt()),
         "spread": float(value.std()),
         "median σ": float(std.median()),
         "σ / spread": float(std.median() / value.std()),
@@ -70,7 +70,7 @@ def summary(estimates: list[tu.Estimate], truth: Tensor) -> dict[str, float]:
 def beside_bootstrap(log: tu.Transitions, seed: int, refits: int) -> dict[str, float]:
     began = time.process_time()
     fit = neural.evaluate(network(seed, 16), log, POLICY, gamma=GAMMA)
-    std = fit.expected_return().std
+    std = fit.expected_return(corrected=False).std
     fitted, start, values = time.process_time(), log.state[:1], []
     for _ in range(refits):
         redrawn = log[torch.randint(len(log), (len(log),))]
@@ -89,8 +89,8 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser.add_argument("--quick", action="store_true", help="a few short logs")
     parser.add_argument("--out", type=Path, default=Path("runs/neural_calibration"))
     args = parser.parse_args(argv)
-    n_logs, steps, n_pairs, n_large, n_bootstrapped, refits, runs = (
-        (10, 500, 2, 0, 1, 2, 100) if args.quick else (200, 2000, 100, 30, 4, 100, 50_000)
+    n_logs, steps, n_pairs, n_bootstrapped, refits, runs = (
+        (10, 500, 2, 1, 2, 100) if args.quick else (100, 2000, 40, 1, 100, 50_000)
     )
     # Poor fits warn, and are counted like all others.
     warnings.simplefilter("ignore", tu.TorchupWarning)
@@ -102,26 +102,25 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         results[name] = row
         print(f"{name}:", ", ".join(f"{key} {value:.3g}" for key, value in row.items()), flush=True)
 
-    def returns(count: int, *widths: int, **options: Callable[[], nn.Module]) -> dict[str, float]:
-        estimates, warned = [], 0
-        for seed, log in enumerate(logs[:count]):
-            fit = neural.evaluate(network(seed, *widths, **options), log, POLICY, gamma=GAMMA)
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", tu.TorchupWarning)
-                estimates.append(fit.expected_return())
-            warned += any(each.category is tu.TorchupWarning for each in caught)
-        return summary(estimates, truth.value) | {"warned": warned / count}
+    def returns(name: str, *widths: int) -> None:
+        corrected, own, flagged = [], [], 0
+        for seed, log in enumerate(logs):
+            fit = neural.evaluate(network(seed, *widths), log, POLICY, gamma=GAMMA)
+            audit = tu.audit(log, fit)
+            corrected.append(audit.estimate)
+            own.append(fit.expected_return(corrected=False))
+            flagged += bool(fit.cautions) or not audit.passed
+        report(name, summary(corrected, truth.value) | {"flagged": flagged / len(logs)})
+        report(f"{name}, uncorrected", summary(own, truth.value))
 
     print(f"Simulated return {truth}")
-    report("16 tanh", returns(n_logs, 16))
-    report("linear", returns(n_logs))
+    returns("16 tanh", 16)
+    returns("linear")
     gains = [
         neural.compare(network(seed, 16), log, OTHER, POLICY, gamma=GAMMA).gain
         for seed, log in enumerate(logs[:n_pairs])
     ]
     report("16 tanh, gain", summary(gains, other.value - truth.value))
-    if n_large:
-        report("64-64 ReLU", returns(n_large, 64, 64, activation=nn.ReLU))
     for seed in range(n_bootstrapped):
         report(f"log {seed}", beside_bootstrap(logs[seed], seed, refits))
     args.out.mkdir(parents=True, exist_ok=True)

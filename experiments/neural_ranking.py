@@ -3,7 +3,7 @@
     python experiments/neural_ranking.py          # about 4 minutes
 
 Each policy is learned on its own run of continuous wet-chicken under uniform actions, and scored on
-that same run. Every set of 25 from a pool of 300 is ranked by J and by J − 3σJ, with all positions
+that same run. Every set of 25 from a pool is ranked by the corrected J and J − 3σJ, with all positions
 as equal starts. The truth is a policy's long-run reward a step. A fit that does not converge is
 counted and replaced.
 """
@@ -49,7 +49,7 @@ def learned(steps: int, failures: list[int]) -> Iterator[neural.Fit]:
 
 def measured(fits: list[neural.Fit]) -> dict[str, Tensor]:
     """Each policy's two scores, its true reward, and that of acting on Q − σQ instead."""
-    ranking = neural.rank(fits, xi=XI, start_states=STARTS)
+    ranking = neural.rank(fits, xi=XI, start_states=STARTS, audit=False)
     return {
         BY_RETURN: ranking.returns.value,
         BY_BOUND: ranking.scores,
@@ -122,9 +122,10 @@ def draw(results: dict[int, dict[str, tu.Estimate]]) -> Figure:
 def main(argv: list[str] | None = None) -> dict[int, dict[str, Any]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="sets of two, from three policies")
+    parser.add_argument("--pool", type=int, default=150, help="the number of policies")
     parser.add_argument("--out", type=Path, default=Path("runs/neural_ranking"))
     args = parser.parse_args(argv)
-    sizes, policies, size = ((200,), 3, 2) if args.quick else ((500, 2000), 300, 25)
+    sizes, policies, size = ((200,), 3, 2) if args.quick else ((500, 2000), args.pool, 25)
     # Poor fits warn; finding them by their σ is the experiment.
     warnings.simplefilter("ignore", tu.TorchupWarning)
     args.out.mkdir(parents=True, exist_ok=True)

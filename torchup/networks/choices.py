@@ -19,11 +19,14 @@ class Choices:
     Attributes:
         chances: (N, M) probabilities.
         actions: (N, M, K) continuous actions, or None where the options are the discrete actions.
+        logged: (N,) on the CPU, true where the policy does whatever the log's own does. The
+            options are then an estimate of that. None where it does so nowhere.
     """
 
     states: Tensor
     chances: Tensor
     actions: Tensor | None = None
+    logged: Tensor | None = None
 
     @staticmethod
     def taken(log: Transitions, like: Tensor) -> "Choices":
@@ -34,8 +37,7 @@ class Choices:
         return Choices(states, nn.functional.one_hot(action, log.n_actions).to(like))
 
     def __getitem__(self, rows: slice) -> "Choices":
-        actions = None if self.actions is None else self.actions[rows]
-        return Choices(self.states[rows], self.chances[rows], actions)
+        return Choices(**{k: v[rows] for k, v in vars(self).items() if v is not None})
 
     @property
     def inputs(self) -> Tensor:

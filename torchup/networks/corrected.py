@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,14 +15,15 @@ from torchup.data.influence import Influence
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.networks.choices import Choices, Values
-from torchup.networks.correction import Folds, Weighed
+from torchup.networks.correction import Weighed
 from torchup.networks.equation import Returns
+from torchup.networks.folds import Folds
 from torchup.networks.network import as_states
-from torchup.networks.policies import CheckedPolicy
+from torchup.networks.policies import Chooser
 from torchup.networks.rows import places_in, row_values
 from torchup.numerics.safe import safe_divide
 
-_MOST_FAR, _FEW_ROWS, _MOST_STRETCH = 0.05, 200, 1.75
+_MOST_FAR, _FEW_ROWS, _MOST_STRETCH = 0.05, 200, 1.35
 _UNDETERMINED = (
     "The log does not determine this return: {}. Log more data there, or assess a policy that is "
     "closer to the logged one."
@@ -45,6 +46,7 @@ class Corrected:
         optimistic: whether the policy was learned on this log, so that its values look too good.
         logged: whether the policy is the one that made the log.
         log: the transitions that assess it.
+        horizon: the number of steps that count, where `Features` has cut the log to them.
     """
 
     gamma: float
@@ -52,11 +54,12 @@ class Corrected:
     logged: bool
     log: Transitions
     _values: Values
-    _policy: CheckedPolicy
+    _policy: Chooser
     _folds: Folds
     _starts: tuple[Tensor, Tensor]
     _dtype: torch.dtype
     _warns: bool
+    horizon: int | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"Corrected({len(self.log):,} rows)"
@@ -202,10 +205,10 @@ class Corrected:
     @cached_property
     def _own(self) -> Influence:
         """On the CPU, without the allowances for thin data."""
-        weights = self._folds.joined(part.weights for part in self._weighed) / len(self._folds)
+        weights = self._folds.summed(part.weights for part in self._weighed)
         return Influence(
             value=weights.new_tensor(self._mean(lambda part: part.uncorrected + part.shift)),
-            rows=weights * self._noise,
+            rows=self._folds.summed(part.terms for part in self._weighed),
             weights=weights,
             count=self.log.repeats,
             rest=weights.new_tensor(self._mean(lambda part: part.mismatch) / len(self._folds)),
@@ -215,13 +218,10 @@ class Corrected:
     def _influence(self) -> Influence:
         return replace(self._own, rest=self._own.rest + self._guess + self._lone_variance)
 
-    @cached_property
-    def _noise(self) -> Tensor:
-        return self._folds.by_row(lambda each: each.noise)
-
     @property
     def _typical_noise(self) -> Tensor:
-        return (self.log.repeats.double() @ self._noise**2 / self.log.repeats.sum()).sqrt()
+        noise = self._folds.by_row(lambda each: each.noise)
+        return (self.log.repeats.double() @ noise**2 / self.log.repeats.sum()).sqrt()
 
     @cached_property
     def _scale(self) -> float:

@@ -5,8 +5,7 @@ A chain that goes on from each next state with the nearest logged rows estimates
 """
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +17,7 @@ from torchup.networks.chain import Chain
 from torchup.networks.choices import Choices, Values, onward_states
 from torchup.networks.metric import Metric
 from torchup.networks.neighbours import Links, Neighbours, row_bytes
-from torchup.networks.policies import CheckedPolicy
+from torchup.networks.policies import Chooser
 from torchup.networks.probe import standardiser
 from torchup.numerics.memory import check_fits
 
@@ -41,7 +40,7 @@ class Weighed:
 
     Attributes:
         uncorrected, shift: the Q-function's own figure, and Σ w δ.
-        weights: (N,) w for one observation of each row.
+        weights, terms: (N,) w for one observation of each row, and its influence.
         mismatch: the variance allowed for neighbours that are not quite the state asked for.
         stretch: how far the neighbours lie on the policy's way, over how far they do in the log.
         far, unlinked: the discounted visits to states with no logged row near, and none at all.
@@ -50,6 +49,7 @@ class Weighed:
     uncorrected: float
     shift: float
     weights: Tensor
+    terms: Tensor
     mismatch: float
     stretch: float
     far: float
@@ -57,21 +57,27 @@ class Weighed:
 
 
 class Correction:
-    """One Q-function on one log. For the logged policy, V takes the place of Q."""
+    """One Q-function on one log.
+
+    Where the policy is the logged one, a row stands in whatever its action, and V takes the place
+    of Q. For a policy that is so in some states only, the `log` is held twice, once in each role.
+    """
 
     def __init__(
         self,
         log: Transitions,
         values: Values,
-        policy: CheckedPolicy,
+        policy: Chooser,
         *,
         gamma: float,
-        logged: bool,
         like: Tensor,
         seed: int,
     ) -> None:
-        self.log, self.values, self.policy = log, values, policy
-        self.logged, self._like, self._seed = logged, like, seed
+        roles = torch.tensor(policy.roles, device="cpu")
+        self._as_logged = roles.repeat_interleave(len(log))
+        self.log = log = log[torch.arange(len(log), device="cpu").repeat(len(roles))]
+        self.values, self.policy, self._like, self._seed = values, policy, like, seed
+        self._sample = slice(0, None, 1 + len(log) // _SAMPLED_ROWS)
         self.gamma, self._discount = gamma, gamma * ~log.terminated.numpy()
 
     def weigh(self, starts: Choices, shares: Tensor) -> Weighed:
@@ -105,9 +111,10 @@ class Correction:
             uncorrected=float(share @ starts.mean(self.values).numpy()),
             shift=float(visits[0] @ errors),
             weights=torch.from_numpy(weights),
+            terms=torch.from_numpy(weights) * self.noise,
             mismatch=float(bias**2 + circling) + self._drawing_variance(starts, share),
-            stretch=float(distances[0] / self._typical_distance),
-            far=beyond(min(max(_FAR, _FAR_OVER_TYPICAL * self._typical_distance), _ALWAYS_FAR)),
+            stretch=float(distances[1] / self._typical_distances[1]),
+            far=beyond(min(max(_FAR, _FAR_OVER_TYPICAL * self._typical_distances[0]), _ALWAYS_FAR)),
             unlinked=beyond(math.inf),
         )
 
@@ -127,10 +134,17 @@ class Correction:
         taken = self._taken.chances * (not self.log.continuous_actions)
         return (self._here.chances * taken).sum(1).cpu().double()
 
+    @property
+    def left_to_the_log(self) -> Tensor:
+        """(N,) true where the policy is the logged one in the row's state."""
+        return self._as_logged if self._here.logged is None else self._here.logged
+
     @cached_property
     def td_error(self) -> Tensor:
         """(N,) δ."""
-        return self._targets - (self.v if self.logged else self.q)
+        return self.targets - (
+            self.v.where(self._as_logged, self.q) if self._as_logged.any() else self.q
+        )
 
     @cached_property
     def noise(self) -> Tensor:
@@ -160,18 +174,19 @@ class Correction:
         """None where the states are labels in disguise, such as one-hot rows."""
         log, states = self.log, self._taken.states.flatten(1).cpu().double()
         low, high = states.aminmax(dim=0)
-        paired = log.continuous_actions and not self.logged
+        paired = log.continuous_actions and not self._as_logged.any()
         flags = not paired and ((states == low) | (states == high)).all()
         if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, int(log.repeats.sum())):
             return None
         points = self._taken.inputs.cpu().double() if paired else states
-        beside = self._taken.chances.cpu().double()[:, : 0 if self.logged else None]
-        outcomes = torch.stack([self._targets, log.reward], 1)
+        beside = self._taken.chances.cpu().double()[:, : 0 if self._as_logged.all() else None]
+        outcomes = torch.stack([self.targets, log.reward], 1)
         return Metric.learn(points, beside, outcomes, log.repeats, self._seed)
 
     @cached_property
     def _taken(self) -> Choices:
-        return Choices.taken(self.log, self._like)
+        taken = Choices.taken(self.log, self._like)
+        return replace(taken, logged=self._as_logged) if self._as_logged.any() else taken
 
     @cached_property
     def _here(self) -> Choices:
@@ -182,14 +197,15 @@ class Correction:
         return self.policy(onward_states(self.log, self._like))
 
     @cached_property
-    def _targets(self) -> Tensor:
+    def targets(self) -> Tensor:
+        """(N,) r + γ V(s')."""
         return self.log.reward + torch.from_numpy(self._discount) * self._onward.mean(self.values)
 
     @cached_property
     def _neighbours(self) -> Neighbours:
         links = self._onward.chances.count_nonzero() * _MOST_COARSE
         check_fits(int(links) * _BYTES_A_LINK, "Linking each row to others", "Use fewer rows.")
-        return Neighbours(self.log, self._taken, self.metric, any_action=self.logged)
+        return Neighbours(self.log, self._taken, self.metric)
 
     @cached_property
     def _ks(self) -> tuple[int, int]:
@@ -202,7 +218,7 @@ class Correction:
         """How many times further apart the outcomes of nearest neighbours lie than they do."""
         if self.metric is None:
             return math.inf
-        neighbours, rows = self._neighbours, slice(0, None, 1 + len(self.log) // _SAMPLED_ROWS)
+        neighbours, rows = self._neighbours, self._sample
         places = self.metric(neighbours.points(self._onward.states, self.log.action))
         reward = self.log.reward[:, None]
         outcomes = torch.cat([places, reward * standardiser(reward)[1]], 1).numpy()
@@ -224,8 +240,10 @@ class Correction:
         return [Chain(self._discount, links.shares, members) for links in self._onward_links]
 
     @cached_property
-    def _typical_distance(self) -> float:
-        return max(float(np.median(self._own_links.distance)), _LEAST_TYPICAL)
+    def _typical_distances(self) -> list[float]:
+        """From a logged row to itself and its neighbours, for each k."""
+        each = self._neighbours.links(self._taken[self._sample], *(k + 1 for k in self._ks))
+        return [max(float(np.median(links.distance)), _LEAST_TYPICAL) for links in each]
 
     def _drawing_variance(self, starts: Choices, share: np.ndarray) -> float:
         """Of the start states' values, where continuous actions were drawn at random."""
@@ -233,23 +251,3 @@ class Correction:
             return 0.0
         values = self.values(starts.inputs).double().cpu()
         return float(share**2 @ values.var(1).numpy()) / values.shape[1]
-
-
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """A log in one or two parts, each with the (n,) numbers of its `rows` and its correction."""
-
-    log: Transitions
-    rows: tuple[Tensor, ...]
-    corrections: tuple[Correction, ...]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def by_row(self, column: Callable[[Correction], Tensor]) -> Tensor:
-        return self.joined(map(column, self.corrections))
-
-    def joined(self, parts: Iterable[Tensor]) -> Tensor:
-        """(N,) in the order of the log."""
-        values = torch.cat(list(parts))
-        return torch.empty_like(values).index_copy_(0, torch.cat(self.rows), values)

@@ -11,7 +11,7 @@ from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.networks.choices import Choices, onward_states
 from torchup.networks.function import QFunction, chunks, root_mean_square
-from torchup.networks.policies import CheckedPolicy, greedy_probabilities
+from torchup.networks.policies import Chooser, greedy_probabilities
 
 _ROWS_FOR_UNITS = 128
 _OVERSHOOT = 0.1
@@ -77,9 +77,7 @@ class Equation:
     returns: Returns
 
     @staticmethod
-    def of(
-        log: Transitions, policy: CheckedPolicy | None, gamma: float, like: Tensor
-    ) -> "Equation":
+    def of(log: Transitions, policy: Chooser | None, gamma: float, like: Tensor) -> "Equation":
         def moved(column: Tensor) -> Tensor:
             return column.to(like.device, like.dtype, copy=True)
 

@@ -9,19 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchup.data.policies import PartialPolicy
 from torchup.data.scalars import check_seed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_gamma
-from torchup.networks.behaviour import LoggedPolicy, is_logged
+from torchup.networks.behaviour import chooser
 from torchup.networks.choices import Values
 from torchup.networks.corrected import Corrected
-from torchup.networks.correction import Correction, Folds
+from torchup.networks.correction import Correction
 from torchup.networks.covariance import Sandwich
 from torchup.networks.equation import Returns
 from torchup.networks.fit import Fit
+from torchup.networks.folds import Folds
 from torchup.networks.network import as_states, first_parameter, given_values
-from torchup.networks.policies import CheckedPolicy, Policy, greedy_probabilities
+from torchup.networks.policies import Chooser, Policy, greedy_probabilities
 from torchup.networks.trainer import train, warn_of_impossible_values
 from torchup.networks.training import Progress, Training
 
@@ -31,7 +33,7 @@ _LEAST_EPISODES, _BLOCKS = 10, 20
 def evaluate(
     network: nn.Module,
     log: Transitions,
-    policy: Policy | str,
+    policy: Policy | PartialPolicy | str,
     *,
     gamma: float,
     training: Training | None = None,
@@ -48,6 +50,7 @@ def evaluate(
         log: transitions with vector states.
         policy: maps a batch of states to (N, A) action probabilities, or to (N, K) continuous
             actions or a torch distribution of them. "logged" is the policy that made the log.
+            `PartialPolicy(function)` is the logged one where the function gives a row of zeros.
         gamma: the discount, from 0 to 1. At 1, the policy's episodes must end.
         logdir: the training curves go to a new folder in it, for TensorBoard.
 
@@ -63,7 +66,7 @@ def evaluate(
     """
     setting = _Setting(log, first_parameter(network), gamma, seed)
     checked = setting.checked(policy)
-    return _fit(network, setting, checked, is_logged(policy), training, logdir, progress)
+    return _fit(network, setting, checked, training, logdir, progress)
 
 
 def solve(
@@ -84,11 +87,16 @@ def solve(
     setting = _Setting(log, first_parameter(network), gamma, seed)
     if log.continuous_actions:
         raise InputError("Learning a policy needs discrete actions. Continuous ones are evaluated.")
-    return _fit(network, setting, None, False, training, logdir, progress)
+    return _fit(network, setting, None, training, logdir, progress)
 
 
 def correct(
-    q: Callable[..., Any], log: Transitions, policy: Policy | str, *, gamma: float, seed: int = 0
+    q: Callable[..., Any],
+    log: Transitions,
+    policy: Policy | PartialPolicy | str,
+    *,
+    gamma: float,
+    seed: int = 0,
 ) -> Corrected:
     """A policy's return and its error bar, from a Q-function that was trained elsewhere.
 
@@ -106,7 +114,7 @@ def correct(
         like = next(q.parameters(), like)
     setting = _Setting(log, like, gamma, seed)
     values, checked = given_values(q, log, setting.like), setting.checked(policy)
-    return Corrected(**setting.fields(values, checked, is_logged(policy), {}), optimistic=False)
+    return Corrected(**setting.fields(values, checked, {}), optimistic=False)
 
 
 def check_log(log: object) -> None:
@@ -135,25 +143,23 @@ class _Setting:
         Returns.of(log, self.gamma)
         self.options: dict[str, Any] = {"gamma": self.gamma, "like": self.like, "seed": self.seed}
 
-    def checked(self, policy: Any) -> CheckedPolicy:
-        function = LoggedPolicy(self.log, self.seed) if is_logged(policy) else policy
-        return CheckedPolicy(function, self._states, self.log, self.seed)
+    def checked(self, policy: Any) -> Chooser:
+        return chooser(policy, self._states, self.log, self.seed)
 
     def fields(
-        self, values: Values, policy: CheckedPolicy, logged: bool, halves: Mapping[Tensor, Values]
+        self, values: Values, policy: Chooser, halves: Mapping[Tensor, Values]
     ) -> dict[str, Any]:
         """Those of a `Corrected`. `halves` has, by their rows, values to correct in its place."""
         parts = halves or {torch.arange(len(self.log), device="cpu"): values}
         corrections = [
-            Correction(self.log[rows], each, policy, logged=logged, **self.options)
-            for rows, each in parts.items()
+            Correction(self.log[rows], each, policy, **self.options) for rows, each in parts.items()
         ]
         log = self.log
         first = log.first if log.first.any() else torch.ones_like(log.first)
         counts = log.repeats[first].to(self.like.device, torch.float64)
         return {
             "gamma": self.gamma,
-            "logged": logged,
+            "logged": all(policy.roles),
             "log": log,
             "_values": values,
             "_policy": policy,
@@ -167,8 +173,7 @@ class _Setting:
 def _fit(
     network: nn.Module,
     setting: _Setting,
-    policy: CheckedPolicy | None,
-    logged: bool,
+    policy: Chooser | None,
     training: Training | None,
     logdir: str | Path | None,
     progress: Progress | None,
@@ -197,7 +202,7 @@ def _fit(
         for half in (_halves(log, setting.gamma) if crossing else ())
     }
     return Fit(
-        **setting.fields(whole, checked, logged, halves),
+        **setting.fields(whole, checked, halves),
         optimistic=policy is None,
         td_error=iterate.equation.typical(iterate.residual),
         _sandwich=Sandwich(iterate, exact=whole.exact),

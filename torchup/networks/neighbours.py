@@ -1,6 +1,6 @@
 """Links from any state and action to the logged rows that stand in for it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _TIES, _TIED = 3, 1e-9
+_AT_ONCE = 2**16
+# The last option of a policy that leaves states to the log: whichever action was taken.
+_ANY = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,23 +82,20 @@ class _Groups:
 
 
 class Neighbours:
-    """The rows of a log, found by their state and action, or with `any_action` by their state.
+    """The rows of a log, found by state and action; by state alone where `taken` is logged.
 
     Where the log repeats a state and action often enough, those rows alone stand for it, as in a
     table. Rows count in inverse proportion to their propensity, if it was logged.
     """
 
-    def __init__(
-        self, log: Transitions, taken: Choices, metric: Metric | None, *, any_action: bool
-    ) -> None:
+    def __init__(self, log: Transitions, taken: Choices, metric: Metric | None) -> None:
         from scipy.sparse import csr_array
 
-        self._metric, self._any_action = metric, any_action
-        self._paired = log.continuous_actions and not any_action
+        any_action = np.zeros(len(log), bool) if taken.logged is None else taken.logged.numpy()
+        self._metric, self._paired = metric, log.continuous_actions and not any_action.any()
         points = self.points(taken.states, taken.actions)
         count = log.repeats.numpy()
-        by_action = not (any_action or log.continuous_actions)
-        action = log.action.numpy() if by_action else np.zeros(len(log), int)
+        action = np.where(any_action, _ANY, 0 if log.continuous_actions else log.action.numpy())
         spaces = [points] if metric is None else [points, metric(points)]
         self._groups: dict[int, list[_Groups]] = {}
         self._n_groups = 0
@@ -108,8 +108,8 @@ class Neighbours:
         every = [groups for both in self._groups.values() for groups in both]
         group, row = (np.concatenate([getattr(g, k) for g in every]) for k in ("group", "rows"))
         mass = count.astype(float)
-        if log.propensity is not None and by_action:
-            mass /= log.propensity.numpy()
+        if log.propensity is not None and not log.continuous_actions:
+            mass /= np.where(any_action, 1, log.propensity.numpy())
         total = np.bincount(group, mass[row])
         self._mass_a_row = total / np.bincount(group, count[row])
         self.members = csr_array(
@@ -129,39 +129,44 @@ class Neighbours:
         from scipy.sparse import csr_array
 
         chances = choices.chances.cpu().double().numpy()
-        if self._any_action:
-            chances = chances.sum(1, keepdims=True)
+        if choices.logged is not None:
+            logged = choices.logged.numpy()[:, None]
+            chances = np.concatenate([chances * ~logged, logged], 1)
         shape = len(chances), self._n_groups
         shares, spreads = [csr_array(shape) for _ in ks], np.zeros((len(ks), len(chances)))
         gap = np.where(chances > 0, np.inf, 0)
         exact = np.zeros(len(chances))
-        for option, groups in self._options(chances.shape[1]):
-            asking = np.flatnonzero(chances[:, option])
-            actions = None if choices.actions is None else choices.actions[asking, option]
+        for asking, options, groups in self._questions(chances):
+            actions = choices.actions if self._paired else None
+            actions = None if actions is None else actions[asking, options]
             points = self.points(choices.states[asking], actions)
             for who, same, (group, size, distance) in self._stand_ins(groups, points, ks):
-                rows, chance = asking[who], chances[asking[who], option]
-                gap[rows, option] = distance[:, 0]
-                exact[rows] += same * chance
+                rows, chance = asking[who], chances[asking[who], options[who]]
+                gap[rows, options[who]] = distance[:, 0]
+                np.add.at(exact, rows, same * chance)
                 for index, k in enumerate(ks):
                     share = _first_rows(size, distance, k) * self._mass_a_row[group]
                     share *= (chance / share.sum(1))[:, None]
-                    spreads[index, rows] += (share * distance).sum(1)
+                    np.add.at(spreads[index], rows, (share * distance).sum(1))
                     used = share.nonzero()
                     shares[index] += csr_array((share[used], (rows[used[0]], group[used])), shape)
         return [Links(*each, exact, gap, chances) for each in zip(shares, spreads, strict=True)]
 
-    def _options(self, n_options: int) -> Iterable[tuple[int, list[_Groups]]]:
-        if self._paired:
-            return [(option, self._groups[0]) for option in range(n_options)]
-        return self._groups.items()
+    def _questions(self, chances: np.ndarray) -> Iterator[tuple[Any, Any, list[_Groups]]]:
+        """Some states, an option of each, and the groups in which to look for them."""
+        for action, groups in self._groups.items():
+            if self._paired:
+                states, options = chances.nonzero()
+            else:
+                states = np.flatnonzero(chances[:, action])
+                options = np.full_like(states, action)
+            for begin in range(0, len(states), _AT_ONCE):
+                yield states[begin : begin + _AT_ONCE], options[begin : begin + _AT_ONCE], groups
 
     def _stand_ins(
         self, groups: list[_Groups], points: Tensor, ks: tuple[int, ...]
     ) -> Iterator[tuple[np.ndarray, bool, tuple[np.ndarray, ...]]]:
         """Which points, whether they are matched exactly, and what `nearest` gives for them."""
-        if not len(points):
-            return
         group, size = groups[0].find(points)
         same = size >= (1 if self._metric is None else ks[0])
         yield same, True, (group[same, None], size[same, None], 0.0 * size[same, None])

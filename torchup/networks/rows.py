@@ -8,7 +8,7 @@ from torchup.data.evaluated import Approximation, RowValues
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.networks.cells import cells
-from torchup.networks.correction import Folds
+from torchup.networks.folds import Folds
 from torchup.networks.neighbours import row_bytes
 
 
@@ -33,27 +33,25 @@ def row_values(
     folds: Folds, weights: Tensor, shift: float, starts: tuple[Tensor, Tensor], log: Transitions
 ) -> RowValues:
     """`weights` and `shift` are w and Σ w δ of the correction from these starts, on its own log."""
-    own, first = folds.log, folds.corrections[0]
+    own = folds.log
     cell, start_cell = cells(own, starts[0])
     size = cell.bincount()[cell]
     start = start_cell.bincount(starts[1].double().cpu(), int(cell.max()) + 1)[cell]
     q, v = folds.by_row(lambda each: each.q), folds.by_row(lambda each: each.v)
-    errors = folds.by_row(lambda each: each.td_error)
-    if first.logged:
-        errors = errors + v - q
-    elif own.propensity is not None and not own.continuous_actions:
+    logged = folds.by_row(lambda each: each.left_to_the_log)
+    if own.propensity is not None and not own.continuous_actions:
         # The audit divides by the propensities itself.
         pair = cell * own.n_actions + own.action
-        weights = weights * own.propensity * size / pair.bincount()[pair]
+        weights = weights.where(logged, weights * own.propensity * size / pair.bincount()[pair])
     columns = {
         "cell": cell,
-        "td_error": errors,
+        "td_error": folds.by_row(lambda each: each.targets) - q,
         "q": q,
         "v": v,
         "policy": folds.by_row(lambda each: each.chance),
-        "logged": torch.full_like(own.first, first.logged),
+        "logged": logged,
         "weight": weights,
-        "occupancy": weights * size if first.logged else cell.bincount(weights)[cell],
+        "occupancy": torch.where(logged, weights * size, cell.bincount(weights)[cell]),
         "start": start,
     }
     place = places_in(own, log)
@@ -61,7 +59,7 @@ def row_values(
         **{name: column[place] for name, column in columns.items()},
         ends=log.terminated,
         total=weights.sum(),
-        discount=first.gamma,
+        discount=folds.corrections[0].gamma,
         approximation=Approximation(
             included=shift,
             surprise=folds.by_row(lambda each: each.surprise)[place].numpy(),

@@ -24,7 +24,7 @@ from torchup.networks.network import (
     trainable_names,
     working_copy,
 )
-from torchup.networks.policies import CheckedPolicy
+from torchup.networks.policies import Chooser
 from torchup.networks.training import REMEDY, Monitor, Progress, Training
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Trained:
 def train(
     network: nn.Module,
     log: Transitions,
-    policy: CheckedPolicy | None,
+    policy: Chooser | None,
     *,
     like: Tensor,
     gamma: float,
