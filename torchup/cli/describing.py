@@ -40,7 +40,9 @@ def question_json(study: Study) -> dict[str, Any]:
     return {"outcome": outcome, **criterion, "exact": study.is_exact}
 
 
-def describe_start(solution: "tu.Solution") -> str:
+def describe_start(solution: Any) -> str:
+    if not isinstance(solution, tu.Solution):
+        return solution.start_text
     starts, model = solution.start > 0, solution.model
     count, counted = int(starts.sum()), model.statistics and model.statistics.start_counts.any()
     if count > 1 and counted and solution.start is model.start:
@@ -48,12 +50,12 @@ def describe_start(solution: "tu.Solution") -> str:
     return "all states equally" if count == len(starts) > 1 else model.states.first_few(starts)
 
 
-def describe_setting(*solutions: "tu.Solution") -> str:
+def describe_setting(*solutions: Any) -> str:
     from torchup.assessment.wording import RESTARTS
 
     lead, starts = solutions[0], dict.fromkeys(map(describe_start, solutions))
     counts = f"γ = {float(lead.gamma):g}."
-    if lead.average:
+    if getattr(lead, "average", False):
         counts = RESTARTS * any(each.model.episodic for each in solutions)
     return f"Start: {'; '.join(starts)}. {counts}".strip()
 

@@ -176,3 +176,11 @@ class FurtherFlags:
 
         each = ([text] if is_formula(text) else text.split(",") for text in self.also or ())
         return Further.of((text.strip() for texts in each for text in texts), self.by)
+
+
+@dataclass(frozen=True)
+class FeatureFlags:
+    features: Annotated[
+        str | None,
+        _flag("--features", "Fit a network on these columns, in place of --state.", "COLUMNS"),
+    ] = None

@@ -19,7 +19,7 @@ _MOST_ROWS = 60
 # Past the size limit of exact σQ, every row that is shown costs a solve.
 _MOST_SOLVED_ROWS = 12
 
-_OPTIMISTIC = (
+OPTIMISTIC = (
     "The same data chose this policy and assess it, so the return and its interval are "
     "optimistic. For an honest one, run: torchup compare LOG --new learn --old logged"
 )
@@ -130,7 +130,7 @@ def _start_note(solution: "tu.Solution", j: "tu.Estimate") -> list[str]:
 
 def _notes(study: Study, solution: "tu.Solution") -> list[str]:
     notes = {
-        _OPTIMISTIC: solution.optimistic,
+        OPTIMISTIC: solution.optimistic,
         describing.IF_LEARNED_HERE: not (solution.optimistic or solution.logged or study.is_exact),
         _MODIFIED_Q: not solution.q_is_return,
     }

@@ -16,6 +16,7 @@ from torchup.cli.flag_groups import Command, flag_group
 from torchup.cli.given_models import DomainSource, open_log_or_domain
 from torchup.cli.options import ModelFlags
 from torchup.cli.questions import (
+    FeatureFlags,
     FurtherFlags,
     GoalFlags,
     LimitFlags,
@@ -36,6 +37,7 @@ _GROUPS: dict[str, Callable[..., Any]] = {
     "stated": PolicyFlags,
     "limits": LimitFlags,
     "extras": FurtherFlags,
+    "inputs": FeatureFlags,
     "checking": AuditFlags,
     "flags": ModelFlags,
 }
@@ -56,6 +58,7 @@ class Study:
     stated: PolicyFlags = field(default_factory=PolicyFlags)
     limits: LimitFlags = field(default_factory=LimitFlags)
     extras: FurtherFlags = field(default_factory=FurtherFlags)
+    inputs: FeatureFlags = field(default_factory=FeatureFlags)
     warned: list[str] = field(default_factory=list)
 
     @staticmethod
@@ -138,6 +141,12 @@ class Study:
         learner.advise_horizon(result.audit)
         return result
 
+    def check_policy_file(self, out: Path | None, *, learns: bool) -> None:
+        """Any policy of a table can be written."""
+
+    def write_policy(self, out: Path, result: "tu.Comparison") -> None:
+        tu.write_policy(out, result.policy_by_label())
+
     def check_limits(self, new: str) -> None:
         if new != "learn" and self.limits != LimitFlags():
             raise InputError("--forbid and --min-count restrict what is learned. Use --new learn.")
@@ -208,7 +217,7 @@ class Study:
 def asks(*optional: str) -> Callable[[Command], Command]:
     """Give a command LOG... and the shared flags in place of its parameter `study`.
 
-    `optional` names those of `stated`, `limits` and `extras` that it takes.
+    `optional` names those of `stated`, `limits`, `extras` and `inputs` that it takes.
     """
     names = [name for name in _GROUPS if name in (*optional, "goal", "checking", "flags")]
 

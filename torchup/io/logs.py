@@ -44,6 +44,7 @@ def read_log(source: Any, **options: Any) -> Transitions:
         bins: a number of equal bins or a list of cut points, for all the state's columns or in a
             dict by column.
         vector: read the state as a float vector. By default a 2-D float array is one.
+        features: the state's columns are for `neural.Features`, so numbers may all differ.
         continuous_actions: read the action as a float vector too.
         episode_end: `"terminated"` if every episode not marked as truncated finished at its last
             row. By default one that is not marked as terminated was cut off.

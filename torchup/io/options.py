@@ -35,6 +35,7 @@ class ReadOptions:
     bins: Bins | Mapping[str, Bins] | None = None
     vector: bool | None = None
     continuous_actions: bool = False
+    features: bool = False
     episode_end: str | None = None
     delimiter: str | None = None
     decimal: str | None = None

@@ -143,7 +143,7 @@ class _Rows:
         )
         if not self._shares:
             raise InputError(f"The policy is empty: {table.name} has no rows.")
-        self._actions = _labels(table, action)
+        self._actions = row_labels(table, action)
         self._steps = self._values(steps[0].sql(table) if steps else "0")
         if horizon is not None and max(self._steps) >= check_horizon(horizon):
             raise InputError(
@@ -152,7 +152,7 @@ class _Rows:
             )
 
     def as_table(self) -> Policy | list[Policy]:
-        states = _labels(self._table, self._state) if self._state else ["any"] * len(self._steps)
+        states = row_labels(self._table, self._state) if self._state else ["any"] * len(self._steps)
         policies: list[Policy] = [{} for _ in range(self._horizon or 1)]
         for row, (step, state) in enumerate(zip(self._steps, states, strict=True)):
             self._add(policies[step].setdefault(state, {}), row, f"state {state!r}")
@@ -211,7 +211,7 @@ class _Rows:
         return found.fetchnumpy()["x"].tolist()
 
 
-def _labels(table: SourceTable, columns: list[int]) -> list[Hashable]:
+def row_labels(table: SourceTable, columns: list[int]) -> list[Hashable]:
     """Each row's label."""
     text = f"({joined([cells.label(table, column) for column in columns])})"
     words = Vocabulary(table.database, table.view, [text], protected=table.is_text)

@@ -82,7 +82,7 @@ def read_sources(
         )
     if empty:
         warn(f"No transitions in {first_few(empty)}.")
-    _share_labels(parts, files)
+    _share_labels(parts, files, options)
     if unknown := [name for name in options.terminal_states or () if name not in finals]:
         raise InputError(
             f"--terminal-states names {first_few(unknown)}, but the log's states are "
@@ -118,7 +118,9 @@ def _shared_columns(typed: list[TypedTable]) -> dict[str, bool]:
     return {name: all(kinds[name] for kinds in each) for name in shared}
 
 
-def _share_labels(parts: list[SpooledSteps], files: list[ColumnRoles]) -> None:
+def _share_labels(
+    parts: list[SpooledSteps], files: list[ColumnRoles], options: ReadOptions
+) -> None:
     n_transitions = int(sum(part.n_transitions for part in parts))
     check_limit(n_transitions, MAX_TRANSITIONS, "transitions", "Is the count column right?")
     for name in parts[0].labels:
@@ -126,7 +128,8 @@ def _share_labels(parts: list[SpooledSteps], files: list[ColumnRoles]) -> None:
         labels = of_one_type(labels) if len(parts) > 1 and len(labels) else labels
         if name in ("state", "action"):
             labels = Labels(labels, files[0].names(name))
-            warn_of_odd_labels(name, labels, labels.columns, n_transitions)
+            numeric = options.features and name == "state"
+            warn_of_odd_labels(name, labels, labels.columns, n_transitions, numeric=numeric)
         for part in parts:
             part.relabel(name, labels)
     check_size(len(parts[0].labels.get("state", ())), len(parts[0].labels["action"]))

@@ -21,6 +21,7 @@ from torchup.data.formula import simplify
 from torchup.data.other_columns import Column
 from torchup.io import cells
 from torchup.io.bins import interval_sql
+from torchup.io.features import mostly_numbers
 from torchup.io.fields import NUMBER, Field, check_cells, or_nan, show_rows, store_cells
 from torchup.io.limits import MAX_OTHER_LABELS
 from torchup.io.options import ReadOptions
@@ -48,6 +49,8 @@ class TypedTable:
             self._keep_rows(column)
         for column in set(roles.formulas) - set(roles.of("where")):
             self._compute(column)
+        states = enumerate(roles.of("state") if options.features else ())
+        self._numeric = {i for i, column in states if mostly_numbers(table, column)}
         check_cells(table, self._fields(), roles.formulas)
         if "keep" in roles and table.delimiter != ",":
             cells.settle_notation(table, roles.of("keep", "reward"))
@@ -184,7 +187,8 @@ class TypedTable:
         fields = [Field("number", [c], NUMBER, cells.blank(table, c)) for c in numeric]
         binned = set(map(simplify, bins)) if isinstance(bins, Mapping) else None
         for i, name in enumerate(roles.names("state")):
-            if self._vector or (bins is not None and (binned is None or simplify(name) in binned)):
+            in_bins = bins is not None and (binned is None or simplify(name) in binned)
+            if self._vector or in_bins or i in self._numeric:
                 fields.append(Field("number", [roles.of("state")[i]], NUMBER))
                 following = roles.of("next_state")[i : i + 1]
                 fields += [Field("number", [c], NUMBER, cells.blank(table, c)) for c in following]
@@ -219,6 +223,8 @@ class TypedTable:
                 found |= {f"{name}{i}": or_nan(number) for i, number in enumerate(numbers)}
             elif columns:
                 parts = [cells.label(table, column) for column in columns]
+                for i in self._numeric:
+                    parts[i] = f"({numbers[i]} + 0)::VARCHAR"
                 for i in cuts:
                     parts[i] = interval_sql(numbers[i], cuts[i])
                 found[name] = joined(parts)

@@ -97,6 +97,14 @@ class Corrected:
         return replace(self, _warns=False)
 
     @property
+    def start_text(self) -> str:
+        """Where the return starts, in words. It is the engine's own."""
+        count = len(self._starts[0])
+        if self.log.first.all() or count != len(self.log):
+            return f"as {count:,} episode{'s begin' if count > 1 else ' begins'}"
+        return "the states of all rows equally"
+
+    @property
     def correction(self) -> Tensor:
         """Σ w δ: how far the log moves the return from the Q-function's own figure."""
         return self._result(self._own.value - self._uncorrected)

@@ -53,6 +53,14 @@ class Sandwich:
         adjoint, unmatched = solver.adjoints(gradient)
         return (solver.spread(adjoint).relu() + self._undetermined(unmatched) ** 2).sqrt()[0]
 
+    def root(self) -> Tensor:
+        """(P, P) R with Cov(θ) = R Rᵀ, the undetermined part included."""
+        matrices, equation = self._matrices, self.iterate.equation
+        adjoints, unmatched = matrices.adjoints(self.iterate.units.diag())
+        guess = unmatched * math.sqrt(equation.size) * equation.returns.scale
+        wide = torch.cat([adjoints @ matrices.noise_root(), guess], 1)
+        return torch.linalg.qr(wide.T, mode="r").R.T
+
     def _undetermined(self, unmatched: Tensor) -> Tensor:
         equation = self.iterate.equation
         # In the iterate's units, a typical logged value has a gradient of length 1/√N.
@@ -99,6 +107,10 @@ class _Matrices:
     def spread(self, adjoints: Tensor) -> Tensor:
         """wᵀBw, (K,)."""
         return (adjoints @ self._b * adjoints).sum(1)
+
+    def noise_root(self) -> Tensor:
+        spread, axes = torch.linalg.eigh(self._b)
+        return axes * spread.relu().sqrt()
 
 
 class _Products:

@@ -86,6 +86,11 @@ class Fit(Corrected):
         variances = self._sandwich.variances(starts.inputs, starts.chances)
         return (self._starts[1] * safe_sqrt(variances)).sum().to(self._dtype)
 
+    @torch.no_grad()
+    def covariance_root(self) -> Tensor:
+        """(P, P) R with Cov(θ) = R Rᵀ, for a small network. It is the engine's own."""
+        return self._sandwich.root()
+
     def _uncorrected_return(self) -> Estimate:
         starts = self._first_choices
         shares = self._starts[1][:, None] * starts.chances

@@ -1,8 +1,6 @@
 """Comparing and ranking policies with fitted Q-networks."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +9,24 @@ from torch import nn
 from torchup.assessment.comparison import Comparison, is_learn, judge
 from torchup.assessment.measuring import AuditOptions
 from torchup.assessment.ranking import Ranking, order_policies
+from torchup.data.policies import PartialPolicy
 from torchup.data.transitions import Transitions
-from torchup.errors import InputError, TorchupWarning
+from torchup.errors import InputError
 from torchup.models.arguments import as_number
 from torchup.networks.behaviour import is_logged
 from torchup.networks.corrected import Corrected
 from torchup.networks.fit import Fit
-from torchup.networks.fitting import check_log, evaluate, solve
+from torchup.networks.fitting import check_log
 from torchup.networks.policies import Policy
 from torchup.networks.training import Progress, Training
+from torchup.neural.learners import NetworkLearner, warn_of_cautions
 
 
 def compare(
     network: nn.Module,
     log: Transitions,
-    new: Policy | str,
-    old: Policy | str,
+    new: Policy | PartialPolicy | str,
+    old: Policy | PartialPolicy | str,
     *,
     gamma: float,
     start_states: Any = None,
@@ -45,23 +45,31 @@ def compare(
     iteration learns one on half of the log, and the other half assesses it.
 
     `audit` and `ignore` are those of `torchup.compare`. The other arguments are those of
-    `evaluate` and `Fit.expected_return`. Each fit writes to its own
-    folder under `logdir`, and `progress` counts the fits.
+    `evaluate` and `Fit.expected_return`. Each fit writes to its own folder under `logdir`, and
+    `progress` counts the fits.
     """
     check_log(log)
     for policy in (old,) if is_learn(new) else (new, old):
-        if not (callable(policy) or is_logged(policy)):
+        if not (callable(policy) or is_logged(policy) or isinstance(policy, PartialPolicy)):
             raise InputError(
                 "compare takes functions from a batch of states to what is done there, "
                 f'"logged", or "learn" as the new policy; got {policy!r:.60}.'
             )
     stages = ("old", "learn", "new") if is_learn(new) else ("old", "new")
     options = {"gamma": gamma, "training": training, "seed": seed}
-    learner = _Networks(network, log, start_states, options, logdir, stages, progress)
+    learner = NetworkLearner(
+        network=network,
+        log=log,
+        options=options,
+        start_states=start_states,
+        logdir=logdir,
+        stages=stages,
+        progress=progress,
+    )
     result = judge(learner, new, old, level=level, seed=seed, audit=AuditOptions(audit, ignore))
     if progress is not None:
         progress(len(stages), len(stages))
-    _warn({"The old policy": result.old, "The new policy": result.new})
+    warn_of_cautions({"The old policy": result.old, "The new policy": result.new})
     return result
 
 
@@ -90,54 +98,8 @@ def rank(
     if len(gammas := {fit.gamma for fit in named.values()}) > 1:
         raise InputError(f"Returns at different discounts cannot be ranked: {sorted(gammas)}.")
     started = {name: fit.starting_at(start_states).quietly() for name, fit in named.items()}
-    _warn({f"Policy {name!r}": fit for name, fit in started.items()})
+    warn_of_cautions({f"Policy {name!r}": fit for name, fit in started.items()})
     candidates = {name: (fit.log, fit) for name, fit in started.items()}
     return order_policies(
         candidates, score="bound", xi=xi, minimum=None, audit=AuditOptions(audit, ignore)
     )
-
-
-def _warn(fits: Mapping[str, Corrected]) -> None:
-    for name, fit in fits.items():
-        for caution in fit.cautions:
-            warnings.warn(f"{name}: {caution.sentence}", TorchupWarning, stacklevel=3)
-
-
-@dataclass(frozen=True, eq=False)
-class _Networks:
-    """The `Learner` that fits a copy of one network for each policy."""
-
-    network: nn.Module
-    log: Transitions
-    start_states: Any
-    options: dict[str, Any]
-    logdir: str | Path | None
-    stages: tuple[str, ...]
-    progress: Progress | None
-
-    def on(self, part: Transitions) -> "_Networks":
-        starts, log = self.start_states, self.log
-        if starts is None and log.first.any():
-            # The first state of a single long run may fall into the other half.
-            starts = log.state[log.first].repeat_interleave(log.repeats[log.first], 0)
-        return replace(self, log=part, start_states=starts)
-
-    def anew(self, log: Any) -> "_Networks":
-        return replace(self, log=log)
-
-    def evaluate(self, policy: Any, role: str) -> Fit:
-        fit = evaluate(self.network, self.log, policy, **self._begin(role))
-        return fit.starting_at(self.start_states).quietly()
-
-    def learn(self, old: Fit) -> Policy:
-        options = self._begin("learn")
-        options["training"] = replace(options["training"] or Training(), cross_fit=False)
-        return solve(self.network, self.log, **options).greedy()
-
-    def by_label(self, evaluated: Fit) -> dict[Any, dict[Any, float]]:
-        raise InputError("Vector states have no labels. Call new.policy(states) instead.")
-
-    def _begin(self, stage: str) -> dict[str, Any]:
-        if self.progress is not None:
-            self.progress(self.stages.index(stage), len(self.stages))
-        return self.options | {"logdir": None if self.logdir is None else Path(self.logdir) / stage}

@@ -21,7 +21,10 @@ _SIGMA = (
     "single runs."
 )
 _OF_NETWORK = {
-    "Model": "A neural network was fitted to the values of each policy.",
+    "Model": (
+        "A neural network was fitted to the values of each policy. Its return is corrected by the "
+        "errors that it leaves on the logged rows nearest to where the policy goes."
+    ),
     "Error bars": f"{_SIGMA} It is a sum, to first order, of one term for each row of the log.",
 }
 _SCORES = {
@@ -101,9 +104,9 @@ def _criterion(solution: Evaluated) -> str:
     if isinstance(solution, Solution) and solution.average:
         restarts = f" {RESTARTS}" * solution.model.episodic
         return f"The reward a step, on average in the long run.{restarts}"
-    if isinstance(solution, Solution) and solution.horizon is not None:
+    if (horizon := getattr(solution, "horizon", None)) is not None:
         how = "without discount" if gamma == 1 else f"discounted by γ = {gamma:.7g} a step"
-        return f"The sum of the rewards of the first {counted(solution.horizon, 'step')}, {how}."
+        return f"The sum of the rewards of the first {counted(horizon, 'step')}, {how}."
     if gamma == 1:
         return "The sum of an episode's rewards, without discount (γ = 1)."
     reach = counted(round(1 / (1 - gamma)), "step")

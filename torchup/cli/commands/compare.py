@@ -8,11 +8,12 @@ import typer
 
 import torchup as tu
 from torchup.cli import auditing, describing, options, output
+from torchup.cli.features import with_features
 from torchup.cli.side_results import show_side_results, side_json
 from torchup.cli.study import Study, asks
 
 
-@asks("stated", "limits", "extras")
+@asks("stated", "limits", "extras", "inputs")
 def command(
     study: Study,
     new: Annotated[
@@ -40,11 +41,13 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Is the new policy better than the old one?"""
+    study = with_features(study, seed)
     study.check_outputs((new, old), out, report)
+    study.check_policy_file(out, learns=new == "learn")
     with study.noting_warnings():
         result = study.compare(new, old, xi=xi, seed=seed, level=level)
     if out is not None:
-        tu.write_policy(out, result.policy_by_label())
+        study.write_policy(out, result)
     study.write_report(result, report, f"new: {new} · old: {old}")
     reliance = describing.warn_of_reliance(result.new, result.old)
     cautions = describing.reuse_notes(study, new, old)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
+from torchup.cli.features import FeatureStudy, with_features
 from torchup.cli.solutions import Outputs, delivers_solution
 from torchup.cli.study import Study, asks
 
 
-@asks("stated", "extras")
+@asks("stated", "extras", "inputs")
 @delivers_solution
 def command(
     study: Study,
@@ -24,6 +25,8 @@ def command(
 ) -> None:
     """The return, Q and σQ of a given policy."""
     study.check_outputs([policy], outputs.out, outputs.report)
+    if isinstance(study := with_features(study, outputs.seed), FeatureStudy):
+        return study.run(policy, outputs, f"policy: {policy}")
     with study.noting_warnings():
         given, further = study.policy(policy), study.extras.further()
         further.check(study.learner.log)

@@ -7,13 +7,14 @@ import typer
 
 import torchup as tu
 from torchup.cli import auditing, describing, options, output
+from torchup.cli.features import with_features
 from torchup.cli.study import Study, asks
 from torchup.errors import InputError
 
 _FORMULAS = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)", "return": "J"}
 
 
-@asks("stated")
+@asks("stated", "inputs")
 def command(
     study: Study,
     policy: Annotated[
@@ -46,6 +47,7 @@ def command(
     """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
     from torchup.assessment.ranking import rank_on_learners
 
+    study = with_features(study)
     study.check_outputs(policy, out, report)
     if "learn" in policy:
         raise InputError(

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from torchup.cli import output
+from torchup.cli.features import FeatureStudy, with_features
 from torchup.cli.solutions import Outputs, delivers_solution
 from torchup.cli.study import Study, asks
 
 
-@asks("limits")
+@asks("limits", "inputs")
 @delivers_solution
 def command(
     study: Study,
@@ -34,6 +35,8 @@ def command(
     """Find a policy, with its Q and σQ."""
     study.check_outputs((), outputs.out, outputs.report)
     search = {"scheme": scheme, "method": study.goal.method, "max_iterations": max_iterations}
+    if isinstance(study := with_features(study, outputs.seed, **search), FeatureStudy):
+        return study.run("learn", outputs, f"ξ = {xi:g}", xi)
     with study.noting_warnings():
         learner = study.learner
         with output.progress_bar("Solving") as progress:

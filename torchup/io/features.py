@@ -1,0 +1,52 @@
+"""Read named columns of numbers and text from a table that is no log."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torchup.data.labels import plain_label
+from torchup.errors import InputError
+from torchup.io import cells
+from torchup.io.columns import ColumnFinder, WantedNames
+from torchup.io.database import Database
+from torchup.io.fields import Field, check_cells, or_nan, store_cells
+from torchup.io.options import ReadOptions
+from torchup.io.policies import row_labels
+from torchup.io.sources import list_sources, open_tables
+from torchup.io.table import SourceTable
+
+
+def mostly_numbers(table: SourceTable, column: int) -> bool:
+    """Whether over half of the cells that are not missing look like numbers, in any notation."""
+    digits = f"regexp_matches(c{column}::VARCHAR, '^[^\\pL]*[0-9]([eE][-+]?[0-9]+)?[^\\pL]*$')"
+    dashed = f"regexp_matches(c{column}::VARCHAR, '[0-9] ?[-–/:] ?[0-9]|[<>]|[0-9]\\+')"
+    numbers, filled = table.database.first(
+        f"""SELECT count(*) FILTER ({digits} AND NOT {dashed}), count(*) FROM {table.view}
+        WHERE NOT {cells.absent(table, column)}"""
+    )
+    return 2 * numbers > filled
+
+
+def read_columns(source: Any, kinds: Mapping[str, bool], options: ReadOptions) -> dict[str, list]:
+    """{name: values}, for {name: whether it holds numbers}. No cell may be empty."""
+    with Database() as database:
+        table, *more = open_tables(database, list_sources(source), options, WantedNames([[*kinds]]))
+        if more:
+            raise InputError(f"The rows must be one table, but {len(more) + 1} were given.")
+        finder, fields = ColumnFinder(table, {}), {}
+        for name, is_number in kinds.items():
+            if len(found := finder.lookup(name)) != 1:
+                raise InputError(f"{table.name} has no column {name!r}. {finder.listing()}")
+            kind = "number" if is_number else "label"
+            fields[name] = Field(kind, found, f"a {kind}")
+        store_cells(table, [each.columns[0] for each in fields.values()])
+        if not table.rows:
+            raise InputError(f"{table.name} has no rows.")
+        check_cells(table, list(fields.values()))
+
+        def values(field: Field) -> list:
+            if field.kind == "label":
+                return row_labels(table, list(field.columns))
+            found = database.run(f"SELECT {or_nan(field.sql(table))} AS x FROM {table.view}")
+            return list(map(plain_label, found.fetchnumpy()["x"].tolist()))
+
+        return {name: values(field) for name, field in fields.items()}
