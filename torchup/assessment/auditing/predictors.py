@@ -197,6 +197,11 @@ class Predictors:
         last = steps.step[steps.ends]
         if len(last) < _LEAST_EQUAL_ENDS or not 0 < last.min() == steps.step.max():
             return None
+        if steps.log.has_vector_states:
+            state = steps.log.state.flatten(1).numpy()
+            final, earlier = state[steps.ends], state[~steps.ends]
+            if ((final.min(0) > earlier.max(0)) | (final.max(0) < earlier.min(0))).any():
+                return None
         ending = mean_by(combined(steps.cell, steps.action), steps.ends)
         return int(last[0]) + 1 if ((ending > 0) & (ending < 1)).any() else None
 
