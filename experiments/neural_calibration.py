@@ -87,10 +87,11 @@ def beside_bootstrap(log: tu.Transitions, seed: int, refits: int) -> dict[str, f
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="a few short logs")
+    parser.add_argument("--logs", type=int, default=100)
     parser.add_argument("--out", type=Path, default=Path("runs/neural_calibration"))
     args = parser.parse_args(argv)
     n_logs, steps, n_pairs, n_bootstrapped, refits, runs = (
-        (10, 500, 2, 1, 2, 100) if args.quick else (100, 2000, 40, 1, 100, 50_000)
+        (10, 500, 2, 1, 2, 100) if args.quick else (args.logs, 2000, args.logs // 4, 1, 50, 20_000)
     )
     # Poor fits warn, and are counted like all others.
     warnings.simplefilter("ignore", tu.TorchupWarning)

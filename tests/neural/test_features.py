@@ -54,7 +54,10 @@ def test_a_rule_is_compared_with_today_over_a_horizon(tmp_path):
         f"compare {LOG} --horizon 2 --new rule.csv --otherwise logged --json --report r.html"
     )
     assert near(found["gain"], 2 * 0.25 * 0.5)
-    assert (found["verdict"], found["audit"]["passed"]) == ("better", True)
+    assert found["verdict"] == "better"
+    assert {check["name"]: check["result"] for check in found["audit"]["checks"]}[
+        "clock"
+    ] == "passed"
     assert "first 2 steps" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 

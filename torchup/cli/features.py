@@ -34,7 +34,7 @@ def with_features(study: Study, seed: int = 0, **table_flags: Any) -> Study:
     if not study.source.paths or study.source.saved:
         raise InputError("--features needs the rows of a log, not a model.")
     options = replace(options, state=study.inputs.features, features=True, study_end_is_cut=False)
-    fields = vars(study) | {"source": replace(study.source, options=options)}
+    fields: dict[str, Any] = vars(study) | {"source": replace(study.source, options=options)}
     return FeatureStudy(**fields, seed=seed)
 
 

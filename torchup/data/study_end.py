@@ -65,3 +65,11 @@ def _pairs(piece: Transitions) -> np.ndarray:
     if piece.has_vector_states:
         return np.zeros(len(piece), np.int64)
     return (piece.state * piece.n_actions + piece.action).numpy()
+
+
+def tells_the_end(states: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    """(D,) whether an entry of (N, D) states, like a clock, sets the last rows apart by itself."""
+    if ends.all() or not ends.any():
+        return ends.new_zeros(states.shape[1])
+    last, earlier = states[ends].aminmax(dim=0), states[~ends].aminmax(dim=0)
+    return (last.min > earlier.max) | (last.max < earlier.min)

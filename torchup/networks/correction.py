@@ -181,7 +181,7 @@ class Correction:
         points = self._taken.inputs.cpu().double() if paired else states
         beside = self._taken.chances.cpu().double()[:, : 0 if self._as_logged.all() else None]
         outcomes = torch.stack([self.targets, log.reward], 1)
-        return Metric.learn(points, beside, outcomes, log.repeats, self._seed)
+        return Metric.learn(points, beside, outcomes, log, self._seed)
 
     @cached_property
     def _taken(self) -> Choices:

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from torchup.data.study_end import tells_the_end
+from torchup.data.transitions import Transitions
 from torchup.networks.probe import Probe, standardiser
 
 # Of the most telling direction's slope: from here a direction counts in full, below here not.
 _FULL, _IDLE = 0.2, 0.03
-_MOST_DIRECTIONS = 8
+# So few entries leave neighbours close even if one is idle.
+_FEW_ENTRIES, _MOST_DIRECTIONS = 3, 8
 _ROWS_FOR_SLOPES = 1024
 
 
@@ -26,7 +29,7 @@ class Metric:
 
     @staticmethod
     def learn(
-        points: Tensor, beside: Tensor, outcomes: Tensor, count: Tensor, seed: int
+        points: Tensor, beside: Tensor, outcomes: Tensor, log: Transitions, seed: int
     ) -> "Metric":
         """From how (N, T) outcomes depend on the points, given the (N, ·) inputs `beside` them.
 
@@ -35,13 +38,15 @@ class Metric:
         """
         mean, factor = standardiser(points)
         centre, scale = standardiser(outcomes)
-        if points.shape[1] == 1 or not scale.any():
+        if points.shape[1] <= _FEW_ENTRIES or not scale.any():
             return Metric(mean, _axes(factor)[:, :_MOST_DIRECTIONS])
         inputs = torch.cat([points, beside], 1)
-        probe = Probe(inputs, ((outcomes - centre) * scale)[:, scale > 0], count, mse_loss, seed)
+        probe = Probe(
+            inputs, ((outcomes - centre) * scale)[:, scale > 0], log.repeats, mse_loss, seed
+        )
         slopes = probe.slopes(inputs[:: max(1, len(inputs) // _ROWS_FOR_SLOPES)])
         slopes = slopes[..., : points.shape[1]].flatten(0, 1) * (factor > 0)
-        scales = _scales(slopes.norm(dim=0))
+        scales = _scales(slopes.norm(dim=0)).masked_fill(tells_the_end(points, log.terminated), 1)
         if scales.count_nonzero() <= _MOST_DIRECTIONS:
             return Metric(mean, _axes(factor * scales))
         _, steepness, axes = torch.linalg.svd(slopes, full_matrices=False)

@@ -20,6 +20,7 @@ from torchup.assessment.auditing.ladder import Subject
 from torchup.assessment.auditing.propensities import frequencies, predicts_action
 from torchup.assessment.auditing.steps import Array, Steps, combined, mean_by, quantile_bins
 from torchup.data.other_columns import Column
+from torchup.data.study_end import tells_the_end
 from torchup.errors import first_few
 
 # The share of Markov logs on which a check may fail by chance. Memory does the most harm.
@@ -197,11 +198,9 @@ class Predictors:
         last = steps.step[steps.ends]
         if len(last) < _LEAST_EQUAL_ENDS or not 0 < last.min() == steps.step.max():
             return None
-        if steps.log.has_vector_states:
-            state = steps.log.state.flatten(1).numpy()
-            final, earlier = state[steps.ends], state[~steps.ends]
-            if ((final.min(0) > earlier.max(0)) | (final.max(0) < earlier.min(0))).any():
-                return None
+        log = steps.log
+        if log.has_vector_states and tells_the_end(log.state.flatten(1), log.terminated).any():
+            return None
         ending = mean_by(combined(steps.cell, steps.action), steps.ends)
         return int(last[0]) + 1 if ((ending > 0) & (ending < 1)).any() else None
 
