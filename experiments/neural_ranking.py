@@ -1,11 +1,11 @@
 """The self-assessment paper's ranking experiment, with neural fitted Q policies.
 
-    python experiments/neural_ranking.py          # about 4 minutes
+    python experiments/neural_ranking.py          # about 2 minutes
 
 Each policy is learned on its own run of continuous wet-chicken under uniform actions, and scored on
-that same run. Every set of 25 from a pool is ranked by the corrected J and J − 3σJ, with all positions
-as equal starts. The truth is a policy's long-run reward a step. A fit that does not converge is
-counted and replaced.
+that same run. Every set of 25 from a pool is ranked by the corrected J and by J − 3σJ, with all
+positions as equal starts. The truth is a policy's long-run reward a step. A fit that does not
+converge is counted and replaced.
 """
 
 import argparse
@@ -122,7 +122,7 @@ def draw(results: dict[int, dict[str, tu.Estimate]]) -> Figure:
 def main(argv: list[str] | None = None) -> dict[int, dict[str, Any]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="sets of two, from three policies")
-    parser.add_argument("--pool", type=int, default=150, help="the number of policies")
+    parser.add_argument("--pool", type=int, default=100, help="the number of policies")
     parser.add_argument("--out", type=Path, default=Path("runs/neural_ranking"))
     args = parser.parse_args(argv)
     sizes, policies, size = ((200,), 3, 2) if args.quick else ((500, 2000), args.pool, 25)

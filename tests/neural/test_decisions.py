@@ -90,10 +90,10 @@ def test_acting_on_q_less_xi_sigma(xi, action):
 
 def test_ranking_prefers_the_sure_policy():
     fits = {"lucky": bandit([LUCKY]), "sure": bandit([SURE])}
-    ranking = neural.rank(fits, xi=1)
+    ranking = neural.rank(fits, xi=1, audit=False)
     assert (ranking.best, ranking.order.tolist()) == ("sure", [1, 0])
     assert_close(ranking.scores, torch.tensor([2 - 3 / 2**0.5, 0.99]))
-    assert neural.rank(list(fits.values()), xi=0).best == 0
+    assert neural.rank(list(fits.values()), xi=0, audit=False).best == 0
 
 
 def test_a_warning_names_the_policy():

@@ -12,6 +12,8 @@ from torchup import neural
 from torchup.cli.app import app
 from torchup.io import load_container, save_container
 
+pytestmark = pytest.mark.filterwarnings("ignore:In log.csv")
+
 HEADER = "customer,week,plan,usage,action,reward"
 
 
@@ -74,7 +76,7 @@ def test_a_learned_policy_is_saved_applied_and_assessed(tmp_path):
     assert run(f"solve {LOG} --gamma 0 --out p.safetensors --json")["optimistic"]
     (tmp_path / "new.csv").write_text("Usage;id;Plan\n1,5;=a;paid\n\n8,5;b;free\n")
     run("apply p.safetensors new.csv --keep id --out chosen.csv")
-    with open(tmp_path / "chosen.csv", newline="") as file:
+    with (tmp_path / "chosen.csv").open(newline="") as file:
         low, high = csv.DictReader(file)
     assert (low["id"], low["usage"], low["action"], high["action"]) == (
         "'=a",
