@@ -11,8 +11,8 @@ ROWS = {"miles": [10, 60, 90], "fuel": ["gas", "gas", "diesel"]}
     "text",
     [
         "when,action\nmiles >= 80,scrap\n\"fuel in ('gas', 'oil') and miles > 50\",fix\n,keep\n",
-        "Plan\n\nIf;Then;Why\nMiles ≥ 80;scrap;old\nfuel == ‘gas’ and miles>50; fix;\nElse;keep;\n",
-        "when\taction\tprobability\nmiles>=80\tscrap\t\nmiles>50\tfix\t100%\notherwise\tkeep\t1\n",
+        "Plan\n\nIf;Then;Why\nMiles ≥ 80;scrap;old\nfuel == ‘gas’ AND miles>50; fix;\nElse;keep;\n",
+        "when\taction\tprobability\nmiles\xa0>=80\tscrap\t\nmiles>50\tfix\t100%\notherwise\tkeep\t1\n",
     ],
 )
 def test_rules_as_people_type_them(file, text):

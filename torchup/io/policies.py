@@ -1,5 +1,6 @@
 """Read a policy from a table."""
 
+import re
 from collections.abc import Hashable, Mapping
 from itertools import groupby
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchup.data.formula import Formula
+from torchup.data.labels import SPACES
 from torchup.data.policies import ByStep, PartialPolicy, check_horizon
 from torchup.data.rules import Rules
 from torchup.errors import InputError
@@ -26,8 +28,10 @@ Stated = Policy | list[Policy] | Rules
 _WHEN = ("when", "if", "condition")
 _THE_REST = ("", "otherwise", "else", "default", "always", "*")
 _TYPOGRAPHY = str.maketrans(
-    {"‘": "'", "’": "'", "“": '"', "”": '"', "≥": ">=", "≤": "<=", "≠": "!="}
+    {"‘": "'", "’": "'", "“": '"', "”": '"', "≥": ">=", "≤": "<=", "≠": "!=", "−": "-"}
+    | dict.fromkeys(SPACES, " ")
 )
+_KEYWORD = re.compile(r"""'[^']*'|"[^"]*"|\b(and|or|not|in)\b""", re.IGNORECASE)
 _COLUMNS = (
     "A policy has the columns state and action, or when and action, and may have probability."
 )
@@ -186,6 +190,7 @@ class _Rows:
 
     def _condition(self, row: int, text: str) -> str:
         text = "" if text.lower() in _THE_REST else text.translate(_TYPOGRAPHY)
+        text = _KEYWORD.sub(lambda found: found[0].lower() if found[1] else found[0], text)
         try:
             Formula(text or "1")
         except InputError as error:
