@@ -191,7 +191,8 @@ def print_q_table(whole: "tu.Solution") -> None:
         q_std = solution.q_std[states]
     else:
         q_std = solution.q_at([model.states[i] for i in states.tolist()]).std
-    rows = []
+    # A relative value of 0 comes out as a rounding error.
+    q, rows = solution.q * (solution.q.abs() > 1e-13 * solution.v.abs().max()), []
     for state, stds in zip(states.tolist(), q_std.tolist(), strict=True):
         for action in pairs[state].nonzero()[:, 0].tolist():
             share, std = float(solution.policy[state, action]), stds[action]
@@ -200,7 +201,7 @@ def print_q_table(whole: "tu.Solution") -> None:
                 model.actions.text(action),
                 f"{share:.3f}" * bool(share),
             ]
-            row.append(rounded(float(solution.q[state, action]), std))
+            row.append(rounded(float(q[state, action]), std))
             if visits is not None:
                 row += [rounded(std, std), f"{int(visits[state, action]):,}"]
             rows.append(row)

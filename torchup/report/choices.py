@@ -13,7 +13,7 @@ from torchup.assessment.wording import action_text
 from torchup.data.estimate import rounded
 from torchup.data.labels import Labels
 from torchup.errors import TorchupError
-from torchup.figures.focus import Focus
+from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
@@ -42,6 +42,8 @@ def choice_sections(focus: Focus, whose: str) -> Iterator[Section]:
         "The effect is what a change adds to the model's gain; the effects of all changes sum to "
         "it. Single effects are much less certain than their sum."
     )
+    if focus.audit and focus.audit.failures:
+        text += " The audit does not correct them."
     if focus.is_exact:
         text = "The effect is what a change adds to the gain."
     if not table.rows:
@@ -84,7 +86,7 @@ class _Choices:
         """A state's effect is d(s) Σₐ (π − π_old) Q_old, by the performance difference lemma."""
         before, after = self._by_step(old.policy), self._policy
         change = (after - before).abs().sum(-1) / 2
-        q = self._by_step(old.q)
+        q = self._by_step(old.q).nan_to_num(neginf=0)
         gained = ((after - before) * (q - (before * q).sum(-1, keepdim=True))).sum(-1)
         differs = self._time * change * (change > 1e-6)
         effect = self._visits * gained * (differs > 0)
@@ -93,7 +95,7 @@ class _Choices:
         effects = [effect[each.steps, each.state].sum().item() for each in found]
         scale = max(map(abs, effects), default=0) / 10
         rows = [
-            (*self._row(each, [before, after]), "+" * (size > 0) + rounded(size, scale))
+            (*self._row(each, [before, after]), _signed(rounded(size, scale)))
             for each, size in zip(found, effects, strict=True)
         ]
         caption = (
@@ -145,5 +147,11 @@ def _actions(actions: Labels, shares: Tensor) -> str:
     named = [first, *(action for action in others if shares[action] >= _LEAST_SHARE)]
     if len(named) == 1:
         return shorten(action_text(actions, first))
-    parts = [f"{shorten(action_text(actions, a))} ({percent(shares[a])})" for a in named]
-    return ", ".join(parts[:_MOST_NAMED_ACTIONS]) + ", …" * (len(parts) > _MOST_NAMED_ACTIONS)
+    notable = [a for a in named if len(named) == 2 or shares[a] >= NOTABLE_PROBABILITY]
+    shown = notable[:_MOST_NAMED_ACTIONS] or [first]
+    parts = [f"{shorten(action_text(actions, a))} ({percent(shares[a])})" for a in shown]
+    return ", ".join(parts) + ", …" * (len(shown) < len(named))
+
+
+def _signed(number: str) -> str:
+    return "+" * (float(number) > 0) + number

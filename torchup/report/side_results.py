@@ -35,9 +35,9 @@ def side_sections(focus: Focus, also: Results | None, by: Results | None) -> Ite
 
 def _listing(results: Results, by: str | None, paired: bool) -> tuple[Listing, tuple[str, ...]]:
     header, rows, notes = side_table(results, by, paired=paired)
-    # A verdict's two words stay on one line.
-    named = [
-        (shorten(row[0], LABEL_WIDTH), *row[1:-1], row[-1].replace(" ", "\xa0")) for row in rows
-    ]
     titles = (by or "Outcome", *(name.capitalize() for name in header[1:]))
-    return Listing(titles, named, tuple(range(1, len(header) - paired)), ""), tuple(notes)
+    named = [(shorten(name, LABEL_WIDTH), *cells) for name, *cells in rows]
+    if paired:
+        # The verdict goes before the figures, where a narrow page still shows it.
+        titles, *named = ((row[0], row[-1], *row[1:-1]) for row in (titles, *named))
+    return Listing(titles, named, tuple(range(1 + paired, len(header))), ""), tuple(notes)

@@ -89,6 +89,8 @@ def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
     output.say(f"Verdict: {result.verdict}", bold=True)
     if not exact:
         output.say(result.reason)
+    elif result.verdict == "cannot tell":
+        output.say("The two policies are equally good.")
     output.say(describing.describe_audited(study, "Gain", result.audit, result.level))
     if not exact:
         auditing.show_audit(result.audit, said=result.reason)
