@@ -81,6 +81,11 @@ def test_episodes_of_one_length_advise_a_horizon_once(cli, orchard, audit):
     assert (result.stdout + result.stderr).count("--horizon 3") == 1
 
 
+def test_a_saved_model_of_a_study_asks_for_the_log(cli, orchard):
+    cli("save", orchard, "--out", "m.safetensors")
+    assert "Pass the log itself" in cli("evaluate", "m.safetensors", "--horizon", 3).stderr
+
+
 def test_a_policy_that_depends_on_the_step_is_written_and_read(cli, orchard):
     best = as_json(cli("solve", orchard, "--horizon", 3, "--out", "p.csv", "--json"))
     young = [x for x in best["pairs"] if x["state"] == "young" and x["probability"]]

@@ -117,6 +117,7 @@ def judge(
     claim, guards = guarded_direction(measured, (after, before), reused, level)
     if (optimistic := reused[0] | reused[1]).any():
         warnings.warn(REUSED, TorchupWarning, stacklevel=3)
+    also, by = further.results(assessing, policies, level, audit, reused)
     return Comparison(
         gain=measured.evidence.estimate,
         direction=claim,
@@ -131,7 +132,7 @@ def judge(
         audit=measured.audit,
         optimistic=optimistic,
         split=split,
-        also=further.outcomes(assessing, policies, level, audit, reused),
-        by=further.subgroups(assessing, policies, level, audit, reused),
+        also=also,
+        by=by,
         _learner=learner,
     )

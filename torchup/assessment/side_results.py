@@ -93,69 +93,62 @@ class Further:
         outcomes = [name for text in self.also for name in columns_behind(text)]
         return replace(audit, ignore=[*ignore, *outcomes])
 
-    def outcomes(
+    def results(
         self,
         learner: Learner[Any],
         policies: Sequence[Any],
         level: float,
         audit: AuditOptions,
         reused: Reused = None,
-    ) -> dict[str, SideResult]:
-        """Each further outcome, for one policy or for the new and the old one."""
-
-        def paid_in(text: str) -> StreamedLog:
-            assert learner.log is not None
-            return transformed(learner.log, lambda x: x.with_fields(reward=numbers_of(text, x)))
-
-        question = _Question(policies, level, audit, reused, ("lower", "cannot tell", "higher"))
-        return {text: question.put(text, learner, paid_in(text)) for text in self.also}
-
-    def subgroups(
-        self,
-        learner: Learner[Any],
-        policies: Sequence[Any],
-        level: float,
-        audit: AuditOptions,
-        reused: Reused = None,
-    ) -> dict[Any, SideResult]:
-        """Each subgroup as a log of its own, with Bonferroni's level."""
-        if self.by is None or learner.log is None:
-            return {}
-        groups = Subgroups(learner.log, self.by)
-        level = 1 - (1 - level) / max(sum(size >= _LEAST_UNITS for size in groups.sizes), 1)
-        question, found = _Question(policies, level, audit, reused), {}
-        for index, (label, size) in enumerate(zip(groups.labels, groups.sizes, strict=True)):
-            if size >= _LEAST_UNITS:
-                own = groups.log_of(index)
-                found[label] = replace(question.put(self.by, learner, own), size=size)
-            elif size:
-                why = f"It has {size} {groups.unit}{'s' * (size > 1)}, too few for an interval."
-                found[label] = replace(question.unanswered(self.by, why), size=size)
-        return found
+    ) -> tuple[dict[str, SideResult], dict[Any, SideResult]]:
+        """By outcome and by subgroup, for one policy or for the new and the old one."""
+        if (log := learner.log) is None:
+            return {}, {}
+        question = _Question(learner, policies, level, audit, reused)
+        neutral = replace(question, words=("lower", "cannot tell", "higher"))
+        also = {text: neutral.put(text, _paid_in(log, text)) for text in self.also}
+        return also, {} if self.by is None else question.in_each(self.by, Subgroups(log, self.by))
 
 
 NOTHING_FURTHER = Further()
+
+
+def _paid_in(log: StreamedLog, text: str) -> StreamedLog:
+    return transformed(log, lambda piece: piece.with_fields(reward=numbers_of(text, piece)))
 
 
 @dataclass(frozen=True, eq=False)
 class _Question:
     """What is asked of each outcome or subgroup. `words` stand for the verdicts −1, 0 and 1."""
 
+    learner: Learner[Any]
     policies: Sequence[Any]
     level: float
     audit: AuditOptions
     reused: Reused
     words: tuple[str, ...] | None = None
 
+    def in_each(self, column: str, groups: Subgroups) -> dict[Any, SideResult]:
+        """Each subgroup as a log of its own, at Bonferroni's level."""
+        count = max(sum(size >= _LEAST_UNITS for size in groups.sizes), 1)
+        own, found = replace(self, level=1 - (1 - self.level) / count), {}
+        for index, (label, size) in enumerate(zip(groups.labels, groups.sizes, strict=True)):
+            if size >= _LEAST_UNITS:
+                found[label] = replace(own.put(column, groups.log_of(index)), size=size)
+            elif size:
+                why = f"It has {size} {groups.unit}{'s' * (size > 1)}, too few for an interval."
+                found[label] = replace(own.unanswered(column, why), size=size)
+        return found
+
     def unanswered(self, column: str, why: str) -> SideResult:
         return SideResult(column=column, estimate=None, level=self.level, reason=why, remark=why)
 
-    def put(self, column: str, learner: Learner[Any], log: StreamedLog) -> SideResult:
+    def put(self, column: str, log: StreamedLog) -> SideResult:
         try:
             with warnings.catch_warnings():
                 # The whole log has given those that hold for it. A rule may well miss a subgroup.
                 warnings.simplefilter("ignore", TorchupWarning)
-                own, roles = learner.anew(log), ("new", "old")
+                own, roles = self.learner.anew(log), ("new", "old")
                 evaluated = [*map(own.evaluate, self.policies, roles)]
         except (InputError, ConvergenceError) as error:
             return self.unanswered(column, str(error))

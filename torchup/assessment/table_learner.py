@@ -145,22 +145,31 @@ class TableLearner:
         return by_label(self.model, evaluated.at_step(0).policy)
 
     def advise_horizon(self, audit: Audit) -> None:
-        """Warn if the episodes end at one length that the state does not show.
+        """Warn if the model takes the end of a study, which the state does not show, for a risk.
 
-        An audit's check of the clock says the same, so then this says nothing.
+        Where the audit's check of the clock says the same, this says nothing.
         """
-        seen = self.model.statistics
-        if self.log is None or seen is None or self.problem["horizon"] is not None:
+        if (seen := self.model.statistics) is None:
             return
         ends = seen.outcome == len(seen.states)
+        ended, horizon = int(seen.count[ends].sum()), self.problem["horizon"]
         by_chance = (seen.count[ends] < seen.visits.flatten()[seen.pair[ends]]).any()
-        if not by_chance or seen.count[ends].sum() < _LEAST_EQUAL_ENDS:
+        if not by_chance or ended < _LEAST_EQUAL_ENDS or "--horizon" in audit.advice:
             return
-        if "--horizon" not in audit.advice and (length := study_length(self.log) or 0) > 1:
-            warnings.warn(
+        if self.log is not None and horizon is None and (length := study_length(self.log) or 0) > 1:
+            _warn(
                 f"Every episode that ends does so after {length:,} steps, and the model takes that "
                 f"end for a risk of the last action. Pass --horizon {length} (horizon={length} in "
-                "Python).",
-                TorchupWarning,
-                stacklevel=3,
+                "Python)."
             )
+        length, rest = divmod(int(seen.count.sum()), ended)
+        if self.log is None and horizon and not rest and ended == seen.start_counts.sum():
+            _warn(
+                f"The episodes behind this model seem all to end after {length:,} steps, and it "
+                "takes that end for a risk of the last action. Pass the log itself, whose ends "
+                "count as cuts under a horizon."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TorchupWarning, stacklevel=4)

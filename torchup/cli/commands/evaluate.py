@@ -31,6 +31,6 @@ def command(
         given, further = study.policy(policy), study.extras.further()
         further.check(study.learner.log)
         solution = study.learner.evaluate(given, "new")
-        audit, asked = study.audited(solution), (study.learner, [given], 0.95, study.audit)
-        sides = further.outcomes(*asked), further.subgroups(*asked)
+        audit = study.audited(solution)
+        sides = further.results(study.learner, [given], 0.95, study.audit)
     outputs.deliver(study, solution, audit, f"policy: {policy}", *sides)
