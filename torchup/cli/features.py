@@ -99,7 +99,7 @@ class FeatureStudy(Study):
             fit = replace(learner.evaluate(given, "new"), optimistic=policy == "learn")
             warn_of_cautions({"The policy": fit})
             audit, asked = self.audited(fit), (learner, [given], 0.95, self.audit)
-            also, by = further.outcomes(*asked), further.subgroups(*asked)
+            also, by = further.results(*asked)
         if outputs.out is not None:
             self.write_policy(outputs.out)
         self.write_report(fit, outputs.report, about, audit=audit, also=also, by=by)
