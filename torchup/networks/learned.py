@@ -79,7 +79,7 @@ class LearnedPolicy:
 
 
 def load_policy(path: PathLike) -> LearnedPolicy:
-    """Read a file of `LearnedPolicy.save`, or of `torchup solve --features ... --out`."""
+    """Read a file of `LearnedPolicy.save`, or one that `--out` wrote under `--features`."""
     stored = load_container(path, KIND, VERSION)
     tensors, about = stored.tensors, stored.metadata
     try:
