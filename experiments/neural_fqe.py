@@ -1,12 +1,13 @@
 """The error and time of the corrected return, beside d3rlpy's fitted Q evaluation.
 
-    python -m experiments.neural_fqe          # about 5 minutes; needs d3rlpy
+    python -m experiments.neural_fqe          # about 2 minutes; needs d3rlpy
 
 Both get the same logs as in `neural_coverage`, standardised states, and two hidden layers. d3rlpy's
 settings are not its defaults, which need far more steps: see `STEPS` and the lines after it.
 """
 
 import argparse
+import importlib
 import json
 import time
 import warnings
@@ -20,7 +21,7 @@ from experiments import neural_worlds as worlds
 from experiments.neural_coverage import STUDIES, TRAINING, WIDTHS, Study
 from torchup import neural
 
-STEPS, STEPS_A_TARGET = 3000, 25
+STEPS, STEPS_A_TARGET = 2000, 20
 SETTINGS = {"learning_rate": 3e-3, "batch_size": 256, "gamma": worlds.GAMMA}
 
 
@@ -79,12 +80,14 @@ def measured(study: Study, seed: int) -> dict[str, tuple[float, float]]:
 
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--logs", type=int, default=5)
+    parser.add_argument("rows", nargs="*", default=["Pendulum"], help="of neural_coverage")
+    parser.add_argument("--logs", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("runs/neural_fqe"))
     args = parser.parse_args(argv)
     warnings.simplefilter("ignore", tu.TorchupWarning)
+    importlib.import_module("d3rlpy")  # Not to be timed.
     results = {}
-    for name in ("CartPole 0.7", "Pendulum"):
+    for name in args.rows:
         rows = [measured(STUDIES[name], seed) for seed in range(args.logs)]
         for method in rows[0]:
             error, seconds = torch.tensor([row[method] for row in rows]).T

@@ -1,6 +1,6 @@
-"""The peak memory of σJ for a network of 100,000 parameters on 100,000 transitions.
+"""The time and the peak memory of the corrected return, for 100,000 parameters and transitions.
 
-    python experiments/benchmarks/neural_memory.py          # about 6 minutes
+    python experiments/benchmarks/neural_memory.py          # about 2 minutes
 
 The peak is the whole process's, torch and the fit included. The log is continuous wet-chicken, so
 the answer can be held against a simulation, and σJ against that of a small network.
@@ -41,7 +41,7 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     parser.add_argument("--quick", action="store_true", help="a small network and log")
     args = parser.parse_args(argv)
     width, rows, runs, adam_steps = (
-        (44, 1500, 100, 50) if args.quick else (314, 100_000, 50_000, None)
+        (44, 1500, 100, 50) if args.quick else (314, 100_000, 20_000, None)
     )
     river = ContinuousWetChicken()
     log = river.sample(rows, seed=0)
@@ -49,12 +49,12 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     hidden = nn.Linear(1, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
     network = nn.Sequential(scaled_input(), *hidden, nn.Linear(width, 3))
 
-    began, training = time.process_time(), neural.Training(adam_steps=adam_steps)
+    began, training = time.perf_counter(), neural.Training(adam_steps=adam_steps)
     fit = neural.evaluate(network, log, policy, gamma=GAMMA, training=training)
-    fitted = time.process_time()
+    fitted = time.perf_counter()
     print(f"{fit}: {fitted - began:.0f} s, peak {peak_gigabytes():.2f} GB", flush=True)
     j, peak = fit.expected_return(), peak_gigabytes()
-    print(f"J = {j}: {time.process_time() - fitted:.0f} s, peak {peak:.2f} GB", flush=True)
+    print(f"J = {j}: {time.perf_counter() - fitted:.1f} s, peak {peak:.2f} GB", flush=True)
 
     small = nn.Sequential(scaled_input(), nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 3))
     reference = neural.evaluate(small, log, policy, gamma=GAMMA).expected_return()
