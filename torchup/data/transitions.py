@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data import columns
+from torchup.data import columns, given_columns
 from torchup.data.labels import Labels, check_size
 from torchup.data.other_columns import Column
 from torchup.data.statistics import Statistics
@@ -93,7 +93,7 @@ class Transitions:
         actions: Sequence[Hashable] | None = None,
         continuous_actions: bool = False,
     ) -> None:
-        given = _read_columns(
+        given = given_columns.read_columns(
             {"state": state, "action": action, "reward": reward, "next_state": next_state},
             ("state", "next_state", *["action"] * continuous_actions),
             terminated=terminated,
@@ -114,16 +114,19 @@ class Transitions:
             rows["propensity"] = columns.as_propensities("propensity", given["propensity"])
         if time is not None:
             rows["time"] = columns.as_numbers("time", given["time"])
-        state_labels, (rows["state"], rows["next_state"]) = _read_states(
-            given, rows["terminated"], _known_labels("states", n_states, states)
+        state_labels, (rows["state"], rows["next_state"]) = given_columns.read_states(
+            given, rows["terminated"], given_columns.known_labels("states", n_states, states)
         )
         action_labels, (rows["action"],) = (
-            _read_continuous(given)
+            given_columns.read_continuous(given)
             if continuous_actions
-            else _index({"action": given["action"]}, _known_labels("actions", n_actions, actions))
+            else given_columns.indexed(
+                {"action": given["action"]},
+                given_columns.known_labels("actions", n_actions, actions),
+            )
         )
         check_size(len(state_labels), len(action_labels))
-        episodes = _number_episodes(given.get("episode"), rows)
+        episodes = given_columns.number_episodes(given.get("episode"), rows)
         rows["first"] = never
         if episodes is not None:
             rows["episode"] = episodes
@@ -131,7 +134,7 @@ class Transitions:
         units = Labels(())
         if unit is not None:
             units, (rows["unit"],) = columns.encode({"unit": given["unit"]})
-            _check_one_owner(rows, given["unit"])
+            given_columns.check_one_owner(rows, given["unit"])
         vars(self).update(
             _ABSENT | {k: torch.from_numpy(v) for k, v in rows.items()},
             other_columns={
@@ -275,85 +278,3 @@ class Transitions:
         changed = object.__new__(Transitions)
         vars(changed).update(vars(self) | changes)
         return changed
-
-
-def _read_columns(
-    required: dict[str, Any], vectors: Sequence[str], **optional: Any
-) -> dict[str, np.ndarray]:
-    given = required | {name: values for name, values in optional.items() if values is not None}
-    arrays = {name: columns.as_array(name, values) for name, values in given.items()}
-    lengths = {name: len(array) for name, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        raise InputError(f"The columns differ in length: {lengths}.")
-    if not lengths["state"]:
-        raise InputError("The log is empty: it has no transitions.")
-    for name, array in arrays.items():
-        if array.ndim > 1 and name not in vectors:
-            if array.size != len(array):
-                remedy = " Pass continuous_actions=True for vectors." * (name == "action")
-                raise InputError(
-                    f"{name} must have one value a row; its shape is {array.shape}.{remedy}"
-                )
-            arrays[name] = array.ravel()
-    if arrays["state"].shape != arrays["next_state"].shape:
-        shapes = arrays["state"].shape, arrays["next_state"].shape
-        raise InputError(f"state and next_state differ in shape: {shapes[0]} and {shapes[1]}.")
-    return arrays
-
-
-def _known_labels(kind: str, size: int | None, labels: Sequence[Hashable] | None) -> Labels | None:
-    if labels is not None:
-        if size not in (None, len(labels)):
-            raise InputError(f"n_{kind} is {size}, but {len(labels)} {kind} are named.")
-        return labels if isinstance(labels, Labels) else Labels(labels)
-    if size is not None and not (isinstance(size, int | np.integer) and size > 0):
-        raise InputError(f"n_{kind} must be a whole number from 1; got {size!r}.")
-    return None if size is None else Labels(range(size))
-
-
-def _index(given: dict[str, np.ndarray], known: Labels | None) -> tuple[Labels, list[np.ndarray]]:
-    if known is None:
-        return columns.encode(given)
-    expected = f"an index from 0 to {len(known) - 1}"
-    return known, [columns.as_indices(k, v, len(known), expected) for k, v in given.items()]
-
-
-def _read_states(
-    given: dict[str, np.ndarray], terminated: np.ndarray, known: Labels | None
-) -> tuple[Labels, list[np.ndarray]]:
-    state, next_state = given["state"], given["next_state"]
-    if state.ndim > 1:
-        return Labels(()), [columns.as_numbers(k, given[k]) for k in ("state", "next_state")]
-    unnamed = terminated & columns.missing(next_state)
-    if unnamed.any():
-        next_state = np.where(unnamed, state.astype(next_state.dtype), next_state)
-    return _index({"state": state, "next_state": next_state}, known)
-
-
-def _read_continuous(given: dict[str, np.ndarray]) -> tuple[Labels, list[np.ndarray]]:
-    if given["state"].ndim == 1:
-        raise InputError("Continuous actions need vector states, of the shape (N, D).")
-    action = given["action"]
-    return Labels(()), [columns.as_numbers("action", action.reshape(len(action), -1))]
-
-
-def _number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> np.ndarray | None:
-    if episode is not None:
-        if episode.dtype.kind in "iu":
-            return np.unique(episode, return_inverse=True)[1]
-        return columns.encode({"episode": episode})[1][0]
-    ends = rows["terminated"] | rows["truncated"]
-    if "count" in rows or not ends.any():
-        return None
-    goes_on = ~ends[:-1]
-    if not np.array_equal(rows["next_state"][:-1][goes_on], rows["state"][1:][goes_on]):
-        return None
-    return np.cumsum(ends) - ends
-
-
-def _check_one_owner(rows: dict[str, np.ndarray], given: np.ndarray) -> None:
-    if "episode" in rows:
-        owner = np.zeros(rows["episode"].max() + 1, np.int64)
-        owner[rows["episode"][rows["first"]]] = rows["unit"][rows["first"]]
-        expected = "the unit of its episode's first row: a unit owns whole episodes"
-        columns.reject_rows("unit", given, owner[rows["episode"]] != rows["unit"], expected)
