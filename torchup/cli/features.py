@@ -66,15 +66,12 @@ class FeatureStudy(Study):
 
     def compare(self, new: str, old: str, *, xi: float, seed: int, level: float) -> "tu.Comparison":
         from torchup.assessment.comparison import judge
-        from torchup.neural.learners import warn_of_cautions
 
         policies = self.policy(new), self.policy(old)
         asked: dict[str, Any] = {"audit": self.audit, "further": self.extras.further()}
         with output.progress_bar("Fitting") as progress:
             learner = replace(self.learner, xi=xi, progress=progress)
-            result = judge(learner, *policies, level=level, seed=seed, **asked)
-        warn_of_cautions({"The new policy": result.new, "The old policy": result.old})
-        return result
+            return judge(learner, *policies, level=level, seed=seed, **asked)
 
     def check_policy_file(self, out: Path | None, *, learns: bool) -> None:
         if out is not None and not (learns and out.suffix.lower() == ".safetensors"):
@@ -88,8 +85,6 @@ class FeatureStudy(Study):
 
     def run(self, policy: str, outputs: Outputs, about: str, xi: float = 0.0) -> None:
         """All of evaluate, or with the policy "learn" all of solve."""
-        from torchup.neural.learners import warn_of_cautions
-
         self.check_policy_file(outputs.out, learns=policy == "learn")
         with self.noting_warnings(), output.progress_bar("Fitting") as progress:
             given, further = self.policy(policy), self.extras.further()
@@ -97,7 +92,6 @@ class FeatureStudy(Study):
             further.check(learner.log)
             given = learner.learn() if policy == "learn" else given
             fit = replace(learner.evaluate(given, "new"), optimistic=policy == "learn")
-            warn_of_cautions({"The policy": fit})
             audit, asked = self.audited(fit), (learner, [given], 0.95, self.audit)
             also, by = further.results(*asked)
         if outputs.out is not None:

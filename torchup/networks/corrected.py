@@ -207,8 +207,7 @@ class Corrected:
 
     @property
     def _uncorrected(self) -> float:
-        shares = self._starts[1].double().cpu()
-        return float(shares @ self._first_choices.mean(self._values) / shares.sum())
+        return float(self._starts[1].cpu() @ self._first_choices.mean(self._values))
 
     @cached_property
     def _own(self) -> Influence:

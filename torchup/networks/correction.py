@@ -81,11 +81,8 @@ class Correction:
         self.gamma, self._discount = gamma, gamma * ~log.terminated.numpy()
 
     def weigh(self, starts: Choices, shares: Tensor) -> Weighed:
-        """`shares` are the probabilities of the start states."""
-        share, count = (
-            (shares.double() / shares.double().sum()).cpu().numpy(),
-            self.log.repeats.numpy().clip(min=1),
-        )
+        """`shares` are the float64 probabilities of the start states."""
+        share, count = shares.cpu().numpy(), self.log.repeats.numpy().clip(min=1)
         first, errors = self._neighbours.links(starts, *self._ks), self.td_error.numpy()
         visits = [
             chain.visits(share @ links.shares)

@@ -83,7 +83,9 @@ class FeatureLearner(NetworkLearner):
 
     def evaluate(self, policy: Any, role: str) -> Fit:
         fit = super().evaluate(self.features.policy(policy), role)
-        return replace(fit, horizon=self.features.horizon)
+        fit = replace(fit, horizon=self.features.horizon)
+        warn_of_cautions({"The old policy" if role == "old" else "The policy": fit})
+        return fit
 
     def learn(self, old: Fit | None = None) -> LearnedPolicy:
         options = self._begin("learn")
