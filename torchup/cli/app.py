@@ -1,6 +1,8 @@
 """Collects the commands, and turns a user's mistake into one message and exit status 2."""
 
+import atexit
 import functools
+import gc
 import importlib
 import io
 import pkgutil
@@ -75,6 +77,10 @@ for _found in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Importing torch makes a million lasting objects. Searching them for garbage, on the way and
+    # again at the exit, takes longer than a small job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         # A pipe on Windows has an encoding without σ.
         if isinstance(stream, io.TextIOWrapper):

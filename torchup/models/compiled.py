@@ -1,0 +1,84 @@
+"""A sparse model's backups through the kernels. `Dynamics` and `ParameterNoise` state them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchup.numerics.kernels import moments, pairs
+from torchup.numerics.kernels.dispatch import array
+from torchup.numerics.kernels.rows import Array, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledDynamics:
+    rows: Rows
+    shares: pairs.Shares
+    base_distribution: Array
+
+    @property
+    def n_outcomes(self) -> int:
+        return len(self.base_distribution)
+
+    def expect(self, v: Array, reward: Array | None = None, out: Array | None = None) -> Array:
+        """(S, A) reward + P v."""
+        x = np.pad(v, (0, 1)) if len(v) < self.n_outcomes else v
+        out = np.empty_like(self.shares.own) if out is None else out
+        of_base = float(np.einsum("i,i", self.base_distribution, x))
+        pairs.expect(self.rows, self.shares, x, of_base, out[:0] if reward is None else reward, out)
+        return out
+
+    def unmix(self, weights: Array, factor: float = 1.0) -> tuple[Array, Array]:
+        """That of factor·weights."""
+        own, base = np.empty_like(weights), np.empty(len(weights), weights.dtype)
+        states = np.arange(len(weights), dtype=np.uint32)
+        pairs.unmix(self.shares, weights, factor, states, own, base)
+        return own, base
+
+    def arrivals(self, weights: Array) -> Array:
+        own, base = self.unmix(weights)
+        moved = base.sum() * self.base_distribution
+        pairs.multiply(self.rows, own, True, np.ones_like(base), moved)
+        return moved[: len(weights)]
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledNoise:
+    rows: Rows
+    reward: Array
+    rest: moments.Rest
+
+    def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        """Each pair's two means and their covariance, flat, for (K,) values of outcomes."""
+        first, spread = (np.empty(len(self.rows.starts) - 1, self.reward.dtype) for _ in range(2))
+        out = first, first if y is x else np.empty_like(first), spread
+        moments.moments(self.rows, self.reward, self.rest, array(x), array(y), out)
+        return tuple(map(torch.from_numpy, out))
+
+    def differentiable(self, x: Tensor, plain: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
+        return _Moments.apply(x, self, plain)
+
+
+class _Moments(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, noise: CompiledNoise, plain: Any) -> tuple[Tensor, Tensor]:
+        mean, _, spread = noise.moments(x, x)
+        ctx.noise, ctx.plain = noise, plain
+        ctx.save_for_backward(x, mean)
+        return mean, spread
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, mean), noise, nested = ctx.saved_tensors, ctx.noise, torch.is_grad_enabled()
+        if nested or not all(map(has_memory, grads)):
+            with torch.enable_grad():
+                outputs = [each.flatten() for each in ctx.plain(x)]
+            return *torch.autograd.grad(outputs, x, grads, create_graph=nested), None, None
+        out, by = np.zeros_like(array(x)), tuple(map(array, grads))
+        given = noise.rows, noise.reward, noise.rest
+        moments.moments_backward(*given, array(x), array(mean), by, out)
+        return torch.from_numpy(out), None, None

@@ -1,0 +1,92 @@
+"""The policy of the highest return on a large sparse model, by the kernels."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from torchup.models.compiled import CompiledDynamics
+from torchup.numerics.kernels import pairs
+from torchup.numerics.kernels.dispatch import array
+from torchup.numerics.kernels.matrix import CompiledMatrix
+from torchup.numerics.kernels.rows import Array
+from torchup.numerics.refinement import ROUND_REDUCTION, rounding_error
+from torchup.planning.policies import tie_tolerance
+from torchup.planning.problem import Problem
+from torchup.propagation.fixed_point import FixedPoint
+
+# The rounds that the residual is given to halve.
+_PATIENCE = 10
+# The steps of BiCGSTAB in a round while actions change, and after that.
+_FEW_STEPS, _STEPS = 12, 200
+
+
+class _Chooser:
+    def __init__(self, problem: Problem, dynamics: CompiledDynamics) -> None:
+        model, self.dynamics, self.gamma = problem.model, dynamics, float(problem.gamma)
+        self.reward, self._available = array(model.centred_reward), array(model.available)
+        self.tolerance = float(tie_tolerance(problem.gamma.new_ones(())))
+        self.q, self._changed = self.reward.copy(), np.empty(model.n_states, np.uint32)
+
+    def back_up(self, v: Array) -> None:
+        self.dynamics.expect(self.gamma * v, self.reward, self.q)
+
+    def choose(self, policy: Array, best: Array) -> tuple[Array, float]:
+        """The states that changed, and the least lead; see `pairs.choose`."""
+        given = self.q, self._available, self.tolerance
+        count, lead = pairs.choose(*given, policy, best, self._changed)
+        return self._changed[:count], lead
+
+
+def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> FixedPoint:
+    """The twin of `backward_induction.highest_return`."""
+    chooser = _Chooser(problem, dynamics)
+    policy = np.zeros((length, *chooser.q.shape), chooser.q.dtype)
+    v = np.empty(policy.shape[:-1], policy.dtype)
+    for step in reversed(range(length)):
+        if step < length - 1:
+            chooser.back_up(v[step + 1])
+        chooser.choose(policy[step], v[step])
+        problem.report(length - step, length)
+    return problem.point(torch.from_numpy(policy), torch.from_numpy(v))
+
+
+def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tuple[FixedPoint, int]:
+    """For γ < 1: a point, and the rounds spent on it, which are fewer than `limit`.
+
+    Evaluating a policy exactly is wasted while its actions still change. So a round takes one exact
+    backup, and removes only as much of the residual as the share of changed actions warrants.
+
+    The point has a `settled_q` if every value is right to its own size and no two actions are
+    near a tie. If not, it is a head start for `policy_iteration`.
+    """
+    chooser, rounding = _Chooser(problem, dynamics), rounding_error(problem.model.dtype)
+    policy, weights = np.zeros_like(chooser.q), np.empty_like(chooser.q)
+    v, best, left = np.zeros((3, len(policy)), policy.dtype)
+    right = dynamics.base_distribution[: len(v)]
+    moves = CompiledMatrix(dynamics.rows, dynamics.n_outcomes, weights, left, right)
+    rounds, to_beat, deadline = 0, math.inf, _PATIENCE
+    while True:
+        changed, lead = chooser.choose(policy, best)
+        residual, scale = best - v, float(np.abs(best).max())
+        size = float(np.abs(residual).max())
+        converged = size <= rounding * scale
+        if converged or rounds >= min(limit - 1, deadline) or not math.isfinite(size):
+            break
+        rounds += 1
+        if size < to_beat:
+            to_beat, deadline = size / 2, rounds + _PATIENCE
+        if len(changed):
+            pairs.unmix(dynamics.shares, policy, chooser.gamma, changed, weights, left)
+            moves.renew(changed)
+        enough = max(ROUND_REDUCTION, rounding * scale / size / 4)
+        reduction = min(0.1, max(len(changed) / len(v), enough))
+        moves.improve(v, residual, reduction, _FEW_STEPS if len(changed) else _STEPS)
+        chooser.back_up(v)
+        problem.report(rounds, limit)
+    point = problem.point(torch.from_numpy(policy), torch.from_numpy(best))
+    clear = converged and lead > 2 * chooser.tolerance * scale
+    if clear and (np.abs(residual) <= 8 * rounding * np.abs(best)).all():
+        point = replace(point, settled_q=torch.from_numpy(chooser.q))
+    return point, rounds
