@@ -15,7 +15,7 @@ from experiments.benchmarks.measuring import (
     seconds,
     timed,
 )
-from experiments.benchmarks.peers import quantecon_problem
+from experiments.benchmarks.peers import Quantecon
 from experiments.benchmarks.problems import GAMMA, branches, given_model
 
 HORIZON = 50
@@ -26,7 +26,8 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args(argv).quick
     states = 500 if quick else 100_000
-    model, peer = given_model(branches("garnet", states)), quantecon_problem("garnet", states)
+    table = branches("garnet", states)
+    model, peer = given_model(table), Quantecon(table).problem
 
     def run() -> list[float]:
         theirs, (values, _) = timed(lambda: backward_induction(peer, HORIZON))

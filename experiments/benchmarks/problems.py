@@ -57,8 +57,27 @@ def log_statistics(table: Branches) -> tu.Statistics:
         state=state,
         action=action,
         outcome=outcome,
-        count=(table.p.flatten() * (OBSERVATIONS - 2)).long().add_(1),
+        count=_counts(table).flatten(),
         reward_mean=table.r.flatten(),
         states=Labels(range(n_states)),
         actions=Labels(range(n_actions)),
     )
+
+
+def observed(table: Branches) -> Branches:
+    """With the frequencies of that log."""
+    counts = _counts(table).double()
+    return table._replace(p=counts / counts.sum(-1, keepdim=True))
+
+
+def model_of(table: Branches, name: str) -> tu.Model:
+    """The model "given", or that of the estimator "Empirical" or "Dirichlet" from that log."""
+    if name == "given":
+        return given_model(table)
+    # The prior counts as one observation a pair.
+    estimator = tu.Empirical() if name == "Empirical" else tu.Dirichlet(1 / len(table.p))
+    return tu.estimate(log_statistics(table), estimator, storage="sparse")
+
+
+def _counts(table: Branches) -> Tensor:
+    return (table.p * (OBSERVATIONS - 2)).long().add_(1)

@@ -1,114 +1,111 @@
-"""`solve`, σJ and probes on large sparse models, against quantecon and mdpsolver.
+"""`solve` and σJ together on large sparse models, against quantecon's value alone.
 
-Each library and model gets a fresh process, whose peak memory includes its imports and making the
-model. The peers race all their settings on the smallest model; each larger one keeps the faster.
+quantecon races all its settings up to 10,000 states, and keeps the fastest past that. Its runs
+alternate with ours. The check against plain torch reaches into the engine.
 """
 
 import argparse
-import warnings
+from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torchup as tu
-from experiments.benchmarks import problems
+from experiments.benchmarks import peers, problems
 from experiments.benchmarks.measuring import (
     check_agreement,
-    in_fresh_process,
     medians,
-    peak_memory,
     print_header,
     print_row,
     seconds,
     timed,
 )
 from experiments.benchmarks.problems import GAMMA
+from torchup.numerics.kernels import dispatch
+from torchup.propagation.fixed_point import FixedPoint
 
-# mdpsolver takes nested Python lists, which take too long to build past this size.
-LARGEST_FOR_MDPSOLVER = 100_000
+RACED_STATES = 10_000
+ESTIMATORS = ("given", "Dirichlet", "Empirical")
 
 
-def measure(kind: str, states: int, estimated: bool, quick: bool) -> dict[str, Any]:
-    """Each timing starts from a model, or a solution, that has not done that job before."""
-    if estimated:
-        model = tu.estimate(problems.log_statistics(problems.branches(kind, states)))
-    else:
-        model = problems.given_model(problems.branches(kind, states))
-    latest: list[tu.Solution] = []
+def solve(model: tu.Model) -> tuple[tu.Solution, tu.Estimate]:
+    solution = tu.solve(model, gamma=GAMMA)
+    return solution, solution.expected_return()
 
-    def run() -> tuple[float, float]:
-        latest.clear()
-        solving, solution = timed(lambda: tu.solve(model, gamma=GAMMA))
-        latest.append(solution)
-        return solving, timed(solution.expected_return)[0]
 
-    solving, std = medians(run, quick, patience=6)
-    (probes,) = medians(
-        lambda: [timed(lambda: latest[0].probe_std(probes=16, seed=0))[0]], quick, 2
-    )
-    v, policy = latest[0].v, latest.pop().policy
-    check_agreement("The backup", model.backup(v, GAMMA).amax(-1), v, 1e-12)
-    result = {"solve": solving, "std": std, "probes": probes, "v": v.numpy()}
-    if estimated:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", tu.TorchupWarning)
-            result["compare"], comparison = timed(
-                lambda: tu.compare(model, policy, "logged", gamma=GAMMA)
-            )
-        result["budget"], _ = timed(lambda: tu.budget(comparison, observations=10_000))
-    return result | {"memory": peak_memory()}
+def check_against_plain_torch(solution: tu.Solution, std: Any) -> None:
+    """The plain solver starts from the values found, and goes on until its own test passes."""
+    model, point = solution.model, solution.point
+    with patch.object(dispatch, "has_numba", lambda: False):
+        again = FixedPoint(model, point.policy, point.criterion, guess=point.centred_v)
+        plain = tu.Solution(again, "full", model.start)
+        check_agreement("The values", solution.v, plain.v, peers.ACCURACY)
+        check_agreement("The best Q", plain.q.amax(-1), plain.v, peers.ACCURACY * (1 - GAMMA))
+        check_agreement("σJ", std, plain.expected_return().std, 1e-6)
+
+
+def measure(
+    table: problems.Branches, names: Sequence[str], settings: list[peers.Setting], quick: bool
+) -> dict[str, float]:
+    """Seconds for these models, which share their frequencies, and for the peers.
+
+    It puts the fastest of quantecon's `settings` first.
+    """
+    models = [problems.model_of(table, name) for name in names]
+    given, states = names[0] == "given", len(table.p)
+    peer = peers.Quantecon(table if given else problems.observed(table))
+    for model in models:
+        solution, estimate = solve(model)
+        check_against_plain_torch(solution, estimate.std)
+    v, size = solution.v, float(solution.v.abs().max())
+    if states <= RACED_STATES:
+        settings[:] = peers.fastest(peer, settings, size)
+
+    def run() -> list[float]:
+        theirs, values = peer.solve(settings[0], size)
+        if given:
+            check_agreement("quantecon", values, v, peers.ACCURACY)
+        return [theirs, *(timed(lambda model=model: solve(model))[0] for model in models)]
+
+    times = dict(zip(["quantecon", *names], medians(run, quick), strict=True))
+    if given and (quick or states == RACED_STATES):
+        times["mdpsolver"] = peers.mdpsolver_time(table, v, quick)
+    return times
 
 
 def main(argv: list[str] | None = None) -> list[dict[str, Any]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kinds", nargs="+", choices=problems.KINDS, default=problems.KINDS)
-    parser.add_argument("--states", nargs="+", type=int, default=[10**4, 10**5, 10**6])
-    parser.add_argument("--quick", action="store_true", help="500 states, all in this process")
+    parser.add_argument("--states", nargs="+", type=int, default=[10**3, 10**4, 10**5, 10**6])
+    parser.add_argument("--quick", action="store_true", help="100 states")
     options = parser.parse_args(argv)
-    from experiments.benchmarks import peers
-
-    quick = options.quick
-    call = (lambda job, *arguments: job(*arguments)) if quick else in_fresh_process
-    print_header(
-        *("Model", "States", "`solve`", "÷ quantecon", "÷ mdpsolver", "σJ ÷ `solve`"),
-        *("16 probes ÷ `solve`", "Peak memory", "Notes"),
-    )
-    results = []
+    quick, results = options.quick, []
+    if not quick:
+        # The warm-up. A small model uses the kernels only once they are loaded.
+        solve(problems.given_model(problems.branches("garnet", RACED_STATES)))
+    print_header("Model", "States", "`solve` and σJ", "quantecon", "Its k", "Ratio", "÷ mdpsolver")
     for kind in options.kinds:
-        settings = {
-            peers.quantecon_race: peers.QUANTECON_ON_GRIDS if kind == "grid" else peers.QUANTECON,
-            peers.mdpsolver_race: peers.MDPSOLVER,
-        }
-        for states in [500] if quick else sorted(options.states):
-            given, races = call(measure, kind, states, False, quick), {}
-            for name, race in (
-                ("quantecon", peers.quantecon_race),
-                ("mdpsolver", peers.mdpsolver_race),
-            ):
-                if name == "quantecon" or states <= LARGEST_FOR_MDPSOLVER:
-                    races[name] = call(race, kind, states, given["v"], settings[race], quick)
-                    settings[race] = races[name].settings[: max(1, len(settings[race]) // 3)]
-            results.append(_report(kind, given, races))
-            results.append(
-                _report(f"{kind}, estimated", call(measure, kind, states, True, quick), {})
-            )
+        settings = [*peers.Quantecon.settings[-1 if quick else 0 :]]
+        sizes = [100] if quick else sorted({RACED_STATES, *options.states})
+        for states in sizes:
+            table = problems.branches(kind, states)
+            for names in (ESTIMATORS[:1], ESTIMATORS[1:]):
+                times = measure(table, names, settings, quick)
+                results += [_report(kind, len(table.p), name, times, settings[0]) for name in names]
     return results
 
 
-def _report(name: str, result: dict[str, Any], races: dict[str, Any]) -> dict[str, Any]:
-    states, solving = len(result.pop("v")), result["solve"]
-    ratios = {peer: solving / race.seconds for peer, race in races.items()}
-    notes = [f"`{job}` {seconds(result[job])}" for job in ("compare", "budget") if job in result]
-    notes += [
-        f"{peer} {' '.join(map(str, race.settings[0].values()))}: {seconds(race.seconds)}, "
-        f"{race.memory:.2f} GB, off by {race.error:.0e}"
-        for peer, race in races.items()
-    ]
+def _report(
+    kind: str, states: int, name: str, times: dict[str, float], setting: peers.Setting
+) -> dict[str, Any]:
+    ratios = {
+        peer: times[name] / times[peer] for peer in ("quantecon", "mdpsolver") if peer in times
+    }
     print_row(
-        *(name, f"{states:,}", seconds(solving)),
-        *(f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in ("quantecon", "mdpsolver")),
-        *(f"{result[job] / solving:.2f}" for job in ("std", "probes")),
-        *(f"{result['memory']:.2f} GB", "; ".join(notes)),
+        *(f"{kind}, {name}", f"{states:,}", seconds(times[name]), seconds(times["quantecon"])),
+        *(str(setting["k"]), f"{ratios['quantecon']:.2f}"),
+        f"{ratios['mdpsolver']:.2f}" if "mdpsolver" in ratios else "",
     )
-    return {"model": name, "states": states} | result | ratios
+    return {"model": f"{kind}, {name}", "states": states} | ratios
 
 
 if __name__ == "__main__":
