@@ -51,6 +51,12 @@ def no_stray_tensors():
         yield
 
 
+@pytest.fixture(autouse=True)
+def kernels_not_yet_loaded(monkeypatch):
+    """Which path a model of middling size takes must not depend on the tests before."""
+    monkeypatch.setattr("torchup.numerics.kernels.dispatch._plain_calls", 0)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -74,8 +74,8 @@ def model_of(table: Branches, name: str) -> tu.Model:
     """The model "given", or that of the estimator "Empirical" or "Dirichlet" from that log."""
     if name == "given":
         return given_model(table)
-    # The prior counts as one observation a pair.
-    estimator = tu.Empirical() if name == "Empirical" else tu.Dirichlet(1 / len(table.p))
+    # A stronger prior would make the grid mix fast, and so the job easier than the peers'.
+    estimator = tu.Empirical() if name == "Empirical" else tu.Dirichlet(0.01 / len(table.p))
     return tu.estimate(log_statistics(table), estimator, storage="sparse")
 
 

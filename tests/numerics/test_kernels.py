@@ -94,7 +94,9 @@ def test_the_search_finishes_alone_where_nothing_ties(both, monkeypatch):
     monkeypatch.delattr(refinement.Solver, "solve")
     model = tu.domains.garnet(states=150).model(storage="sparse")
     found = tu.solve(model, gamma=0.99)
-    assert_close(found.q, tu.solve(tu.domains.garnet(states=150).model(storage="dense"), gamma=0.99).q)
+    assert_close(
+        found.q, tu.solve(tu.domains.garnet(states=150).model(storage="dense"), gamma=0.99).q
+    )
 
 
 def test_the_search_keeps_to_what_is_available(both):
@@ -130,7 +132,7 @@ def test_values_of_twelve_orders_of_magnitude_keep_their_own_digits(seed, monkey
     np.testing.assert_allclose(found.v, expected.v, rtol=1e-9)
 
 
-@pytest.mark.parametrize("how", ["backward", "twice", "batched", "grad", "jacfwd"])
+@pytest.mark.parametrize("how", ["backward", "twice", "grad", "jacfwd"])
 def test_derivatives(kind, how, both):
     model, logits = model_of(kind, 400), random_policy(0, STATES).log()
 
@@ -144,10 +146,6 @@ def test_derivatives(kind, how, both):
             return [grad(bound)(logits)]
         if how == "jacfwd":
             return [jacfwd(lambda t: bound(t * logits))(logits.new_ones(()))]
-        if how == "batched":
-            x = leaf[:, 0]
-            total = backup(model, x).variance.sum()
-            return torch.autograd.grad(total, x, logits[:2, 0], is_grads_batched=True)
         (slope,) = torch.autograd.grad(bound(leaf), leaf, create_graph=how == "twice")
         return torch.autograd.grad(slope[0, 0], leaf) if how == "twice" else [slope]
 
@@ -157,7 +155,14 @@ def test_derivatives(kind, how, both):
 def test_probes(kind, both, monkeypatch):
     monkeypatch.setattr("torchup.propagation.full.MAX_EXACT_STATES", 0)
     solution = tu.solve(model_of(kind), gamma=0.9)
-    both(lambda: [tu.evaluate(solution.model, solution.policy, gamma=0.9).probe_std(probes=6, seed=0).q_std], 1e-2)
+    both(
+        lambda: [
+            tu.evaluate(solution.model, solution.policy, gamma=0.9)
+            .probe_std(probes=6, seed=0)
+            .q_std
+        ],
+        1e-2,
+    )
 
 
 def test_rows_that_no_longer_fit_are_gathered_anew():

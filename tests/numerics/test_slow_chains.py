@@ -56,7 +56,7 @@ def test_a_chain_that_would_fill_in_is_not_factored(only_banded):
 
 
 def test_a_long_cycle_has_its_closed_form(monkeypatch):
-    monkeypatch.setattr(krylov, "_STEPS", 50)
+    monkeypatch.setattr(krylov, "MOST_STEPS", 50)
     n, gamma = 6000, 0.99999
     state = torch.arange(n)
     entries = state, 0 * state, (state + 1) % n, torch.ones(n).double(), (state == 0).double()

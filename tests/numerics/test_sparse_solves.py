@@ -8,8 +8,6 @@ from torch.func import grad, jacfwd, vmap
 
 import torchup as tu
 from torchup.numerics import buffers, krylov, pattern, refinement
-from torchup.planning.head_start import head_start
-from torchup.planning.problem import Problem
 
 STATES = 60
 
@@ -81,12 +79,10 @@ def test_iteration_equals_factoring(estimator, rows, ending, gamma):
 
 
 @pytest.mark.parametrize("name", ["grid:size=12", "garnet:states=150", "deep-sea:size=10", "trap"])
-def test_the_large_search_finishes_alone_with_the_plain_policy(name):
+def test_the_large_search_finds_the_policy_of_the_dense_one(name):
     domain = tu.domains.make(name)
     expected = tu.solve(domain.model(storage="dense"), gamma=0.99)
     model = domain.model(storage="sparse")
-    problem = Problem(model, expected.point.criterion, 0, model.start, "full", None, None)
-    assert torch.equal(head_start(problem, limit=100).policy, expected.policy)
     found = tu.solve(model, gamma=0.99)
     assert torch.equal(found.policy, expected.policy)
     assert_close(found.q, expected.q, 1e-11)
@@ -128,14 +124,14 @@ def test_unavailable_actions_stay_out_of_the_large_search():
 @pytest.mark.parametrize("last_resort", [0, 5000])
 def test_a_long_cycle_that_defeats_bicgstab_is_still_solved(last_resort, monkeypatch):
     monkeypatch.setattr(refinement, "_LAST_RESORT_STATES", last_resort)
-    monkeypatch.setattr(krylov, "_STEPS", 20)
+    monkeypatch.setattr(krylov, "MOST_STEPS", 20)
     v = tu.evaluate(ring(300, "sparse"), [0] * 300, gamma=0.99).v
     steps_to_pay = (-torch.arange(300, dtype=torch.float64)) % 300
     assert_close(v, 0.99**steps_to_pay / (1 - 0.99**300), 1e-11)
 
 
 def test_a_solve_that_nothing_can_finish_raises(monkeypatch):
-    monkeypatch.setattr(krylov, "_STEPS", 4)
+    monkeypatch.setattr(krylov, "MOST_STEPS", 4)
     monkeypatch.setattr(refinement, "_PLAIN_SWEEPS", 4)
     with pytest.raises(tu.ConvergenceError, match="residual"):
         tu.evaluate(ring(300, "sparse"), [0] * 300, gamma=0.999)

@@ -293,20 +293,3 @@ def test_a_budget_follows_the_criterion_of_its_result(criterion):
     assert plan.extra.sum() == 50 and plan.std_after < plan.estimate.std
     with pytest.raises(tu.InputError, match="evaluate"):
         tu.budget(found, horizon=7)
-
-
-@pytest.mark.parametrize("estimator", ["empirical", "dirichlet", None])
-def test_the_compiled_passes_equal_torch(estimator, monkeypatch):
-    model = tu.estimate(random_log(0), ESTIMATORS.get(estimator), storage="sparse")
-    if estimator is None:
-        model = tu.Model.from_tensors(*model.tensors(), counts=3, storage="sparse")
-    figures = []
-    for least in (np.inf, 0):
-        monkeypatch.setattr("torchup.numerics.step_loops.LEAST_WORK", least)
-        best, logged = (
-            tu.solve(model, horizon=5, gamma=0.9),
-            tu.evaluate(model, "logged", horizon=5),
-        )
-        figures.append([best.policy, best.v, best.expected_return().std, logged.occupancy()])
-    for found, expected in zip(*figures, strict=True):
-        assert_close(found, expected, 1e-12)

@@ -13,8 +13,7 @@ from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.dense import Factored
 from torchup.numerics.implicit import SolveSettings, solve_sparse
-from torchup.numerics.krylov import approach
-from torchup.numerics.matrix import ChainTerms, TransitionMatrix
+from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.refinement import Solver
 
 
@@ -76,11 +75,6 @@ class Chain:
             for w, shares, left, y in zip(*flat, strict=True)
         ]
         return torch.stack(members).unflatten(0, batch)
-
-    def approach(self, b: Tensor, reduction: float, steps: int) -> Tensor:
-        """A rough (S,) solution on a sparse model, without derivatives; see `krylov.approach`."""
-        moves = TransitionMatrix.of(self._solver.pattern, self.terms).rough
-        return approach(moves, b[:, None], False, reduction, level=True, steps=steps)[:, 0]
 
     @property
     def terms(self) -> ChainTerms:

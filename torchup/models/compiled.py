@@ -11,6 +11,7 @@ from torch import Tensor
 from torchup.numerics.kernels import moments, pairs
 from torchup.numerics.kernels.dispatch import array
 from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.torch_private import inside_transforms
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class CompiledDynamics:
         """(S, A) reward + P v."""
         x = np.pad(v, (0, 1)) if len(v) < self.n_outcomes else v
         out = np.empty_like(self.shares.own) if out is None else out
-        of_base = float(np.einsum("i,i", self.base_distribution, x))
+        of_base = _dot(self.base_distribution, x)
         pairs.expect(self.rows, self.shares, x, of_base, out[:0] if reward is None else reward, out)
         return out
 
@@ -38,11 +39,12 @@ class CompiledDynamics:
         pairs.unmix(self.shares, weights, factor, states, own, base)
         return own, base
 
-    def arrivals(self, weights: Array) -> Array:
-        own, base = self.unmix(weights)
-        moved = base.sum() * self.base_distribution
-        pairs.multiply(self.rows, own, True, np.ones_like(base), moved)
-        return moved[: len(weights)]
+    def carry(self, weights: Array, factor: float, x: Array, out: Array) -> None:
+        """Adds to a (K,) `out` where the weights factor·x·weights on pairs go next."""
+        own, base = self.unmix(weights, factor)
+        pairs.multiply(self.rows, own, True, x, out)
+        if to_base := _dot(base, x[: len(base)]):
+            out += to_base * self.base_distribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +53,12 @@ class CompiledNoise:
     reward: Array
     rest: moments.Rest
 
-    def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+    def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each pair's two means and their covariance, flat, for (K,) values of outcomes."""
         first, spread = (np.empty(len(self.rows.starts) - 1, self.reward.dtype) for _ in range(2))
         out = first, first if y is x else np.empty_like(first), spread
         moments.moments(self.rows, self.reward, self.rest, array(x), array(y), out)
-        return tuple(map(torch.from_numpy, out))
+        return torch.from_numpy(first), torch.from_numpy(out[1]), torch.from_numpy(spread)
 
     def differentiable(self, x: Tensor, plain: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
         """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
@@ -74,7 +76,7 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, mean), noise, nested = ctx.saved_tensors, ctx.noise, torch.is_grad_enabled()
-        if nested or not all(map(has_memory, grads)):
+        if nested or inside_transforms():
             with torch.enable_grad():
                 outputs = [each.flatten() for each in ctx.plain(x)]
             return *torch.autograd.grad(outputs, x, grads, create_graph=nested), None, None
@@ -82,3 +84,8 @@ class _Moments(torch.autograd.Function):
         given = noise.rows, noise.reward, noise.rest
         moments.moments_backward(*given, array(x), array(mean), by, out)
         return torch.from_numpy(out), None, None
+
+
+def _dot(x: Array, y: Array) -> float:
+    """Not by BLAS, whose threads would then spin beside the kernels."""
+    return float(np.einsum("i,i", x, y))

@@ -1,13 +1,16 @@
 """Transition probabilities, as a mixture that never has to be written out."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.models.compiled import CompiledDynamics
 from torchup.models.layout import EntryLayout, SparseLayout
-from torchup.numerics import step_loops
+from torchup.numerics.kernels.dispatch import array, rows_of
+from torchup.numerics.kernels.pairs import Shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +34,10 @@ class Dynamics:
     pool_share: Tensor | None = None
     pool_weights: Tensor | None = None
 
-    def to(self, dtype: torch.dtype) -> "Dynamics":
-        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
-        converted: dict[str, Any] = {name: each.to(dtype) for name, each in tensors.items()}
-        return replace(self, **converted)
+    def compiled(self, *tensors: Tensor, steps: int = 1) -> CompiledDynamics | None:
+        """The twin on kernels, if they suit the model and these further tensors."""
+        given = self.frequencies, self.base_distribution, *self._shares, *tensors
+        return self._compiled if self.layout.suits_kernels(*given, steps=steps) else None
 
     def mix(self, own: Tensor, base: Tensor) -> Tensor:
         """Means under P, from the (..., S, A, k) means under W and (..., k) under the base."""
@@ -47,6 +50,9 @@ class Dynamics:
 
     def unmix(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Split Σₐ weights·P into (..., S, A) weights of W and (..., S) weights of the base."""
+        if weights.ndim == 2 and (compiled := self.compiled(weights)):
+            own, base = map(torch.from_numpy, compiled.unmix(array(weights)))
+            return own, base
         own = weights * self.own_share
         if self.pool_share is not None and self.pool_weights is not None:
             pooled = (weights * self.pool_share).sum(-1, keepdim=True)
@@ -61,6 +67,8 @@ class Dynamics:
 
     def expect(self, values: Tensor) -> Tensor:
         """The mean next value: (..., S) → (..., S, A)."""
+        if values.ndim == 1 and (compiled := self.compiled(values)):
+            return torch.from_numpy(compiled.expect(array(values)))
         return self.expect_columns(values[..., None]).squeeze(-1)
 
     def arrivals(self, weights: Tensor) -> Tensor:
@@ -69,25 +77,6 @@ class Dynamics:
         moved = self.layout.apply_transposed(self.frequencies, own[..., None]).squeeze(-1)
         moved = moved + base.sum(-1, keepdim=True) * self.base_distribution
         return moved[..., : self.layout.n_states]
-
-    def for_loops(self, steps: int, *tensors: Tensor) -> tuple[Any, ...] | None:
-        """The first arguments of a compiled pass over steps, if one suits it and these tensors."""
-        layout, own = self.layout, [x for x in vars(self).values() if isinstance(x, Tensor)]
-        if not (
-            isinstance(layout, SparseLayout)
-            and step_loops.suit(layout.pattern, steps, *own, *tensors)
-        ):
-            return None
-        pool = [
-            torch.zeros_like(self.own_share) if x is None else x
-            for x in (self.pool_share, self.pool_weights)
-        ]
-        return (
-            step_loops.arrays(layout.pattern.starts, layout.pattern.columns, self.frequencies),
-            step_loops.arrays(self.own_share, *pool, self.base_share),
-            *step_loops.arrays(self.base_distribution),
-            bool((self.own_share != 1).any()),
-        )
 
     def to_dense(self) -> Tensor:
         """P as (*batch, S, A, K)."""
@@ -114,3 +103,15 @@ class Dynamics:
             Dynamics(layout, own, self.own_share, self.base_share**2, self.base_distribution**2),
             *parts,
         ]
+
+    @property
+    def _shares(self) -> tuple[Tensor | None, ...]:
+        return self.own_share, self.base_share, self.pool_share, self.pool_weights
+
+    @cached_property
+    def _compiled(self) -> CompiledDynamics:
+        assert isinstance(self.layout, SparseLayout)
+        rows = rows_of(self.layout.pattern, self.frequencies)
+        absent = np.empty((0, 0), rows.values.dtype)
+        shares = Shares(*(absent if each is None else array(each) for each in self._shares))
+        return CompiledDynamics(rows, shares, array(self.base_distribution))

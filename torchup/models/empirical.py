@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
-from torchup.models.noise import ParameterNoise, squares_of_sum
+from torchup.models.noise import Moments, ParameterNoise, squares_of_sum
 from torchup.models.outliers import find_outliers
 from torchup.models.table import CountTable, EstimatedParameters
+from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
 
@@ -106,18 +107,14 @@ class _EmpiricalNoise(ParameterNoise):
     # The same log with its outliers shrunk, for the pairs that borrow from that one.
     tamed: "_EmpiricalNoise | None" = None
 
-    def added(self, continuation: Tensor, other: Tensor, spread: Tensor | None = None) -> Tensor:
+    def added(self, continuation: Tensor, other: Tensor, moments: Moments | None = None) -> Tensor:
         """The covariance of one outcome of the state, fading with n.
 
         A state that was seldom visited may yet lead to any outcome of the log.
         """
-        within = self.spread(continuation, other) if spread is None else spread
-        first = self.mean_target(continuation)
-        second = first if other is continuation else self.mean_target(other)
-        in_state, over_log = (
-            self._pooled(first, second, within, self.reward_ss, dims) for dims in ((-1,), (-2, -1))
-        )
-        own = self._faded(in_state, over_log)
+        of_states = self._in_state(moments or self.moments(continuation, other), self._scatter)
+        over_log = _pooled(of_states, self._state_visits, (-2, -1)).spread
+        own = self._faded(of_states.spread, over_log)
         return own if self.tamed is None else own + self.tamed.added(continuation, other)
 
     def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
@@ -125,7 +122,8 @@ class _EmpiricalNoise(ParameterNoise):
         for own in weights.split(1, -1):
             total = own.sum(0).expand(weights.shape[1:])
             mean, within = self.moments_of_sum(own.expand_as(weights), total, continuations)
-            in_state.append(self._pooled(mean, mean, within, total**2 * self.reward_ss, (-1,)))
+            scatter = total[..., :1] ** 2 * self._scatter
+            in_state.append(self._in_state(Moments(mean, mean, within), scatter).spread)
         layout, n = self.layout, _total(self.visits)
         count = layout.at_pair(self.visits) * self.frequencies
         arrivals = layout.per_outcome(count)
@@ -139,26 +137,40 @@ class _EmpiricalNoise(ParameterNoise):
             added if self.tamed is None else added + self.tamed.added_to_sum(weights, continuations)
         )
 
-    def _pooled(
-        self,
-        first: Tensor,
-        second: Tensor,
-        within: Tensor,
-        reward_ss: Tensor,
-        dims: tuple[int, ...],
-    ) -> Tensor:
-        """The covariance of one outcome among the pairs of `dims`, from each pair's moments."""
-        n = self.visits
+    @cached_property
+    def _state_visits(self) -> Tensor:
+        return self.visits.sum(-1, keepdim=True)
 
-        def mean(values: Tensor) -> Tensor:
-            return safe_divide(values.sum(dims, keepdim=True), n.sum(dims, keepdim=True))
+    @cached_property
+    def _scatter(self) -> Tensor:
+        """(*batch, S, 1) the variance of a state's rewards around those of their entries."""
+        return safe_divide(self.reward_ss.sum(-1, keepdim=True), self._state_visits)
 
-        x, y = (each - mean(n * each) for each in (first, second))
-        return mean(n * (within + x * y) + reward_ss)
+    def _in_state(self, of_pairs: Moments, scatter: Tensor) -> Moments:
+        first, second, spread = _pooled(of_pairs, self.visits, (-1,), self._state_visits)
+        return Moments(first, second, spread + scatter)
 
     def _faded(self, in_state: Tensor, over_log: Tensor) -> Tensor:
-        unseen = _UNSEEN / self.visits.sum(-1, keepdim=True).clamp(min=_UNSEEN)
+        unseen = _UNSEEN / self._state_visits.clamp(min=_UNSEEN)
         return self.outcome_weight * (in_state + unseen * over_log)
+
+
+def _pooled(
+    parts: Moments, n: Tensor, dims: tuple[int, ...], total: Tensor | None = None
+) -> Moments:
+    """The moments of one outcome among the parts along `dims`, which have n observations each."""
+    total = n.sum(dims, keepdim=True) if total is None else total
+    total = torch.where(total > 0, total, 1)
+
+    def mean(values: Tensor) -> Tensor:
+        return (n * values).sum(dims, keepdim=True) / total
+
+    first = second = mean(parts.first)
+    x = y = parts.first - first
+    if parts.second is not parts.first:
+        second = mean(parts.second)
+        y = parts.second - second
+    return Moments(first, second, mean(torch.addcmul(parts.spread, x, y)))
 
 
 def _outcome_shares(counts: Tensor, possible: Tensor) -> Tensor:

@@ -8,11 +8,13 @@ methods that the two share, so storage cannot change an answer.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.numerics import step_loops
 from torchup.numerics.caching import cached_property
+from torchup.numerics.kernels import dispatch
+from torchup.numerics.kernels.pairs import add_outer
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.sparse import product
 
@@ -35,6 +37,10 @@ class _Shape:
 
 @dataclass(frozen=True, eq=False)
 class DenseLayout(_Shape):
+    def suits_kernels(self, entries: Tensor, *others: Tensor | None, steps: int = 1) -> bool:
+        """Whether the compiled twins are to do a job of so many steps on these tensors."""
+        return False
+
     def at_outcome(self, values: Tensor) -> Tensor:
         """(..., K) → entries."""
         return values[..., None, None, :]
@@ -94,6 +100,10 @@ class SparseLayout(_Shape):
 
     pattern: Pattern
 
+    def suits_kernels(self, entries: Tensor, *others: Tensor | None, steps: int = 1) -> bool:
+        alike = all(each is None or not each.ndim or each.dtype == entries.dtype for each in others)
+        return alike and dispatch.suits_kernels(self.pattern, entries, *others, steps=steps)
+
     def at_outcome(self, values: Tensor) -> Tensor:
         return values.index_select(-1, self.pattern.columns)
 
@@ -142,11 +152,13 @@ class SparseLayout(_Shape):
         return product(self.pattern, entries, y.flatten(-3, -2), transposed=True)
 
     def outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
-        pattern, unbatched = self.pattern, (pairs.ndim, outcomes.ndim) == (3, 2)
-        if unbatched and step_loops.suit(pattern, len(pairs), pairs, outcomes):
-            entries = step_loops.zeros(pairs, len(pattern.columns))
-            given = pattern.starts, pattern.columns, pairs.flatten(1), outcomes, entries
-            step_loops.add_outer(*step_loops.arrays(*given))
+        unbatched = (pairs.ndim, outcomes.ndim) == (3, 2)
+        if unbatched and self.suits_kernels(pairs, outcomes, steps=len(pairs)):
+            x = dispatch.array(outcomes)
+            entries = torch.from_numpy(np.zeros(len(self.pattern.columns), x.dtype))
+            rows = dispatch.rows_of(self.pattern, entries)
+            for weights, values in zip(pairs, x, strict=True):
+                add_outer(rows, dispatch.array(weights), values)
             return entries
         terms = (self.at_pair(w) * self.at_outcome(x) for w, x in zip(pairs, outcomes, strict=True))
         return sum(terms, next(terms))

@@ -4,13 +4,27 @@
 so are P and R.
 """
 
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchup.models.layout import EntryLayout
+from torchup.models.compiled import CompiledNoise
+from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.numerics.caching import cached_property
+from torchup.numerics.kernels.dispatch import array, rows_of
+from torchup.numerics.kernels.moments import Rest
+from torchup.numerics.transforms import is_only_recorded
+
+
+class Moments(NamedTuple):
+    """Under f, the (..., S, A) means of two policies' g, and their covariance."""
+
+    first: Tensor
+    second: Tensor
+    spread: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +73,16 @@ class ParameterNoise:
     def covariance(self, continuation: Tensor, other: Tensor | None = None) -> Tensor:
         """u: the (..., S, A) variance of each backup, or its covariance with another policy's."""
         other = continuation if other is None else other
-        spread = self.spread(continuation, other)
-        return self.scale * spread + self.reward_term + self.added(continuation, other, spread)
+        moments = self.moments(continuation, other)
+        own = torch.addcmul(self.reward_term, self.scale, moments.spread)
+        return own + self.added(continuation, other, moments)
 
-    def added(self, continuation: Tensor, other: Tensor, spread: Tensor | None = None) -> Tensor:
+    def added(self, continuation: Tensor, other: Tensor, moments: Moments | None = None) -> Tensor:
         """The (..., S, A) covariance of an error that an estimator adds to each backup.
 
-        Passing the `spread` of the two saves computing it again.
+        Passing the `moments` of the two saves computing them again.
         """
-        return torch.zeros_like(self.weight)
+        return self.weight.new_zeros(()).expand_as(self.weight)
 
     def variance_of_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
         """(..., S, A) Σ weightsₜ weightsᵤ covariance(t, u), in time linear in the steps T.
@@ -112,8 +127,24 @@ class ParameterNoise:
             return mean
         return mean + rest.frequency * (rest.count * rest.reward + self._unstored_sum(rest, x))
 
-    def spread(self, continuation: Tensor, other: Tensor) -> Tensor:
-        """(..., S, A) the covariance under f of two policies' g, from centred values."""
+    def moments(self, continuation: Tensor, other: Tensor) -> Moments:
+        """From centred values."""
+        layout, same = self.layout, other is continuation
+        # The kernels have a gradient only for a variance, and only by the values.
+        values = continuation.detach() if same and is_only_recorded(continuation) else continuation
+        given = *self._read_by_kernels, values, values if same else other
+        if not (values.ndim == other.ndim == 1 and layout.suits_kernels(*given)):
+            return self._plain_moments(continuation, other)
+        x = layout.outcomes(continuation)
+        if same and x.requires_grad:
+            mean, spread = self._compiled.differentiable(x, lambda x: self._plain_moments(x, x)[1:])
+            found = mean, mean, spread
+        else:
+            found = self._compiled.moments(x, x if same else layout.outcomes(other))
+        first, second, spread = (each.view(self.weight.shape) for each in found)
+        return Moments(first, first if same else second, spread)
+
+    def _plain_moments(self, continuation: Tensor, other: Tensor) -> Moments:
         x, first_mean = self.layout.outcomes(continuation), self.mean_target(continuation)
         given = self.frequencies, self.reward
         if other is continuation:
@@ -127,10 +158,11 @@ class ParameterNoise:
                 [first_mean, second_mean],
                 [x, self.layout.outcomes(other)],
             )
-        if (rest := self.unstored) is None:
-            return spread
-        shifts = rest.reward - first_mean, rest.reward - second_mean
-        return spread + rest.frequency * self._unstored_products(rest, continuation, other, *shifts)
+        if (rest := self.unstored) is not None:
+            shifts = rest.reward - first_mean, rest.reward - second_mean
+            unstored = self._unstored_products(rest, continuation, other, *shifts)
+            spread = spread + rest.frequency * unstored
+        return Moments(first_mean, second_mean, spread)
 
     def uncentred(self, continuation: Tensor, offset: Tensor) -> Tensor:
         """DUIPI's (..., S, A) Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
@@ -141,6 +173,19 @@ class ParameterNoise:
             squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
             total = total + rest.frequency * (1 - rest.frequency) * squares
         return self.scale * total + self.reward_term
+
+    @property
+    def _read_by_kernels(self) -> tuple[Tensor, ...]:
+        rest = self.unstored
+        unstored = () if rest is None else (rest.count, rest.frequency, rest.reward)
+        return self.frequencies, self.reward, *unstored
+
+    @functools.cached_property
+    def _compiled(self) -> CompiledNoise:
+        assert isinstance(self.layout, SparseLayout)
+        _, reward, *unstored = (array(each).ravel() for each in self._read_by_kernels)
+        rows = rows_of(self.layout.pattern, self.frequencies)
+        return CompiledNoise(rows, reward, Rest(*(unstored or [reward[:0]] * 3)))
 
     @cached_property
     def _mean_reward(self) -> Tensor:

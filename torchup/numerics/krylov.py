@@ -1,54 +1,50 @@
 """Shrink the residual of x = b + T x for a substochastic T, given only products with T."""
 
 import math
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
 from torchup.numerics.buffers import copied, empty_like
-from torchup.numerics.matrix import TransitionMatrix
 from torchup.numerics.safe import safe_divide
 
-_STEPS = 1000
+MOST_STEPS = 1000
 # Reading a residual stalls an accelerator, so it is read only once in so many products.
 _STRIDE = 4
 # Past this factor a sweep, BiCGSTAB is faster.
 _SLOW = 0.8
 
 
-def approach(
-    moves: TransitionMatrix,
-    b: Tensor,
-    adjoint: bool,
-    reduction: float,
-    *,
-    level: bool,
-    steps: int = 0,
-) -> Tensor:
-    """(S, k) whose residual is `reduction` times that of 0, unless it runs out of `steps`.
+class Products(Protocol):
+    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor: ...
+
+
+def approach(moves: Products, b: Tensor, adjoint: bool, reduction: float, level: bool) -> Tensor:
+    """(S, k) whose residual is `reduction` times that of 0, unless it runs out of steps.
 
     `level` allows adding a constant to x. That is fast, but leaves no entry at exactly 0.
     """
     scale = vector_norm(b, dim=0)
-    unit = torch.mul(b, safe_divide(torch.ones_like(scale), scale), out=empty_like(b, moves.dtype))
+    unit = torch.mul(b, safe_divide(torch.ones_like(scale), scale), out=empty_like(b))
     target, x, r = reduction * math.sqrt(b.shape[1]), empty_like(unit).zero_(), unit
     if level:
         x, r = _levelled_sweeps(moves, unit, adjoint, target)
     if float(vector_norm(r)) > target:
-        _bicgstab(moves, x, r, adjoint, target, steps or _STEPS)
+        _bicgstab(moves, x, r, adjoint, target)
     return torch.mul(x.add_(r), scale, out=empty_like(b))
 
 
 def _levelled_sweeps(
-    moves: TransitionMatrix, b: Tensor, adjoint: bool, target: float
+    moves: Products, b: Tensor, adjoint: bool, target: float
 ) -> tuple[Tensor, Tensor]:
     """x and its residual, from plain sweeps for as long as they are fast.
 
     Where a chain mixes quickly, only the level of x converges slowly. So after each stride, x
     moves by the constant that makes its residual sum to 0.
     """
-    leak = 1 - moves.row_sums(adjoint)
+    leak = 1 - moves.times(b.new_ones(len(b), 1), adjoint)
     total_leak = leak.sum()
     x, r, size = empty_like(b).zero_(), copied(b), math.inf
     while True:
@@ -64,15 +60,13 @@ def _levelled_sweeps(
         moves.times(x, adjoint, r).add_(b).sub_(x)
 
 
-def _bicgstab(
-    moves: TransitionMatrix, x: Tensor, r: Tensor, adjoint: bool, target: float, steps: int
-) -> None:
+def _bicgstab(moves: Products, x: Tensor, r: Tensor, adjoint: bool, target: float) -> None:
     """Improves x and its residual r in place."""
     # The textbook shadow vector, the first residual, often breaks down on these matrices.
     generator = torch.Generator(x.device).manual_seed(0)
     shadow = torch.rand(len(x), 1, generator=generator, dtype=x.dtype, device=x.device) - 0.5
     direction, v, t, rho = copied(r), empty_like(r), empty_like(r), _dots(shadow, r)
-    for step in range(1, steps + 1):
+    for step in range(1, MOST_STEPS + 1):
         torch.sub(direction, moves.times(direction, adjoint, v), out=v)
         alpha = safe_divide(rho, _dots(shadow, v))
         r.addcmul_(v, alpha, value=-1)

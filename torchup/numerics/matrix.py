@@ -6,11 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchup.numerics.buffers import copied, empty_like, picked
+from torchup.numerics import krylov
+from torchup.numerics.buffers import empty_like, picked
 from torchup.numerics.pattern import Pattern, multiply
-
-# A rough T leaves out what has less than this share of its state's weight.
-_NEGLIGIBLE = 1e-4
 
 
 class ChainTerms(NamedTuple):
@@ -25,87 +23,43 @@ class ChainTerms(NamedTuple):
     left: Tensor
     right: Tensor
 
-
-class TransitionMatrix:
-    """T, from only the rows of W that have weight: row i belongs to state `owner[i]`."""
-
-    def __init__(
-        self, pattern: Pattern, values: Tensor, weights: Tensor, owner: Tensor | None, n_states: int
-    ) -> None:
-        """`owner` is None where each state has one row."""
-        self.pattern, self.values, self.weights, self.owner = pattern, values, weights, owner
-        self.n_states = n_states
-        self.rank_one: tuple[Tensor, Tensor] | None = None
-        self._row_sums: dict[bool, Tensor] = {}
-
-    @classmethod
-    def of(cls, pattern: Pattern, terms: ChainTerms) -> "TransitionMatrix":
-        (n_states, n_actions), weights = terms.weights.shape, terms.weights.flatten()
-        used = weights.nonzero()[:, 0].int()
-        if 2 * len(used) > len(weights):
-            # The whole pattern needs no copy, and keeps its transpose for the next policy.
-            used = torch.arange(len(weights), dtype=used.dtype, device=used.device)
-            moves = cls(pattern, terms.values, weights, used // n_actions, n_states)
-        else:
-            moves = cls._of_rows(pattern, terms.values, weights, used, used // n_actions, n_states)
-        if terms.left.any():
-            moves.rank_one = terms.left, terms.right
-        return moves
-
-    @classmethod
-    def _of_rows(
-        cls, pattern: Pattern, values: Tensor, weights: Tensor, rows: Tensor, owner: Tensor, n: int
-    ) -> "TransitionMatrix":
-        taken, index = pattern.take(rows)
-        one_each = len(rows) == n and bool(owner.diff().all())
-        return cls(
-            taken, picked(values, index), picked(weights, rows), None if one_each else owner, n
-        )
-
     @property
-    def dtype(self) -> torch.dtype:
-        return self.values.dtype
-
-    @cached_property
     def signed(self) -> bool:
         """Whether the part of rank one is negative, as it is for a long-run average."""
-        return self.rank_one is not None and bool((self.rank_one[0] < -1e-4).any())
+        return float(self.left.min()) < -1e-4
 
-    @cached_property
-    def rough(self) -> "TransitionMatrix":
-        """Nearly T, in float32."""
-        moves = self._without_traces()
-        if moves.dtype != torch.float32:
-            moves.values = copied(moves.values, torch.float32)
-        if self.rank_one is not None:
-            moves.rank_one = self.rank_one[0].float(), self.rank_one[1].float()
-        return moves
 
-    def _without_traces(self) -> "TransitionMatrix":
-        """What a state borrows in traces goes to its other rows, if that halves the work."""
-        pattern, weights, owner = self.pattern, self.weights.float(), self.owner
-        if owner is not None:
-            size = weights.abs()
-            total = self._per_state(size)
-            kept = size > picked(_NEGLIGIBLE * total, owner)
-            if 2 * len(rows := kept.nonzero()[:, 0].int()) <= len(weights):
-                weights = weights * picked(total / self._per_state(size * kept), owner)
-                owner = picked(owner, rows)
-                return self._of_rows(pattern, self.values, weights, rows, owner, self.n_states)
-        return TransitionMatrix(pattern, self.values, weights, owner, self.n_states)
+class TransitionMatrix:
+    """T, from only the rows of W that have weight: row i belongs to state `owner[i]`.
 
-    def times(
-        self, x: Tensor, adjoint: bool, out: Tensor | None = None, *, seldom: bool = False
-    ) -> Tensor:
-        """T x or Tᵀ x, for (S, k) columns. A product needed `seldom` is not worth a transpose."""
+    `owner` is None where each state has one row.
+    """
+
+    def __init__(self, pattern: Pattern, terms: ChainTerms) -> None:
+        (self.n_states, n_actions), weights = terms.weights.shape, terms.weights.flatten()
+        self.values, used = terms.values, weights.nonzero()[:, 0].int()
+        if 2 * len(used) > len(weights):
+            # The whole pattern needs no copy, and keeps its transpose for the next policy.
+            self.pattern, self.weights, used = pattern, weights, self._numbers(len(weights))
+        else:
+            self.pattern, index = pattern.take(used)
+            self.values, self.weights = picked(terms.values, index), picked(weights, used)
+        owner = used // n_actions
+        self.owner = None if len(used) == self.n_states and owner.diff().all() else owner
+        self.rank_one = (terms.left, terms.right) if terms.left.any() else None
+        self.signed, self.in_float32 = terms.signed, terms.values.dtype == torch.float32
+
+    def approach(self, b: Tensor, adjoint: bool, reduction: float, *, level: bool) -> Tensor:
+        return krylov.approach(self, b, adjoint, reduction, level)
+
+    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor:
+        """T x or Tᵀ x, for (S, k) columns."""
         ending = self.pattern.shape[1] - self.n_states
         out = empty_like(x) if out is None else out
         if adjoint:
             alone = self.owner is None
             spread = x * self.weights[:, None] if alone else multiply(self._to_rows, x)
-            if seldom and not self.pattern.has_transpose:
-                out.copy_(self.pattern.scatter(self.values, spread)[: self.n_states])
-            elif ending:
+            if ending:
                 out.copy_(multiply(self._transposed, spread)[: self.n_states])
             else:
                 multiply(self._transposed, spread, out)
@@ -120,12 +74,6 @@ class TransitionMatrix:
             out.addcmul_(left[:, None], right @ x)
         return out
 
-    def row_sums(self, adjoint: bool) -> Tensor:
-        """(S, 1) of T or Tᵀ."""
-        if adjoint not in self._row_sums:
-            self._row_sums[adjoint] = self.times(self.values.new_ones(self.n_states, 1), adjoint)
-        return self._row_sums[adjoint]
-
     def entries(self) -> tuple[Tensor, Tensor, Tensor]:
         """State, next state and share of the sparse part of T. A place may come more than once."""
         rows, columns = self.pattern.rows, self.pattern.columns
@@ -138,9 +86,6 @@ class TransitionMatrix:
         (state, outcome, share), n = self.entries(), self.n_states
         dense = share.new_zeros(n * n).index_add_(0, state * n + outcome, share).view(n, n)
         return dense if self.rank_one is None else dense + torch.outer(*self.rank_one)
-
-    def _per_state(self, of_rows: Tensor) -> Tensor:
-        return of_rows.new_zeros(self.n_states).index_add_(0, self._owners, of_rows)
 
     def _numbers(self, count: int) -> Tensor:
         return torch.arange(count, dtype=torch.int32, device=self.values.device)

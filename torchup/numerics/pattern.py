@@ -63,19 +63,6 @@ class Pattern:
             warnings.filterwarnings("ignore", "Sparse")
             return torch.sparse_csr_tensor(*parts, device=values.device, check_invariants=False)
 
-    @property
-    def has_transpose(self) -> bool:
-        return "_transpose" in vars(self)
-
-    def scatter(self, values: Tensor, y: Tensor) -> Tensor:
-        """The transpose times (n, k) columns, without the time and memory of storing it."""
-        sizes = self.pieces[1]
-        pieces = zip(*(x.split(sizes) for x in (self.rows, self.columns, values)), strict=True)
-        total = y.new_zeros(y.shape[1], self.shape[1])
-        for (rows, columns, entries), i in itertools.product(pieces, range(y.shape[1])):
-            total[i].index_add_(0, columns, y[:, i].index_select(0, rows).mul_(entries))
-        return total.T
-
     def outer(self, left: Tensor, right: Tensor) -> Tensor:
         """(E,) the entries of `left @ right.T`."""
         return (left.index_select(0, self.rows) * right.index_select(0, self.columns)).sum(-1)

@@ -1,7 +1,7 @@
 """Solve x = b + T x for a sparse T, to rounding error.
 
-A rough float32 T, which is quicker to apply, proposes corrections, and the residual under the
-true T decides. Small systems, and those that defeat iteration, are factored.
+Iteration proposes corrections, in float32 where the kernels run it, and the true residual decides.
+Small systems, and those that defeat iteration, are factored.
 """
 
 import math
@@ -15,21 +15,23 @@ from torchup.errors import ConvergenceError
 from torchup.numerics.banded import Banded
 from torchup.numerics.buffers import empty_like
 from torchup.numerics.dense import Factored
-from torchup.numerics.krylov import approach
+from torchup.numerics.kernels.dispatch import suits_kernels
+from torchup.numerics.kernels.matrix import CompiledMatrix
 from torchup.numerics.matrix import ChainTerms, TransitionMatrix
 from torchup.numerics.pattern import Pattern
-from torchup.numerics.safe import safe_divide
 
 DIRECT_STATES = 400
 _QUICKLY_FACTORED_STATES, _LAST_RESORT_STATES = 1000, 5000
 _ROUNDS = 20
 _PLAIN_SWEEPS = 2000
 # The most that a round in float32 asks for.
-_ROUND_REDUCTION = 1e-5
+ROUND_REDUCTION = 1e-5
 # Past this factor from 1, the squares of a residual could leave the range of float32.
 _SAFE_SCALE = 1e8
 # An entry's residual may be so many times `rounding_error` of the terms that make it up.
-_OWN_ROUNDING = 8
+OWN_ROUNDING = 8
+
+Moves = TransitionMatrix | CompiledMatrix
 
 
 class NotSettledError(Exception):
@@ -46,7 +48,7 @@ class Solver:
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
-        self._exact: TransitionMatrix | None = None
+        self._moves: Moves | None = None
         self._direct: Factored | Banded | None = None
 
     def solve(
@@ -64,22 +66,25 @@ class Solver:
         if not 1 / _SAFE_SCALE < size < _SAFE_SCALE:
             guess = None if guess is None else guess / size
             return size * self.solve(terms, b / size, adjoint, guess, loose)
-        if self._exact is None:
-            self._exact = TransitionMatrix.of(self.pattern, terms)
+        if self._moves is None:
+            compiled = len(b) > DIRECT_STATES and suits_kernels(self.pattern)
+            self._moves = (CompiledMatrix.of if compiled else TransitionMatrix)(self.pattern, terms)
         if loose:
-            return _Refinement(self._exact, b, adjoint, None).settle(loose)
+            return _Refinement(self._moves, b, adjoint, None).settle(loose)
         if self._direct is None and len(b) > DIRECT_STATES:
-            refinement = _Refinement(self._exact, b, adjoint, guess)
+            refinement = _Refinement(self._moves, b, adjoint, guess)
             done = guess is not None and refinement.done()
             if not (done or self.pattern.stalls):
-                done = refinement.run(self._exact.rough, patient=False)
-            if done and refinement.polish():
+                done = refinement.run(patient=False)
+            # An occupancy needs no polish, and relative values have no size of their own.
+            if done and (adjoint or b.shape[1] > 1 or terms.signed or refinement.polish()):
                 return refinement.result()
+            refinement.moves = self._plain(terms)
             if len(b) > _QUICKLY_FACTORED_STATES:
-                self._direct = Banded.of(self._exact)
+                self._direct = Banded.of(refinement.moves)
                 self.pattern.stalls = self._direct is not None
             if self._direct is None and len(b) > _LAST_RESORT_STATES:
-                if done or refinement.run(self._exact, patient=True):
+                if done or refinement.run(patient=True):
                     return refinement.result()
                 wider = ", or use float64" * (b.dtype != torch.float64)
                 raise ConvergenceError(
@@ -87,43 +92,44 @@ class Solver:
                     f"The chain mixes too slowly for iteration. Lower gamma{wider}."
                 )
         if self._direct is None:
-            self._direct = Factored(self._exact.to_dense())
+            self._direct = Factored(self._plain(terms).to_dense())
         return self._direct.solve(b, adjoint=adjoint)
+
+    def _plain(self, terms: ChainTerms) -> TransitionMatrix:
+        moves = self._moves
+        return (
+            moves if isinstance(moves, TransitionMatrix) else TransitionMatrix(self.pattern, terms)
+        )
 
 
 class _Refinement:
-    def __init__(
-        self, exact: TransitionMatrix, b: Tensor, adjoint: bool, guess: Tensor | None
-    ) -> None:
-        self.exact, self.b, self.adjoint, self.level = exact, b, adjoint, bool(b.all())
+    def __init__(self, moves: Moves, b: Tensor, adjoint: bool, guess: Tensor | None) -> None:
+        self.moves, self.b, self.adjoint, self.level = moves, b, adjoint, bool(b.all())
         self.x = empty_like(b).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
-    def run(self, moves: TransitionMatrix, *, patient: bool) -> bool:
+    def run(self, *, patient: bool) -> bool:
         """Whether it got done. Unless `patient`, it gives up after a round of little gain."""
-        floor = _ROUND_REDUCTION * (moves.dtype == torch.float32)
+        floor, goal = ROUND_REDUCTION * self.moves.in_float32, rounding_error(self.b.dtype)
+        error, norm = self.error(), self._norm(self.residual)
         for _ in range(_ROUNDS):
-            reduction = max(floor, rounding_error(self.b.dtype) / self.error() / 4)
-            attempt, residual = self._attempt(moves, reduction)
-            gain = float(safe_divide(self._norm(residual), self._norm(self.residual)))
+            reduction = max(floor, goal / error / 4)
+            attempt, residual = self._attempt(reduction)
+            gain = self._norm(residual) / norm if norm else 0
             if gain < 1:
-                self.x, self.residual = attempt, residual
+                self.x, self.residual, norm = attempt, residual, gain * norm
             if patient and not gain < 0.1 and not self.done():
                 self._sweep()
-            if self.done():
+                norm = self._norm(self.residual)
+            if (error := self.error()) <= goal:
                 return True
             if not (patient or gain < reduction**0.25):
                 break
         return False
 
     def polish(self) -> bool:
-        """Whether every entry got right to its own size, and not only to the largest one's.
-
-        An occupancy needs no more than the latter, and relative values have no size of their own.
-        """
-        if self.adjoint or self.exact.signed or self.b.shape[1] > 1:
-            return True
-        tolerance, before = _OWN_ROUNDING * rounding_error(self.b.dtype), math.inf
+        """Whether every entry got right to its own size, and not only to the largest one's."""
+        tolerance, before = OWN_ROUNDING * rounding_error(self.b.dtype), math.inf
         if (self.residual.abs() <= tolerance * self.x.abs().add_(self.b.abs())).all():
             return True
         # What is no larger than the error so far may well be exactly 0.
@@ -131,18 +137,18 @@ class _Refinement:
         floor = torch.finfo(self.b.dtype).eps ** 4 * _size(self.x)
         for _ in range(_ROUNDS):
             self.residual = self._residual(self.x)
-            size = self.exact.times(self.x.abs(), False).add_(self.b.abs()).add_(floor)
+            size = self.moves.times(self.x.abs(), False).add_(self.b.abs()).add_(floor)
             left = self.residual * (self.residual.abs() > tolerance * size)
             if not 0 < (worst := float(_size(left))) < before / 10:
                 return worst == 0
-            step = approach(self.exact.rough, left / worst, False, _ROUND_REDUCTION, level=False)
+            step = self.moves.approach(left / worst, False, ROUND_REDUCTION, level=False)
             self.x, before = self.x + worst * step, worst
         return False
 
     def settle(self, tolerance: float) -> Tensor:
         """State by state, or a few large entries would hide the errors of all the others."""
         for reduction in (tolerance / 4, 0.03):
-            self.x, self.residual = self._attempt(self.exact.rough, reduction)
+            self.x, self.residual = self._attempt(reduction)
             b, x, r = (vector_norm(each, dim=1) for each in (self.b, self.x, self.residual))
             if (r <= tolerance * (b + x)).all():
                 return self.result()
@@ -153,7 +159,7 @@ class _Refinement:
 
     def error(self) -> float:
         """The largest residual of any column, relative to the column's entries."""
-        return float(safe_divide(_size(self.residual), self._scale + _size(self.x)).max())
+        return float((_size(self.residual) / (self._scale + _size(self.x))).max())
 
     def result(self) -> Tensor:
         """The residual is known, so one more sweep is free."""
@@ -161,17 +167,18 @@ class _Refinement:
 
     @cached_property
     def _scale(self) -> Tensor:
-        return _size(self.b)
+        """A column of zeros has no residual either, so any scale does for it."""
+        return _size(self.b).clamp_(min=torch.finfo(self.b.dtype).tiny)
 
-    def _attempt(self, moves: TransitionMatrix, reduction: float) -> tuple[Tensor, Tensor]:
-        x = approach(moves, self.residual, self.adjoint, reduction, level=self.level).add_(self.x)
-        return x, self._residual(x)
+    def _attempt(self, reduction: float) -> tuple[Tensor, Tensor]:
+        step = self.moves.approach(self.residual, self.adjoint, reduction, level=self.level)
+        return step.add_(self.x), self._residual(step)
 
-    def _norm(self, residual: Tensor) -> Tensor:
-        return safe_divide(vector_norm(residual, dim=0), self._scale).sum()
+    def _norm(self, residual: Tensor) -> float:
+        return float((vector_norm(residual, dim=0) / self._scale).sum())
 
     def _residual(self, x: Tensor) -> Tensor:
-        return self.exact.times(x, self.adjoint, seldom=True).add_(self.b).sub_(x)
+        return self.moves.times(x, self.adjoint).add_(self.b).sub_(x)
 
     def _sweep(self) -> None:
         for _ in range(_PLAIN_SWEEPS):

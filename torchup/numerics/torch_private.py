@@ -14,6 +14,10 @@ def forward_mode_depth() -> int:
     return sum(level.key().name == "Jvp" for level in levels)
 
 
+def inside_transforms() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
 def outside_transforms() -> AbstractContextManager[Any]:
     """Suspends the `torch.func` transforms around the caller."""
     return temporarily_clear_interpreter_stack()

@@ -15,8 +15,16 @@ def peek(tensor: Tensor) -> Tensor:
 
 def is_tracked(tensor: Tensor) -> bool:
     """Whether a derivative or a `torch.func` transform may pass through it."""
-    wrapped = torch.func.debug_unwrap(tensor) is not tensor
-    return wrapped or tensor.requires_grad or unpack_dual(tensor).tangent is not None
+    return tensor.requires_grad or _is_transformed(tensor)
+
+
+def is_only_recorded(tensor: Tensor) -> bool:
+    """Whether plain reverse mode tracks it, and nothing else does."""
+    return tensor.requires_grad and not _is_transformed(tensor)
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    return torch.func.debug_unwrap(tensor) is not tensor or unpack_dual(tensor).tangent is not None
 
 
 def anywhere(mask: Tensor) -> bool:

@@ -1,14 +1,12 @@
 """Under a horizon, a step's values depend only on later steps, so one pass backward chooses all."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from torchup.models.backup import backup
-from torchup.numerics import step_loops
 from torchup.numerics.safe import safe_sqrt
-from torchup.planning.policies import greedy, tie_tolerance, uniform
+from torchup.planning import compiled_search
+from torchup.planning.policies import greedy, uniform
 from torchup.planning.problem import Problem
 from torchup.propagation import stepwise
 from torchup.propagation.bellman import state_values
@@ -18,8 +16,8 @@ from torchup.propagation.methods import Propagation
 
 
 def highest_return(problem: Problem, length: int) -> FixedPoint:
-    if (given := problem.model.dynamics.for_loops(length)) is not None:
-        return _compiled(problem, length, given)
+    if compiled := problem.model.dynamics.compiled(steps=length):
+        return compiled_search.backward(problem, compiled, length)
     model, v = problem.model, [torch.zeros_like(problem.model.centred_reward[..., 0])]
     policy: list[Tensor] = []
     for done in range(length):
@@ -28,18 +26,6 @@ def highest_return(problem: Problem, length: int) -> FixedPoint:
         v.append(state_values(q, policy[-1]))
         problem.report(done + 1, length)
     return problem.point(torch.stack(policy[::-1]), torch.stack(v[:0:-1]))
-
-
-def _compiled(problem: Problem, length: int, given: tuple[Any, ...]) -> FixedPoint:
-    model = problem.model
-    reward = torch.where(model.available, model.centred_reward, -torch.inf)
-    v = step_loops.zeros(reward, length + 1, model.layout.n_outcomes)
-    policy = step_loops.zeros(reward, length, *reward.shape)
-    scalars = float(problem.gamma), float(tie_tolerance(reward.new_ones(())))
-    step_loops.best_backward(
-        *given, *step_loops.arrays(reward), *scalars, *step_loops.arrays(v, policy)
-    )
-    return problem.point(policy, v[:-1, : model.n_states])
 
 
 def highest_quantile(problem: Problem, length: int) -> FixedPoint:

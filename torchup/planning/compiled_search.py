@@ -11,7 +11,7 @@ from torchup.numerics.kernels import pairs
 from torchup.numerics.kernels.dispatch import array
 from torchup.numerics.kernels.matrix import CompiledMatrix
 from torchup.numerics.kernels.rows import Array
-from torchup.numerics.refinement import ROUND_REDUCTION, rounding_error
+from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, rounding_error
 from torchup.planning.policies import tie_tolerance
 from torchup.planning.problem import Problem
 from torchup.propagation.fixed_point import FixedPoint
@@ -87,6 +87,6 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
         problem.report(rounds, limit)
     point = problem.point(torch.from_numpy(policy), torch.from_numpy(best))
     clear = converged and lead > 2 * chooser.tolerance * scale
-    if clear and (np.abs(residual) <= 8 * rounding * np.abs(best)).all():
+    if clear and (np.abs(residual) <= OWN_ROUNDING * rounding * np.abs(best)).all():
         point = replace(point, settled_q=torch.from_numpy(chooser.q))
     return point, rounds

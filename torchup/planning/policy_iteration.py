@@ -5,8 +5,8 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
 from torchup.models.backup import backup
+from torchup.planning import compiled_search
 from torchup.planning.backward_induction import highest_return
-from torchup.planning.head_start import HeadStart, head_start
 from torchup.planning.policies import best_actions, deterministic, first_of, greedy
 from torchup.planning.problem import Problem
 from torchup.planning.recurrence import with_one_class
@@ -27,13 +27,19 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         problem.criterion.average,
     )
     limit = problem.limit(1000 + model.n_states)
+    values, done = None, 0
     if episodic:
-        policy, values, done = HeadStart(deterministic(model, ending_actions(model)))
+        policy = deterministic(model, ending_actions(model))
     elif average:
         myopic = problem.at_every_step(greedy(model, model.centred_reward))
-        policy, values, done = HeadStart(with_one_class(model, myopic, problem.start))
+        policy = with_one_class(model, myopic, problem.start)
+    elif compiled := model.dynamics.compiled():
+        point, done = compiled_search.discounted(problem, compiled, limit)
+        if point.settled_q is not None:
+            return point
+        policy, values = point.policy, point.guess
     else:
-        policy, values, done = head_start(problem, limit)
+        policy = greedy(model, model.centred_reward)
     doubt, improvable = model.centred_reward.new_ones(()), None
     for iteration in range(done, limit):
         point, before = problem.point(policy, values), values

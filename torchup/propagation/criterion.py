@@ -134,7 +134,9 @@ class DiscountedSystem:
     gamma: Tensor
 
     def values(self, reward: Tensor, guess: Tensor | None = None) -> Values:
-        v = self.chain.solve(reward, guess=guess)
+        return self.known(self.chain.solve(reward, guess=guess))
+
+    def known(self, v: Tensor) -> Values:
         return Values(v, self.gamma * v)
 
     def occupancy(self, start: Tensor) -> Tensor:

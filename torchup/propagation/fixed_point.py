@@ -28,6 +28,8 @@ class FixedPoint:
             an estimate; None for nowhere.
         guess: centred (*batch, S) values for a sparse solve to start from. Under a horizon they
             are taken to be exact.
+        settled_q: the centred Q under a discount, where a search has found both it and `guess` to
+            rounding error.
     """
 
     model: Model
@@ -35,6 +37,7 @@ class FixedPoint:
     criterion: Criterion
     logged: Tensor | None = None
     guess: Tensor | None = None
+    settled_q: Tensor | None = None
 
     @property
     def gamma(self) -> Tensor:
@@ -56,7 +59,7 @@ class FixedPoint:
 
     @cached_property
     def values(self) -> Values:
-        if self.guess is not None and self.criterion.horizon:
+        if self.guess is not None and (self.criterion.horizon or self.settled_q is not None):
             return self.system.known(self.guess)
         return self.system.values(state_values(self.model.centred_reward, self.policy), self.guess)
 
@@ -77,7 +80,7 @@ class FixedPoint:
 
     @cached_property
     def centred_q(self) -> Tensor:
-        return self.q_of(self.values)
+        return self.q_of(self.values) if self.settled_q is None else self.settled_q
 
     def q_of(self, values: Values) -> Tensor:
         """The centred Q that these values give the model's pairs."""

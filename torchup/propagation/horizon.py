@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torchup.models.backup import backup
 from torchup.models.model import Model
-from torchup.numerics import step_loops
 from torchup.numerics.buffers import times
+from torchup.numerics.kernels.dispatch import array
 from torchup.propagation.bellman import bellman, state_values
 from torchup.propagation.criterion import Criterion, Values
 
@@ -83,14 +83,15 @@ class HorizonSystem:
         return Values(v, times(torch.cat([v[1:], torch.zeros_like(v[:1])]), self.gamma))
 
     def occupancy(self, start: Tensor) -> Tensor:
-        model, policy = self.model, self.policy
-        given = model.dynamics.for_loops(len(policy), policy, start, self.gamma)
-        if given is None or policy.ndim > 3:
+        policy, n_states = self.policy, self.model.n_states
+        compiled = self.model.dynamics.compiled(policy, start, self.gamma, steps=len(policy))
+        if compiled is None or policy.ndim > 3 or start.ndim > 1:
             return self.following(start, start[..., None] * policy[0])
-        visits = step_loops.zeros(start, len(policy), model.layout.n_outcomes)
-        visits[0, : model.n_states] = start
-        step_loops.visits_forward(*given, float(self.gamma), *step_loops.arrays(policy, visits))
-        return visits[:, : model.n_states]
+        visits = np.zeros((len(policy), compiled.n_outcomes), compiled.rows.values.dtype)
+        visits[0, :n_states], gamma = array(start), float(self.gamma.detach())
+        for step in range(len(policy) - 1):
+            compiled.carry(array(policy[step]), gamma, visits[step], visits[step + 1])
+        return torch.from_numpy(visits[:, :n_states])
 
     def following(self, states: Tensor, pairs: Tensor) -> Tensor:
         """(H, ..., S) the weights on `states` at step 0, and then what those on `pairs` lead to."""

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TooLargeError
-from torchup.models.chain import Chain
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
@@ -22,12 +21,12 @@ from torchup.propagation.criterion import Values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.full import exact_for_all_states, sweep_work
 
-# Probes solved together share one pass over the matrix.
-_BLOCK = 16
+# One draw gives the signs of so many probes, and so many are solved and tested together.
+_BLOCK, _GROUP = 16, 4
 # In numbers that a backup reads; this many take up to some minutes.
 _MOST_WORK, _WORK_A_PROBE = 3e10, 3e4
-# Up to here, float32 leaves a probe its three digits.
-_SINGLE_PRECISION_GAMMA = 0.999
+# Up to here, a loose solve leaves a probe its three digits.
+_LOOSE_GAMMA = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,38 +58,32 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
             "With 200, σ is already good to about 5%."
         )
     generator = np.random.default_rng(check_whole("seed", seed, least=0))
-    dynamics, policy, rough = point.model.dynamics, point.policy, None
-    if not (exact_for_all_states(point) or anywhere(point.gamma > _SINGLE_PRECISION_GAMMA)):
-        dynamics, policy = dynamics.to(torch.float32), policy.float()
-        rough = Chain.of([dynamics], point.gamma * policy)
     pair_std, state_std = safe_sqrt(point.pair_variance), safe_sqrt(point.state_variance)
-    # In this unit, rewards of any size fit float32.
+    # In this unit, the fourth powers of rewards of any size are in range.
     unit = max(largest(pair_std), largest(state_std)) or 1.0
-    pair_std, state_std = (pair_std / unit).to(policy), (state_std / unit).to(policy)
+    pair_std, state_std = pair_std / unit, state_std / unit
     q, v = _Moments(pair_std), _Moments(state_std)
-    for first in range(0, probes, _BLOCK):
-        pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
-        block = range(min(_BLOCK, probes - first))
-        sources = torch.stack([state_values(pairs[i], policy) + states[i] for i in block], -1)
-        for i, moved in enumerate(_solved(point, rough, sources)):
+    for first in range(0, probes, _GROUP):
+        if not first % _BLOCK:
+            pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
+        group = [i % _BLOCK for i in range(first, min(first + _GROUP, probes))]
+        sources = torch.stack([state_values(pairs[i], point.policy) + states[i] for i in group])
+        for i, moved in zip(group, _solved(point, sources), strict=True):
             v.add(moved.v)
-            error = pairs[i] + dynamics.expect(moved.continuation)
+            error = pairs[i] + point.model.dynamics.expect(moved.continuation)
             q.add(error if moved.gain is None else error - point.drift(moved.gain)[..., None])
-    figures = q.std(), v.std(), q.error((-2, -1)), v.error((-1,))
-    q_std, v_std, q_error, v_error = (each.to(point.policy) for each in figures)
-    return ProbedStd(unit * q_std, unit * v_std, q_error, v_error, probes)
+    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
 
 
-def _solved(point: FixedPoint, rough: Chain | None, sources: Tensor) -> Iterable[Values]:
-    """The values of each column: by the `rough` chain, if that settles every state."""
-    if rough is not None:
+def _solved(point: FixedPoint, sources: Tensor) -> Iterable[Values]:
+    """The values of each source: by a loose solve, if that is allowed and settles every state."""
+    if not (exact_for_all_states(point) or anywhere(point.gamma > _LOOSE_GAMMA)):
         # A residual can grow by 1 / (1 − γ) on its way into the values.
         loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
         with suppress(NotSettledError):
-            columns = rough.solve_columns(sources, loose=loose).movedim(-1, 0).contiguous()
-            return (Values(each, point.gamma * each) for each in columns)
-    exact = (point.system.values(each.to(point.policy)) for each in sources.unbind(-1))
-    return (Values(v.to(sources), onward.to(sources), gain) for v, onward, gain in exact)
+            columns = point.system.chain.solve_columns(sources.movedim(0, -1), loose=loose)
+            return map(point.system.known, columns.unbind(-1))
+    return map(point.system.values, sources)
 
 
 class _Errors:

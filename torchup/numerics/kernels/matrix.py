@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.numerics import krylov
 from torchup.numerics.kernels import pairs, sweeps
 from torchup.numerics.kernels.dispatch import array, rows_of
 from torchup.numerics.kernels.rows import Array, Rows
-from torchup.numerics.krylov import MOST_STEPS
 from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 
@@ -17,9 +17,11 @@ from torchup.numerics.pattern import Pattern
 class CompiledMatrix:
     """T = Σₐ weights·W + left rightᵀ. Products are exact; `approach` works on a float32 copy."""
 
-    rough = True
+    in_float32 = True
 
-    def __init__(self, rows: Rows, n_outcomes: int, weights: Array, left: Array, right: Array):
+    def __init__(
+        self, rows: Rows, n_outcomes: int, weights: Array, left: Array, right: Array
+    ) -> None:
         self._rows, self._n_outcomes = rows, n_outcomes
         self._weights, self._left, self._right = weights, left, right
         self._used: int | None = None
@@ -46,7 +48,7 @@ class CompiledMatrix:
         columns = array(b.T)
         out = np.zeros_like(columns)
         for column, x in zip(columns, out, strict=True):
-            self.improve(x, column, reduction, MOST_STEPS, adjoint=adjoint, level=level)
+            self.improve(x, column, reduction, krylov.MOST_STEPS, adjoint=adjoint, level=level)
         return torch.from_numpy(out.T)
 
     def improve(
