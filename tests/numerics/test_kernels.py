@@ -12,7 +12,7 @@ from torch.func import grad, jacfwd
 import torchup as tu
 from torchup.models.backup import backup
 from torchup.numerics import refinement
-from torchup.numerics.kernels import dispatch
+from torchup.numerics.kernels import dispatch, threads
 from torchup.numerics.kernels.matrix import CompiledMatrix
 
 STATES = 60
@@ -27,6 +27,9 @@ def both(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(dispatch, "LARGE_ENTRIES", 0)
             patch.setattr(refinement, "DIRECT_STATES", 0)
+            patch.setattr(threads, "LEAST_SHARE", 20)
+            patch.setattr(torch, "get_num_threads", lambda: 3)
+            patch.setattr(refinement, "_OCCUPANCY_ERROR", 1e-13)
             # No fallback may hide a kernel that fails.
             patch.delattr(refinement.Solver, "_plain")
             found = job()
@@ -150,6 +153,17 @@ def test_derivatives(kind, how, both):
         return torch.autograd.grad(slope[0, 0], leaf) if how == "twice" else [slope]
 
     both(job)
+
+
+@pytest.mark.parametrize("name", ["grid:size=30", "garnet:states=900"])
+def test_every_entry_of_an_occupancy_keeps_to_its_stated_error(name, monkeypatch):
+    model = tu.domains.make(name).model(storage="sparse")
+    start = torch.from_numpy(np.random.default_rng(0).dirichlet([0.5] * 900))
+    best = tu.solve(model, gamma=0.99)
+    expected = best.occupancy(start)
+    monkeypatch.setattr(dispatch, "LARGE_ENTRIES", 0)
+    found = tu.evaluate(model, best.policy, gamma=0.99).occupancy(start)
+    np.testing.assert_allclose(found, expected, rtol=5e-7)
 
 
 def test_probes(kind, both, monkeypatch):

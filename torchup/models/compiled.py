@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from torchup.numerics.kernels import moments, pairs
 from torchup.numerics.kernels.dispatch import array
+from torchup.numerics.kernels.matrix import add_product
 from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.torch_private import inside_transforms
 
 
@@ -28,23 +31,33 @@ class CompiledDynamics:
         """(S, A) reward + P v."""
         x = np.pad(v, (0, 1)) if len(v) < self.n_outcomes else v
         out = np.empty_like(self.shares.own) if out is None else out
-        of_base = _dot(self.base_distribution, x)
-        pairs.expect(self.rows, self.shares, x, of_base, out[:0] if reward is None else reward, out)
+        of_base = _dot(self.base_distribution, x) if self._has_base else 0.0
+        given = self.rows, self.shares, x, of_base, out[:0] if reward is None else reward, out
+        in_parts(partial(pairs.expect, *given), len(out), len(self.rows.values))
         return out
 
     def unmix(self, weights: Array, factor: float = 1.0) -> tuple[Array, Array]:
         """That of factor·weights."""
-        own, base = np.empty_like(weights), np.empty(len(weights), weights.dtype)
-        states = np.arange(len(weights), dtype=np.uint32)
-        pairs.unmix(self.shares, weights, factor, states, own, base)
-        return own, base
+        out = np.empty_like(weights), np.empty(len(weights), weights.dtype)
+        self.unmix_states(weights, factor, np.arange(len(weights), dtype=np.uint32), *out)
+        return out
+
+    def unmix_states(self, weights: Array, factor: float, states: Array, *out: Array) -> None:
+        def unmix_part(first: int, last: int) -> None:
+            pairs.unmix(self.shares, weights, factor, states[first:last], *out)
+
+        in_parts(unmix_part, len(states), len(states) * weights.shape[1])
 
     def carry(self, weights: Array, factor: float, x: Array, out: Array) -> None:
         """Adds to a (K,) `out` where the weights factor·x·weights on pairs go next."""
         own, base = self.unmix(weights, factor)
-        pairs.multiply(self.rows, own, True, x, out)
-        if to_base := _dot(base, x[: len(base)]):
-            out += to_base * self.base_distribution
+        add_product(self.rows, own, True, x, out)
+        if self._has_base:
+            out += _dot(base, x[: len(base)]) * self.base_distribution
+
+    @cached_property
+    def _has_base(self) -> bool:
+        return bool(self.base_distribution.any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +70,8 @@ class CompiledNoise:
         """Each pair's two means and their covariance, flat, for (K,) values of outcomes."""
         first, spread = (np.empty(len(self.rows.starts) - 1, self.reward.dtype) for _ in range(2))
         out = first, first if y is x else np.empty_like(first), spread
-        moments.moments(self.rows, self.reward, self.rest, array(x), array(y), out)
+        given = self.rows, self.reward, self.rest, array(x), array(y), out
+        in_parts(partial(moments.moments, *given), len(first), len(self.reward))
         return torch.from_numpy(first), torch.from_numpy(out[1]), torch.from_numpy(spread)
 
     def differentiable(self, x: Tensor, plain: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:

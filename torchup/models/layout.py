@@ -15,6 +15,7 @@ from torch import Tensor
 from torchup.numerics.caching import cached_property
 from torchup.numerics.kernels import dispatch
 from torchup.numerics.kernels.pairs import add_outer
+from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.sparse import product
 
@@ -154,12 +155,7 @@ class SparseLayout(_Shape):
     def outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
         unbatched = (pairs.ndim, outcomes.ndim) == (3, 2)
         if unbatched and self.suits_kernels(pairs, outcomes, steps=len(pairs)):
-            x = dispatch.array(outcomes)
-            entries = torch.from_numpy(np.zeros(len(self.pattern.columns), x.dtype))
-            rows = dispatch.rows_of(self.pattern, entries)
-            for weights, values in zip(pairs, x, strict=True):
-                add_outer(rows, dispatch.array(weights), values)
-            return entries
+            return self._compiled_outer(pairs, outcomes)
         terms = (self.at_pair(w) * self.at_outcome(x) for w, x in zip(pairs, outcomes, strict=True))
         return sum(terms, next(terms))
 
@@ -175,6 +171,19 @@ class SparseLayout(_Shape):
         if unstored is None:
             return dense
         return torch.where(self.to_dense(torch.ones_like(entries)) > 0, dense, unstored[..., None])
+
+    def _compiled_outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
+        x = dispatch.array(outcomes)
+        entries = torch.from_numpy(np.zeros(len(self.pattern.columns), x.dtype))
+        rows = dispatch.rows_of(self.pattern, entries)
+
+        def add_part(first: int, last: int) -> None:
+            for weights, values in zip(steps, x, strict=True):
+                add_outer(rows, np.ascontiguousarray(weights), values, first, last)
+
+        steps = pairs.numpy(force=True)
+        in_parts(add_part, self.n_states, len(entries))
+        return entries
 
     def _state_outcome(self) -> Tensor:
         return (self.pattern.rows // self.n_actions).long() * self.n_outcomes + self.pattern.columns

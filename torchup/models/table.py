@@ -42,6 +42,11 @@ class CountTable:
         return self.layout.per_pair(self.count)
 
     @cached_property
+    def never_acted_in(self) -> Tensor:
+        """(*batch, S)"""
+        return self.visits.sum(-1) == 0
+
+    @cached_property
     def frequencies(self) -> Tensor:
         """The entries' share of their pair's observations."""
         return self.count / self.layout.at_pair(torch.where(self.visits > 0, self.visits, 1))

@@ -13,7 +13,8 @@ from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.refinement import Solver
 from torchup.numerics.sparse import members, product
-from torchup.numerics.transforms import refuse_nested_forward_mode
+from torchup.numerics.torch_private import inside_transforms
+from torchup.numerics.transforms import is_tracked, refuse_nested_forward_mode
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class SolveSettings:
 
 def solve_sparse(terms: ChainTerms, b: Tensor, settings: SolveSettings) -> Tensor:
     """The (S, k) solution."""
+    if not (inside_transforms() or any(map(is_tracked, (*terms, b)))):
+        return _Solve.forward(*terms, b, settings)
     refuse_nested_forward_mode()
     return _Solve.apply(*terms, b, settings)
 

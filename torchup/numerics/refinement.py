@@ -30,6 +30,8 @@ ROUND_REDUCTION = 1e-5
 _SAFE_SCALE = 1e8
 # An entry's residual may be so many times `rounding_error` of the terms that make it up.
 OWN_ROUNDING = 8
+# The kernels stop on an occupancy once each of its entries is proven right to this share.
+_OCCUPANCY_ERROR = 5e-7
 
 Moves = TransitionMatrix | CompiledMatrix
 
@@ -59,7 +61,8 @@ class Solver:
         A `loose` solve is for random columns of one distribution. It is done when each state's
         residual is that share of its entries, and raises `NotSettledError` if that is slow to come.
         """
-        size = max(map(abs, map(float, b.aminmax())))
+        low, high = map(float, b.aminmax())
+        size = max(abs(low), abs(high))
         if not 0 < size < math.inf:
             # 0 for 0, and NaN throughout for what is not finite.
             return b * 0 * size
@@ -72,7 +75,9 @@ class Solver:
         if loose:
             return _Refinement(self._moves, b, adjoint, None).settle(loose)
         if self._direct is None and len(b) > DIRECT_STATES:
-            refinement = _Refinement(self._moves, b, adjoint, guess)
+            compiled = isinstance(self._moves, CompiledMatrix)
+            early = compiled and adjoint and low > 0 and not terms.signed
+            refinement = _Refinement(self._moves, b, adjoint, guess, early)
             done = guess is not None and refinement.done()
             if not (done or self.pattern.stalls):
                 done = refinement.run(patient=False)
@@ -103,17 +108,21 @@ class Solver:
 
 
 class _Refinement:
-    def __init__(self, moves: Moves, b: Tensor, adjoint: bool, guess: Tensor | None) -> None:
+    def __init__(
+        self, moves: Moves, b: Tensor, adjoint: bool, guess: Tensor | None, early: bool = False
+    ) -> None:
+        """With `early`, b is positive and an error of `_OCCUPANCY_ERROR` will do."""
+        self._early = early
         self.moves, self.b, self.adjoint, self.level = moves, b, adjoint, bool(b.all())
         self.x = empty_like(b).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
     def run(self, *, patient: bool) -> bool:
         """Whether it got done. Unless `patient`, it gives up after a round of little gain."""
-        floor, goal = ROUND_REDUCTION * self.moves.in_float32, rounding_error(self.b.dtype)
-        error, norm = self.error(), self._norm(self.residual)
+        floor = ROUND_REDUCTION * self.moves.in_float32
+        excess, norm = self._excess(), self._norm(self.residual)
         for _ in range(_ROUNDS):
-            reduction = max(floor, goal / error / 4)
+            reduction = max(floor, 1 / excess / 4)
             attempt, residual = self._attempt(reduction)
             gain = self._norm(residual) / norm if norm else 0
             if gain < 1:
@@ -121,7 +130,7 @@ class _Refinement:
             if patient and not gain < 0.1 and not self.done():
                 self._sweep()
                 norm = self._norm(self.residual)
-            if (error := self.error()) <= goal:
+            if (excess := self._excess()) <= 1:
                 return True
             if not (patient or gain < reduction**0.25):
                 break
@@ -155,7 +164,7 @@ class _Refinement:
         raise NotSettledError
 
     def done(self) -> bool:
-        return self.error() <= rounding_error(self.b.dtype)
+        return self._excess() <= 1
 
     def error(self) -> float:
         """The largest residual of any column, relative to the column's entries."""
@@ -169,6 +178,16 @@ class _Refinement:
     def _scale(self) -> Tensor:
         """A column of zeros has no residual either, so any scale does for it."""
         return _size(self.b).clamp_(min=torch.finfo(self.b.dtype).tiny)
+
+    def _excess(self) -> float:
+        """The factor by which the residual is still too large.
+
+        (I − T)⁻ᵀ has no negative entry. So where |residual| ≤ εb, each entry errs by ε at most.
+        """
+        excess = self.error() / rounding_error(self.b.dtype)
+        if not self._early:
+            return excess
+        return min(excess, float(_size(self.residual / self.b).max()) / _OCCUPANCY_ERROR)
 
     def _attempt(self, reduction: float) -> tuple[Tensor, Tensor]:
         step = self.moves.approach(self.residual, self.adjoint, reduction, level=self.level)

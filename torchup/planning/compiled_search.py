@@ -11,6 +11,7 @@ from torchup.numerics.kernels import pairs
 from torchup.numerics.kernels.dispatch import array
 from torchup.numerics.kernels.matrix import CompiledMatrix
 from torchup.numerics.kernels.rows import Array
+from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, rounding_error
 from torchup.planning.policies import tie_tolerance
 from torchup.planning.problem import Problem
@@ -18,7 +19,7 @@ from torchup.propagation.fixed_point import FixedPoint
 
 # The rounds that the residual is given to halve.
 _PATIENCE = 10
-# The steps of BiCGSTAB in a round while actions change, and after that.
+# The steps of BiCGSTAB in a round while actions change, at first, and after that.
 _FEW_STEPS, _STEPS = 12, 200
 
 
@@ -34,9 +35,14 @@ class _Chooser:
 
     def choose(self, policy: Array, best: Array) -> tuple[Array, float]:
         """The states that changed, and the least lead; see `pairs.choose`."""
-        given = self.q, self._available, self.tolerance
-        count, lead = pairs.choose(*given, policy, best, self._changed)
-        return self._changed[:count], lead
+        given = self.q, self._available, self.tolerance, policy, best, self._changed
+
+        def choose_part(first: int, last: int) -> tuple[Array, float]:
+            end, lead = pairs.choose(*given, first, last)
+            return self._changed[first:end], lead
+
+        changed, leads = zip(*in_parts(choose_part, len(best), policy.size), strict=True)
+        return np.concatenate(changed), min(leads)
 
 
 def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> FixedPoint:
@@ -61,16 +67,20 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
     The point has a `settled_q` if every value is right to its own size and no two actions are
     near a tie. If not, it is a head start for `policy_iteration`.
     """
-    chooser, rounding = _Chooser(problem, dynamics), rounding_error(problem.model.dtype)
+    chooser, rounding = (
+        _Chooser(problem, dynamics),
+        OWN_ROUNDING * rounding_error(problem.model.dtype),
+    )
     policy, weights = np.zeros_like(chooser.q), np.empty_like(chooser.q)
     v, best, left = np.zeros((3, len(policy)), policy.dtype)
     right = dynamics.base_distribution[: len(v)]
     moves = CompiledMatrix(dynamics.rows, dynamics.n_outcomes, weights, left, right)
     rounds, to_beat, deadline = 0, math.inf, _PATIENCE
+    steps, before = _FEW_STEPS, math.inf
     while True:
         changed, lead = chooser.choose(policy, best)
-        residual, scale = best - v, float(np.abs(best).max())
-        size = float(np.abs(residual).max())
+        residual = best - v
+        scale, size = (float(max(each.max(), -each.min())) for each in (best, residual))
         converged = size <= rounding * scale
         if converged or rounds >= min(limit - 1, deadline) or not math.isfinite(size):
             break
@@ -78,15 +88,18 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
         if size < to_beat:
             to_beat, deadline = size / 2, rounds + _PATIENCE
         if len(changed):
-            pairs.unmix(dynamics.shares, policy, chooser.gamma, changed, weights, left)
+            dynamics.unmix_states(policy, chooser.gamma, changed, weights, left)
             moves.renew(changed)
-        enough = max(ROUND_REDUCTION, rounding * scale / size / 4)
-        reduction = min(0.1, max(len(changed) / len(v), enough))
-        moves.improve(v, residual, reduction, _FEW_STEPS if len(changed) else _STEPS)
+        if rounds > 3 and len(changed) > before:
+            # The last evaluation was so rough that it misled the choice.
+            steps = min(2 * steps, _STEPS)
+        before, enough = len(changed), max(ROUND_REDUCTION, rounding * scale / size / 8)
+        reduction = min(0.2, max(2 * before / len(v), enough))
+        moves.improve(v, residual, reduction, steps if before else _STEPS)
         chooser.back_up(v)
         problem.report(rounds, limit)
     point = problem.point(torch.from_numpy(policy), torch.from_numpy(best))
     clear = converged and lead > 2 * chooser.tolerance * scale
-    if clear and (np.abs(residual) <= OWN_ROUNDING * rounding * np.abs(best)).all():
+    if clear and (np.abs(residual) <= rounding * np.abs(best)).all():
         point = replace(point, settled_q=torch.from_numpy(chooser.q))
     return point, rounds

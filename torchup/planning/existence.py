@@ -24,7 +24,9 @@ def solved(point: FixedPoint, start: Tensor) -> FixedPoint:
         check_policy_ends(point.model, point.policy, start)
     if point.criterion.average:
         check_one_class(point.model, point.policy, start)
-    if anywhere(~(point.centred_v[0] if point.criterion.horizon else point.q).isfinite()):
+    if point.settled_q is None and anywhere(
+        ~(point.centred_v[0] if point.criterion.horizon else point.q).isfinite()
+    ):
         raise ConvergenceError(
             f"The values are not finite in {point.model.dtype}. Lower gamma, or use float64."
         )

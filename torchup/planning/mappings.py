@@ -29,7 +29,7 @@ def is_logged(policy: Any) -> bool:
 
 def never_acted_in(model: Model) -> Tensor:
     """(*batch, S)"""
-    return model.terminal if model.table is None else model.table.visits.sum(-1) == 0
+    return model.terminal if model.table is None else model.table.never_acted_in
 
 
 def acted_in_labels(model: Model) -> dict[int, Any]:

@@ -205,7 +205,9 @@ def choices(model: Model) -> Tensor:
     The actions of such a state are all alike, so policy tables leave it out, and spreading over
     them would only make σ look smaller.
     """
-    return model.available & ((model.available.cumsum(-1) == 1) | ~never_acted_in(model)[..., None])
+    if not anywhere(idle := never_acted_in(model)):
+        return model.available
+    return model.available & ((model.available.cumsum(-1) == 1) | ~idle[..., None])
 
 
 def by_label(model: Model, policy: Tensor) -> dict[Any, dict[Any, float]]:

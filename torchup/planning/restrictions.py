@@ -34,7 +34,8 @@ def restricted(model: Model, forbid: Any, min_count: int | None) -> Model:
         most = (model.visits * allowed).amax(-1, keepdim=True)
         allowed = allowed & (model.visits >= most.clamp(max=least))
     allowed = choices(replace(model, available=allowed))
-    return model if torch.equal(allowed, model.available) else replace(model, available=allowed)
+    same = allowed is model.available or torch.equal(allowed, model.available)
+    return model if same else replace(model, available=allowed)
 
 
 def _forbidden(model: Model, forbid: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """A policy's transition matrix for the kernels: the twin of `TransitionMatrix` and `krylov`."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torchup.numerics import krylov
 from torchup.numerics.kernels import pairs, sweeps
 from torchup.numerics.kernels.dispatch import array, rows_of
 from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 
@@ -40,7 +41,7 @@ class CompiledMatrix:
         for column, product in zip(columns, out, strict=True):
             if self._has_rank_one:
                 product[:n_states] = left * (right * column[:n_states]).sum()
-            pairs.multiply(self._rows, self._weights, adjoint, column, product)
+            add_product(self._rows, self._weights, adjoint, column, product)
         return torch.from_numpy(out[:, :n_states].T)
 
     def approach(self, b: Tensor, adjoint: bool, reduction: float, *, level: bool) -> Tensor:
@@ -64,19 +65,27 @@ class CompiledMatrix:
         """Moves an (S,) x so that its residual shrinks by `reduction`, or for so many steps."""
         if self._used is None:
             self.renew(None)
-        work = np.empty((6, len(x)), np.float32)
-        shadow = _shadow(len(x))
+        work, shadow = self._work, _shadow(len(x))
         sweeps.approach(self._copy, adjoint, residual, x, work, shadow, level, reduction, steps)
 
     def renew(self, states: Array | None) -> None:
         """Takes note that the weights of these states, or of all, were changed in place."""
-        given, n_states = (self._rows, self._weights, self._left), len(self._left)
+        gather = partial(sweeps.gather_rows, self._rows, self._weights, self._left, self._copy)
+        (n_states, n_actions), starts = self._weights.shape, self._rows.starts
         # Rows that are appended lie out of order, which slows the sweeps if they are many.
         if self._used is not None and states is not None and 8 * len(states) < n_states:
-            self._used = sweeps.gather_rows(*given, states, self._copy, self._used)
+            self._used = gather(states, self._used)
             if self._used >= 0:
                 return
-        self._used = sweeps.gather_rows(*given, np.arange(n_states, dtype=np.uint32), self._copy, 0)
+
+        def gather_part(first: int, last: int) -> int:
+            return gather(np.arange(first, last, dtype=np.uint32), int(starts[first * n_actions]))
+
+        self._used = in_parts(gather_part, n_states, len(self._rows.values))[-1]
+
+    @cached_property
+    def _work(self) -> Array:
+        return np.empty((6, len(self._left)), np.float32)
 
     @cached_property
     def _has_rank_one(self) -> bool:
@@ -91,6 +100,19 @@ class CompiledMatrix:
             *(np.empty(size, np.float32) for size in (room, n_states, n_states)),
             self._right[: n_states * self._has_rank_one].astype(np.float32),
         )
+
+
+def add_product(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
+    """`pairs.multiply` for all states. Those of two threads may lead to the same outcome."""
+
+    def add_part(first: int, last: int) -> Array:
+        own = np.zeros_like(out) if adjoint and first else out
+        pairs.multiply(rows, weights, adjoint, x, own, first, last)
+        return own
+
+    for part in in_parts(add_part, len(weights), len(rows.values)):
+        if part is not out:
+            out += part
 
 
 @lru_cache(maxsize=1)

@@ -17,7 +17,9 @@ class Rest(NamedTuple):
 
 
 @loop
-def moments(rows: Rows, reward: Array, rest: Rest, x: Array, y: Array, out: tuple) -> None:
+def moments(
+    rows: Rows, reward: Array, rest: Rest, x: Array, y: Array, out: tuple, first: int, last: int
+) -> None:
     """Fills `out` with each pair's mean of R + x, its mean of R + y, and their covariance."""
     starts, columns, f = rows
     x_means, y_means, spreads = out
@@ -32,16 +34,16 @@ def moments(rows: Rows, reward: Array, rest: Rest, x: Array, y: Array, out: tupl
     for i in range(len(x) * prior):
         dx, dy = x[i] - x_centre, y[i] - y_centre
         all_x, all_y, all_xy = all_x + dx, all_y + dy, all_xy + dx * dy
-    for pair in range(uint64(len(spreads))):
-        first, end = span(starts, pair)
-        e, x_mean, y_mean, spread = first, 0.0, 0.0, 0.0
+    for pair in range(uint64(first), uint64(last)):
+        begin, end = span(starts, pair)
+        e, x_mean, y_mean, spread = begin, 0.0, 0.0, 0.0
         while e < end:
             x_mean += f[e] * (reward[e] + x[columns[e]])
             y_mean += f[e] * (reward[e] + y[columns[e]])
             e += one
         if prior and rest[0][pair] > 0:
             count, each, paid = rest[0][pair], rest[1][pair], rest[2][pair]
-            e, sum_x, sum_y, sum_xy = first, all_x, all_y, all_xy
+            e, sum_x, sum_y, sum_xy = begin, all_x, all_y, all_xy
             while e < end:
                 dx, dy = x[columns[e]] - x_centre, y[columns[e]] - y_centre
                 sum_x, sum_y, sum_xy = sum_x - dx, sum_y - dy, sum_xy - dx * dy
@@ -50,7 +52,7 @@ def moments(rows: Rows, reward: Array, rest: Rest, x: Array, y: Array, out: tupl
             y_mean += each * (count * (paid + y_centre) + sum_y)
             dx, dy = paid + x_centre - x_mean, paid + y_centre - y_mean
             spread = each * (sum_xy + dx * sum_y + dy * sum_x + count * dx * dy)
-        e = first
+        e = begin
         while e < end:
             dx, dy = reward[e] + x[columns[e]] - x_mean, reward[e] + y[columns[e]] - y_mean
             spread += f[e] * dx * dy

@@ -19,12 +19,21 @@ class Shares(NamedTuple):
 
 
 @loop
-def expect(rows: Rows, shares: Shares, x: Array, of_base: float, reward: Array, out: Array) -> None:
+def expect(
+    rows: Rows,
+    shares: Shares,
+    x: Array,
+    of_base: float,
+    reward: Array,
+    out: Array,
+    first: int,
+    last: int,
+) -> None:
     """out = reward + P x, where the base's mean of x is given. `reward` may be empty."""
     starts, columns, values = rows
     own, base, pool, pool_weights = shares
     n_actions, pooled, paid = uint64(out.shape[1]), len(pool) > 0, len(reward) > 0
-    for s in range(uint64(len(out))):
+    for s in range(uint64(first), uint64(last)):
         of_pool = 0.0
         for a in range(n_actions):
             e, end = span(starts, s * n_actions + a)
@@ -62,11 +71,13 @@ def unmix(
 
 
 @loop
-def multiply(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
+def multiply(
+    rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array, first: int, last: int
+) -> None:
     """Adds Σₐ weights·W times x to `out`, or its transpose times x."""
     starts, columns, values = rows
     n_actions, actions = uint64(weights.shape[1]), np.empty(weights.shape[1], uint64)
-    for s in range(uint64(len(weights))):
+    for s in range(uint64(first), uint64(last)):
         for i in range(list_actions(weights, s, 0.0, actions)):
             weight = weights[s, actions[i]]
             e, end = span(starts, s * n_actions + actions[i])
@@ -77,11 +88,11 @@ def multiply(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) ->
 
 
 @loop
-def add_outer(rows: Rows, weights: Array, x: Array) -> None:
+def add_outer(rows: Rows, weights: Array, x: Array, first: int, last: int) -> None:
     """Adds its pair's weight times its outcome's x to each entry."""
     starts, columns, values = rows
     n_actions, actions = uint64(weights.shape[1]), np.empty(weights.shape[1], uint64)
-    for s in range(uint64(len(weights))):
+    for s in range(uint64(first), uint64(last)):
         for i in range(list_actions(weights, s, 0.0, actions)):
             weight = weights[s, actions[i]]
             e, end = span(starts, s * n_actions + actions[i])
@@ -92,28 +103,35 @@ def add_outer(rows: Rows, weights: Array, x: Array) -> None:
 
 @loop(fastmath={"nsz"})
 def choose(
-    q: Array, available: Array, tolerance: float, policy: Array, v: Array, changed: Array
+    q: Array,
+    available: Array,
+    tolerance: float,
+    policy: Array,
+    v: Array,
+    changed: Array,
+    first: int,
+    last: int,
 ) -> tuple[int, float]:
     """Sets `policy` to the first action within the relative `tolerance` of the best, and v to q.
 
-    Lists the states that took another action before. Gives their number, and the least lead of
-    any state's best action over its second.
+    Lists the states that took another action before in `changed`, from `first` on. Gives the end
+    of that list, and the least lead of any state's best action over its second.
     """
-    n_actions, count, least_lead = uint64(q.shape[1]), 0, np.inf
+    n_actions, count, least_lead = uint64(q.shape[1]), first, np.inf
     scores = np.empty(q.shape[1])
-    for s in range(uint64(len(q))):
+    for s in range(uint64(first), uint64(last)):
         best, second = -np.inf, -np.inf
         for a in range(n_actions):
             score = scores[a] = q[s, a] if available[s, a] else -np.inf
             second = max(second, min(best, score))
             best = max(best, score)
-        least, first, found = best - tolerance * abs(best), uint64(0), False
+        least, choice, found = best - tolerance * abs(best), uint64(0), False
         for a in range(n_actions - uint64(1)):
             found |= scores[a] >= least
-            first += uint64(not found)
+            choice += uint64(not found)
         changed[count] = s
-        count += policy[s, first] == 0
+        count += policy[s, choice] == 0
         for a in range(n_actions):
-            policy[s, a] = a == first
-        v[s], least_lead = scores[first], min(least_lead, best - second)
+            policy[s, a] = a == choice
+        v[s], least_lead = scores[choice], min(least_lead, best - second)
     return count, least_lead

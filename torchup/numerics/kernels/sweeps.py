@@ -41,9 +41,9 @@ class Rough(NamedTuple):
 
 @loop
 def gather_rows(
-    rows: Rows, weights: Array, left: Array, states: Array, rough: Rough, used: int
+    rows: Rows, weights: Array, left: Array, rough: Rough, states: Array, used: int
 ) -> int:
-    """Appends these states' rows of Σₐ weights·W to the `used` entries, and counts them all.
+    """Writes these states' rows of Σₐ weights·W after the `used` entries, and gives their end.
 
     What is negligible goes to its state's other rows. It gives −1 if it runs out of room.
     """
