@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 CASES = (
-    *("sparse", "gradient", "kernels", "batches", "horizon"),
+    *("sparse", "memory", "caution", "gradient", "kernels", "batches", "horizon"),
     *("online", "methods", "bootstrap", "reading", "audit", "neural_memory"),
 )
 

@@ -36,7 +36,14 @@ def measure(kind: str, states: int, quick: bool) -> list[dict[str, Any]]:
     for xi in (3, -1):
         time, found = timed(lambda xi=xi: tu.solve(model, gamma=GAMMA, xi=xi))
         gain = score(found, xi) - score(neutral, xi)
-        print_row(kind, f"{model.n_states:,}", str(xi), seconds(time), f"{time / theirs:.0f}", f"{gain:+.3g}")
+        print_row(
+            kind,
+            f"{model.n_states:,}",
+            str(xi),
+            seconds(time),
+            f"{time / theirs:.0f}",
+            f"{gain:+.3g}",
+        )
         rows.append({"model": kind, "xi": xi, "ratio": time / theirs, "gain": gain})
     return rows
 

@@ -10,14 +10,15 @@ from experiments.benchmarks.measuring import check_agreement
 def test_the_engine_and_its_peers_agree():
     pytest.importorskip("quantecon")
     pytest.importorskip("mdpsolver")
-    results = command.main(["sparse", "batches", "horizon", "--quick"])
-    given = [row for row in results["sparse"] if "estimated" not in row["model"]]
-    assert len(given) == 2
-    assert all(row["quantecon"] > 0 and row["mdpsolver"] > 0 for row in given)
+    results = command.main(["sparse", "caution", "batches", "horizon", "--quick"])
+    assert len(results["sparse"]) == 6
+    assert all(row["quantecon"] > 0 for row in results["sparse"])
+    assert all(row["mdpsolver"] > 0 for row in results["sparse"] if "given" in row["model"])
+    assert all(row["gain"] >= 0 for row in results["caution"] if row["xi"] > 0)
 
 
 def test_the_cases_without_peers_print_their_tables(capsys):
-    command.main(["gradient", "kernels", "--quick"])
+    command.main(["gradient", "memory", "kernels", "--quick"])
     printed = capsys.readouterr().out
     assert "| grid, estimated |" in printed
     assert "GB/s" in printed
