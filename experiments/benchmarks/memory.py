@@ -5,6 +5,8 @@ Each model gets a fresh process, whose peak includes its imports and making the 
 
 import argparse
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import torchup as tu
 from experiments.benchmarks import problems
@@ -25,7 +27,7 @@ def measure(kind: str, states: int) -> list[tuple[float, float]]:
     """The seconds of each job, and the peak memory after it. All results are kept to the end."""
     figures = []
 
-    def run(job, *arguments, **options):
+    def run(job: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         time, result = timed(lambda: job(*arguments, **options))
         figures.append((time, peak_memory()))
         return result
