@@ -1,8 +1,11 @@
 """A `StreamedLog` made of pieces that can be had again and again."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +16,9 @@ from torchup.data.transitions import Transitions
 SAMPLE_ROWS = 1_000_000
 # Long episodes are cut short, so that a sample has at least this many where the log does.
 _FEWEST_OWNERS = 200
+# Each holds a piece, so more would cost memory.
+_MOST_THREADS = 4
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +42,7 @@ class PiecewiseLog:
 
     @cached_property
     def _statistics(self) -> Statistics:
-        merged: list[Statistics] = []
-        for piece in self.pieces():
-            merged.append(piece.statistics())
-            # Merging only once the new entries far outnumber the old keeps the work near linear.
-            if sum(len(part.count) for part in merged[1:]) > max(len(merged[0].count), 2**20):
-                merged = [merged[0].merge(*merged[1:])]
-        return merged[0].merge(*merged[1:]) if len(merged) > 1 else merged[0]
+        return merge_pieces(self.pieces(), Transitions.statistics)
 
     @cached_property
     def _sample(self) -> Transitions:
@@ -60,6 +60,24 @@ class PiecewiseLog:
             np.subtract.at(quota, owners[rows], 1)
             parts.append(piece[torch.from_numpy(rows)])
         return join_pieces(parts)
+
+
+def merge_pieces(pieces: Iterable[T], statistics: Callable[[T], Statistics]) -> Statistics:
+    """The statistics of one or more pieces. Each takes one core, so some go side by side."""
+    n_threads = min(torch.get_num_threads(), _MOST_THREADS)
+    waiting: deque[Future[Statistics]] = deque()
+    merged: list[Statistics] = []
+    with ThreadPoolExecutor(n_threads) as pool:
+        for piece in pieces:
+            waiting.append(pool.submit(statistics, piece))
+            if len(waiting) > n_threads:
+                merged.append(waiting.popleft().result())
+            # Merging only once the new entries far outnumber the old keeps the work near linear.
+            sizes = [len(part.count) for part in merged]
+            if sum(sizes[1:]) > max([*sizes[:1], 2**20]):
+                merged = [merged[0].merge(*merged[1:])]
+    merged += [future.result() for future in waiting]
+    return merged[0].merge(*merged[1:]) if len(merged) > 1 else merged[0]
 
 
 def join_pieces(pieces: list[Transitions]) -> Transitions:

@@ -89,13 +89,16 @@ class Database:
         return name
 
     def pieces(self, rows: str, n_places: int, columns: Mapping[str, str]) -> Iterator[Piece]:
-        """{name: SQL, never NULL} for rows with a `place` below `n_places`, a piece at a time."""
+        """{name: SQL, never NULL} and `place`, which is below `n_places`, a piece at a time."""
         select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
         size = max(min(_PIECE_CELLS // len(columns), _PIECE_ROWS), 3)
         for start in range(0, n_places, size):
-            query = f"SELECT {select} FROM {rows} WHERE place >= {start} AND place < {start + size}"
-            found = self.connection.sql(query).fetchnumpy()
-            yield {name: np.asarray(column) for name, column in found.items()}
+            places = np.arange(start, min(start + size, n_places))
+            chosen = f"FROM {rows} WHERE place >= {start} AND place < {start + size}"
+            found = self.connection.sql(f"SELECT {select} {chosen}").fetchnumpy()
+            if len(found[next(iter(columns))]) < len(places):
+                places = self.connection.sql(f"SELECT place {chosen}").fetchnumpy()["place"]
+            yield {name: np.asarray(column) for name, column in (found | {"place": places}).items()}
 
 
 def as_utf8(text: str) -> str:

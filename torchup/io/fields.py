@@ -58,7 +58,8 @@ def store_cells(
     own = [c for c in own if c != table.sequence]
 
     def select() -> str:
-        blanks = [cells.blank(table, c) for c in own]
+        # The shortest test is the quickest, and it settles nearly every row.
+        blanks = sorted((cells.blank(table, c) for c in own), key=len)
         filled = f"CASE WHEN NOT {blanks[0]} THEN true ELSE NOT ({' AND '.join(blanks)}) END"
         if table.is_text:
             return f"SELECT {columns}, true AS wanted FROM {table.view} WHERE {filled}"

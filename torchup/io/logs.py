@@ -13,7 +13,7 @@ from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
 from torchup.io.options import ReadOptions
-from torchup.io.reader import ROWS_WORTH_HOLDING, read_sources
+from torchup.io.reader import ROWS_WORTH_HOLDING, pool_sources, read_sources
 from torchup.io.roles import ColumnRoles
 from torchup.io.saved import load_statistics
 from torchup.io.sources import list_sources
@@ -88,8 +88,8 @@ def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list
         raise InputError("--where and --terminal-states need the log. A saved model has no rows.")
     parts, files = [load_statistics(path) for path in saved], []
     if logs:
-        reading = read_sources(logs, options, others=False)
-        parts, files = [*parts, reading.log.statistics()], reading.files
+        statistics, files = pool_sources(logs, options)
+        parts.append(statistics)
     if len(parts) == 1:
         return parts[0], files
     _check_mergeable(parts)

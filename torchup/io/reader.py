@@ -5,16 +5,18 @@ roles.py       the part that each column plays
 typed.py       the cells, stored, checked and typed
 ordering.py    each episode's rows together, in order of time
 steps.py       episodes and next states, a piece at a time
-spool.py       the transitions, from which `PiecewiseLog` takes the statistics
+spool.py       the transitions, or only their statistics
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from torchup.data.labels import Labels, check_size
 from torchup.data.piecewise import PiecewiseLog
+from torchup.data.statistics import Statistics
 from torchup.data.study_end import with_study_end_as_cut
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, first_few
@@ -27,7 +29,7 @@ from torchup.io.limits import MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles, find_roles, wanted_in_log
 from torchup.io.sources import open_tables
-from torchup.io.spool import Spool, SpooledSteps
+from torchup.io.spool import KeptSteps, PooledSteps, Spool, SpooledSteps
 from torchup.io.steps import StepStream
 from torchup.io.table import warn
 from torchup.io.typed import TypedTable
@@ -35,6 +37,7 @@ from torchup.io.vocabulary import of_one_type, warn_of_odd_labels
 from torchup.numerics.memory import check_fits
 
 ROWS_WORTH_HOLDING = 1_500_000
+Kept = TypeVar("Kept", bound=KeptSteps)
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,45 @@ class Reading:
     files: list[ColumnRoles]
 
 
-def read_sources(
-    sources: Sequence[Any], options: ReadOptions, *, hold: bool = False, others: bool = True
-) -> Reading:
-    """`hold` keeps all rows in memory. Without `others`, the other columns are left out."""
+def read_sources(sources: Sequence[Any], options: ReadOptions, *, hold: bool = False) -> Reading:
+    """`hold` keeps all rows in memory."""
+    spool = Spool(math.inf if hold else ROWS_WORTH_HOLDING)
+    parts, files = _read(sources, options, partial(SpooledSteps, spool=spool), hold, others=True)
+    kept = {name for roles in files for name in roles.names("keep")}
+    ends = _marks_termination(files, options)
+
+    def pieces(all_others: bool) -> Iterator[Transitions]:
+        episodes = 0 if all(part.has_episodes for part in parts) else None
+        for part in parts:
+            yield from part.pieces(
+                episodes, [n for n in part.others if all_others or n in kept], ends
+            )
+            episodes = None if episodes is None else episodes + part.n_episodes
+
+    log = PiecewiseLog(pieces, sum(part.n_rows for part in parts))
+    return Reading(with_study_end_as_cut(log) if options.study_end_is_cut else log, files)
+
+
+def pool_sources(
+    sources: Sequence[Any], options: ReadOptions
+) -> tuple[Statistics, list[ColumnRoles]]:
+    """The statistics alone, and how the columns of each file were understood."""
+    if options.study_end_is_cut:
+        reading = read_sources(sources, options)
+        return reading.log.statistics(), reading.files
+    parts, files = _read(sources, options, PooledSteps, hold=False, others=False)
+    has_episodes = all(part.has_episodes for part in parts)
+    each = [part.statistics(has_episodes, _marks_termination(files, options)) for part in parts]
+    return each[0].merge(*each[1:]) if len(each) > 1 else each[0], files
+
+
+def _read(
+    sources: Sequence[Any],
+    options: ReadOptions,
+    keep: Callable[[StepStream], Kept],
+    hold: bool,
+    others: bool,
+) -> tuple[list[Kept], list[ColumnRoles]]:
     with Database() as database:
         tables = open_tables(database, sources, options, wanted_in_log(options))
         files = [find_roles(table, options) for table in tables]
@@ -64,14 +102,11 @@ def read_sources(
                 refuse_model(roles)
             warn_of_columns(roles, options)
         kinds = _shared_columns(typed) if others else {}
-        cuts, spool = (
-            cut_points(files, options.bins),
-            Spool(math.inf if hold else ROWS_WORTH_HOLDING),
-        )
+        cuts = cut_points(files, options.bins)
         parts, empty, finals = [], [], set()
         for group in _groups(typed):
             stream = StepStream(group, options, cuts, kinds)
-            part = SpooledSteps(stream, spool, kinds)
+            part = keep(stream)
             finals |= stream.final_states_found
             parts += [part] * bool(part.n_transitions)
             empty += [file.table.name for file in group if not part.n_transitions]
@@ -88,18 +123,12 @@ def read_sources(
             f"--terminal-states names {first_few(unknown)}, but the log's states are "
             f"{first_few(parts[0].labels['state'])}."
         )
-    ends = options.episode_end == "terminated" or options.terminal_states is not None
-    ends |= any("terminated" in roles or "state" not in roles for roles in files)
-    kept = {name for roles in files for name in roles.names("keep")}
+    return parts, files
 
-    def pieces(all_others: bool) -> Iterator[Transitions]:
-        episodes = 0 if all(part.has_episodes for part in parts) else None
-        for part in parts:
-            yield from part.pieces(episodes, [n for n in kinds if all_others or n in kept], ends)
-            episodes = None if episodes is None else episodes + part.n_episodes
 
-    log = PiecewiseLog(pieces, sum(part.n_rows for part in parts))
-    return Reading(with_study_end_as_cut(log) if options.study_end_is_cut else log, files)
+def _marks_termination(files: list[ColumnRoles], options: ReadOptions) -> bool:
+    said = options.episode_end == "terminated" or options.terminal_states is not None
+    return said or any("terminated" in roles or "state" not in roles for roles in files)
 
 
 def _groups(typed: list[TypedTable]) -> list[list[TypedTable]]:
@@ -119,7 +148,7 @@ def _shared_columns(typed: list[TypedTable]) -> dict[str, bool]:
 
 
 def _share_labels(
-    parts: list[SpooledSteps], files: list[ColumnRoles], options: ReadOptions
+    parts: Sequence[KeptSteps], files: list[ColumnRoles], options: ReadOptions
 ) -> None:
     n_transitions = int(sum(part.n_transitions for part in parts))
     check_limit(n_transitions, MAX_TRANSITIONS, "transitions", "Is the count column right?")

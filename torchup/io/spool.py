@@ -1,8 +1,9 @@
-"""Keep the steps of a log, in memory or in a temporary file, and give them as `Transitions`."""
+"""Keep the steps of a log: as statistics, or whole, in memory or in a temporary file."""
 
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import torch
 
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
+from torchup.data.piecewise import merge_pieces
+from torchup.data.statistics import Statistics
 from torchup.data.transitions import Transitions
 from torchup.io.database import Piece
 from torchup.io.episodes import absent
@@ -49,47 +52,105 @@ class Spool:
         return np.load(self._file)
 
 
-class SpooledSteps:
-    """The transitions of one `StepStream`, which outlive the database.
+class KeptSteps:
+    """What outlives the database of one `StepStream`. Its labels are known once it has passed.
 
     Attributes:
         labels: those in use of the state, the action, the unit and each other column of text.
-        n_rows, n_transitions, n_episodes: the last counts only where there are episodes.
     """
 
-    def __init__(self, stream: StepStream, spool: Spool, others: Collection[str]) -> None:
-        self._spool, self._others, self._pieces = spool, list(others), []
+    def __init__(self) -> None:
+        self.n_transitions, self.has_episodes = 0.0, False
+        self.labels: dict[str, Labels] = {}
+        self._indices: dict[str, np.ndarray] = {}
+
+    def _noting_labels(self, stream: StepStream) -> Iterator[Piece]:
         words = stream.words
         # The last place takes the −1 of a missing label.
         used = {name: np.zeros(len(each.texts) + 1, bool) for name, each in words.items()}
         used |= {"next": used["state"].copy()} if "state" in used else {}
-        self.n_rows, self.n_transitions, self.n_episodes = 0, 0.0, 0
         for piece in stream:
-            for name, marks in used.items():
-                marks[piece[name]] = True
-            if "state" in used:
-                used["state"][piece["next"][~piece["terminated"]]] = True
-            self.n_rows += len(piece["reward"])
+            for name in [name for name, marks in used.items() if not marks[:-1].all()]:
+                used[name][piece[name]] = True
+                if name == "state":
+                    used[name][piece["next"][~piece["terminated"]]] = True
             counts = piece.get("repeats")
-            self.n_transitions += (
-                len(piece["reward"]) if counts is None else counts.sum(dtype=float)
-            )
-            self.n_episodes += int(piece["first"].sum())
-            self._pieces.append(spool.put(piece))
+            self.n_transitions += len(piece["first"]) if counts is None else counts.sum(dtype=float)
+            yield piece
         if "state" in used:
             # R writes NA after a terminal step. That is a label only if some other row has it.
             for code in np.flatnonzero((used.pop("next") & ~used["state"])[:-1]):
                 used["state"][code] = set(words["state"].texts[code]).isdisjoint(MISSING)
-        found = {name: words[name].labels(marks[:-1]) for name, marks in used.items()}
-        self.labels = {name: labels for name, (labels, _) in found.items()}
-        self._indices = {name: indices for name, (_, indices) in found.items()}
+        for name, marks in used.items():
+            self.labels[name], self._indices[name] = words[name].labels(marks[:-1])
         self.has_episodes = stream.has_episodes
-        self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
     def relabel(self, name: str, labels: Labels) -> None:
         """Index into labels that hold this part's own."""
         moved = np.append(labels.positions_of(self.labels[name]).numpy(), -1)
         self._indices[name], self.labels[name] = moved[self._indices[name]], labels
+
+
+class PooledSteps(KeptSteps):
+    """Only the statistics. They are pooled by the codes of the texts while the steps pass."""
+
+    def __init__(self, stream: StepStream) -> None:
+        super().__init__()
+        states, actions = (Labels(range(len(stream.words[k].texts))) for k in ("state", "action"))
+
+        def pool(rows: Piece) -> Statistics:
+            outcome = np.where(rows["terminated"], len(states), rows["next"])
+            state, first = torch.from_numpy(rows["state"]), torch.from_numpy(rows["first"])
+            count = torch.from_numpy(rows.get("repeats", np.ones(len(state), np.int64)))
+            starts = count.new_zeros(len(states)).index_add_(0, state[first].long(), count[first])
+            return Statistics.from_entries(
+                state=state,
+                action=torch.from_numpy(rows["action"]),
+                outcome=torch.from_numpy(outcome),
+                count=count,
+                reward_mean=torch.from_numpy(rows["reward"]),
+                states=states,
+                actions=actions,
+                start_counts=starts,
+            )
+
+        pieces = self._noting_labels(stream)
+        if (first := next(pieces, None)) is not None:
+            self._pooled = merge_pieces(chain([first], pieces), pool)
+
+    def statistics(self, has_episodes: bool, marks_termination: bool) -> Statistics:
+        pooled, states = self._pooled, self.labels["state"]
+        state, action = (torch.from_numpy(self._indices[k].copy()) for k in ("state", "action"))
+        state[-1] = len(states)
+        starts = pooled.start_counts.new_zeros(len(states))
+        starts.index_add_(0, state[:-1].clamp(min=0), pooled.start_counts * has_episodes)
+        return Statistics.from_entries(
+            state=state[pooled.state],
+            action=action[pooled.action],
+            outcome=state[pooled.outcome],
+            count=pooled.count,
+            reward_mean=pooled.reward_mean,
+            reward_ss=pooled.reward_ss,
+            states=states,
+            actions=self.labels["action"],
+            start_counts=starts,
+            largest_reward=pooled.largest_reward,
+            marks_termination=marks_termination,
+        )
+
+
+class SpooledSteps(KeptSteps):
+    """All the transitions. `n_episodes` counts only where there are episodes."""
+
+    def __init__(self, stream: StepStream, spool: Spool) -> None:
+        super().__init__()
+        self._spool, self.others, self._pieces = spool, stream.others, []
+        self.n_rows, self.n_episodes = 0, 0
+        for piece in self._noting_labels(stream):
+            self.n_rows += len(piece["reward"])
+            self.n_episodes += np.count_nonzero(piece["first"])
+            self._pieces.append(spool.put(piece))
+        self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
     def pieces(
         self, first_episode: int | None, others: Collection[str], marks_termination: bool
@@ -131,7 +192,7 @@ class SpooledSteps:
         }
 
     def _other(self, kept: Mapping[str, Any], name: str) -> Column:
-        key = f"other{self._others.index(name)}"
+        key = f"other{self.others.index(name)}"
         values = self._spool.get(kept[key])
         if key not in self.labels:
             return Column(torch.from_numpy(values))

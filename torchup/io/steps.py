@@ -24,6 +24,7 @@ class StepStream:
 
     Attributes:
         words: the `Vocabulary` of the state, the action, the unit, and each other column of text.
+        others: the names of the other columns.
         has_episodes: whether `first` means anything.
         final_states_found: those of `terminal_states` that the log has.
     """
@@ -35,7 +36,7 @@ class StepStream:
         cuts: Mapping[int, Sequence[float]],
         others: Mapping[str, bool],
     ) -> None:
-        self._files, self._options = files, options
+        self._files, self._options, self.others = files, options, list(others)
         self.roles, self._database = files[0].roles, files[0].table.database
         self.name = files[0].table.name + " and the other files" * (len(files) > 1)
         typed, n_places = [f.sql(cuts, others) for f in files], sum(f.table.rows for f in files)
@@ -84,7 +85,6 @@ class StepStream:
 
     def _fetch(self) -> Iterator[Piece]:
         select = {c: self.words[c].sql(c) if c in self.words else c for c in self._columns}
-        select["place"] = "place"
         for piece in self._database.pieces(self._wanted, self._rows.n_places, select):
             piece |= {name: words.decode(piece[name]) for name, words in self.words.items()}
             for name in ("state", "next", "amount"):

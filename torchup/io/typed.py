@@ -159,7 +159,7 @@ class TypedTable:
         values = database.store(f"SELECT NULL::{table.types[column]} AS c{column} LIMIT 0")
         rows = f"(SELECT *, rowid AS place FROM {self._stored})"
         for piece in database.pieces(rows, table.rows, select):
-            columns: dict = dict(zip([*fetched, ""], piece.values(), strict=True))
+            columns: dict = {name: piece[f"x{i}"] for i, name in enumerate(fetched)}
             for name, (words, labels, indices) in coded.items():
                 columns[name] = Column(
                     torch.from_numpy(indices[words.decode(columns[name])]), labels
