@@ -217,6 +217,7 @@ def test_reading_in_pieces_equals_reading_whole(file, monkeypatch, columns):
     streamed, _ = logs.stream_log(path, ReadOptions())
     assert not isinstance(streamed, tu.Transitions) and len(streamed) == len(whole)
     assert_same_statistics(streamed.statistics(), whole.statistics())
+    assert_same_statistics(tu.read_statistics(path), whole.statistics())
     for log in (tu.read_log(path), streamed.sample()):
         assert rows_of(log) == rows_of(whole)
         assert log.other_columns.keys() == whole.other_columns.keys()

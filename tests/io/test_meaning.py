@@ -223,7 +223,9 @@ def test_a_model_that_does_not_add_up(file):
 
 def test_the_end_of_a_study_can_be_read_as_a_cut(file):
     path = file(episodes("episode,s,a,r,sp,done", "{},x,0,1,y,0", "{},y,0,5,y,0", "{},y,0,5,y,1"))
-    assert not tu.read_log(path, study_end_is_cut=True).terminated.any()
+    statistics = tu.read_statistics(path, study_end_is_cut=True)
+    # The last rows do not show where they lead, so only the others count.
+    assert statistics.outcome.tolist() == [1, 1] and statistics.count.tolist() == [12, 12]
 
 
 def collect(name, mode, limit):
@@ -238,7 +240,8 @@ def collect(name, mode, limit):
         following, reward, terminated, truncated, _ = envs.step(action)
         steps.append((seen, action, reward, following, terminated, truncated))
         unseen = resetting | (truncated & ~terminated & (mode == "SameStep"))
-        real = zip(seen, action, reward, np.where(terminated, None, following), strict=True)
+        outcomes = [None if end else x for x, end in zip(following, terminated, strict=True)]
+        real = zip(seen, action, reward, outcomes, strict=True)
         truth += [row for row, skip in zip(real, unseen, strict=True) if not skip]
         seen, ended = following, terminated | truncated
         resetting = ended & (mode == "NextStep")
@@ -262,6 +265,36 @@ def test_vector_environments(name, mode, flag):
     plain = [tuple(None if x is None else float(x) for x in row) for row in truth + rows_of(log)]
     assert sorted(plain[: len(truth)], key=str) == sorted(plain[len(truth) :], key=str)
     assert name == "Taxi-v4" or len(log.state[log.first].unique()) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*no next state")
+@pytest.mark.parametrize("columns", ["s,a,r,sp,done,timeout", "s,a,r,done,timeout"])
+@pytest.mark.parametrize("end", ["done", "timeout"])
+def test_a_limit_on_steps_is_not_taken_for_resets(file, columns, end):
+    """The start also ends episodes and earns there, but never in their first row."""
+    rng, lines = np.random.default_rng(0), []
+    for _ in range(100):
+        path = [0, *rng.integers(2, size=4)]
+        for t in range(4):
+            row = {"s": path[t], "a": 0, "r": int(t == 3), "sp": path[t + 1]}
+            row |= {"done": 0, "timeout": 0, end: int(t == 3)}
+            lines.append(",".join(str(row[name]) for name in columns.split(",")))
+    assert tu.read_statistics(file(table(columns, *lines))).start_counts.tolist() == [100, 0]
+
+
+def test_resets_are_found_where_each_environment_has_few():
+    with pytest.warns(tu.TorchupWarning, match="--autoreset same-step"):
+        tu.read_log(collect("Taxi-v4", "SameStep", limit=50)[0])
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Acrobot-v1"])
+def test_resets_are_found_among_vector_states(name):
+    with pytest.warns(tu.TorchupWarning, match="--autoreset same-step"):
+        tu.read_log(collect(name, "SameStep", limit=15)[0])
+    # One run that is merely cut into parts goes on where it stopped, too.
+    arrays = collect(name, "Disabled", limit=500)[0]
+    arrays["truncated"][14::15] = True
+    tu.read_log(arrays)
 
 
 def test_environments_that_take_turns():

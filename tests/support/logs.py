@@ -28,7 +28,7 @@ def assert_same_statistics(one, other):
 
 
 def read_both_ways(source, **options):
-    """The log, after checking that aggregating in duckdb gives its statistics."""
+    """The log, after checking that pooling while reading gives its statistics."""
     log = tu.read_log(source, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tu.TorchupWarning)

@@ -86,7 +86,8 @@ def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list
         )
     if not logs and (options.where is not None or options.terminal_states is not None):
         raise InputError("--where and --terminal-states need the log. A saved model has no rows.")
-    parts, files = [load_statistics(path) for path in saved], []
+    parts = [load_statistics(path) for path in saved]
+    files: list[ColumnRoles] = []
     if logs:
         statistics, files = pool_sources(logs, options)
         parts.append(statistics)

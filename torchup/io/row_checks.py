@@ -13,12 +13,13 @@ from torchup.io.episodes import absent, after, before, changes
 # A pattern in fewer rows may be chance.
 _FEWEST = 5
 _MOST, _MOST_ENVIRONMENTS = 100_000, 256
+_FITTED_ROWS, _FITTED_VALUES = 5_000, 50
 
 
 class RowEvidence:
     """The first rows of a log. A vector state counts as a label, which equal vectors share."""
 
-    def __init__(self, rows: Piece) -> None:
+    def __init__(self, rows: Piece, ids_are_streams: bool) -> None:
         rows = {name: column[:_MOST] for name, column in rows.items()}
         self._rows, self._is_vector = rows, rows["state"].ndim > 1
         self._has_next = "next" in rows
@@ -32,6 +33,8 @@ class RowEvidence:
         self._n_states = max(self._state.max(), self._next.max()) + 1
         self._ended = rows["terminated"] | rows["truncated"]
         self._new_id = changes(rows["episode"]) if "episode" in rows else self._ended & False
+        # What comes after an environment's last row is no reset.
+        self._seen_after = ~after(self._new_id & ids_are_streams, True)
         self._chained = self._next == after(self._state, -1)
         self._goes_on = ~self._ended & ~after(self._new_id, True)
 
@@ -88,32 +91,35 @@ class RowEvidence:
 
     def _resets_in_next_step(self) -> bool:
         rows, state = self._rows, self._state
-        follows = before(self._ended, False) & (rows["action"] >= 0)
+        follows = before(self._ended & self._seen_after, False) & (rows["action"] >= 0)
         busy = self._ended | (rows["reward"] != 0)
         if follows.sum() < _FEWEST or busy[follows].mean() > 0.1:
             return False
         if self._is_vector:
             return bool(busy[~follows].all())
-        # Elsewhere these states do earn or end; or else they are not starts, and lead to one.
-        rate = self._count(state[busy & ~follows]) / np.maximum(self._count(state[~follows]), 1)
+        if self._has_next and self._chained[after(follows, False)].mean() < 0.9:
+            return False
+        # Elsewhere these states do earn; or else they are not starts, and lead to one. An end or
+        # its reward tells nothing here, as a limit on steps never falls on a first row.
+        earns = busy & ~self._ended & ~follows
+        rate = self._count(state[earns]) / np.maximum(self._count(state[~follows]), 1)
         if rate[state[follows]].sum() > _FEWEST + 10 * busy[follows].sum():
             return True
         finals = state[follows & before(rows["terminated"], False)]
-        if self._has_next and self._chained[after(follows, False)].mean() < 0.9:
-            return False
-        leads_to_start = state[0] in self._next[follows]
-        only_idle_rows = self._has_next and bool(busy[~follows].all())
-        return len(finals) > 0 and state[0] not in finals and (leads_to_start or only_idle_rows)
+        # Where recordings were joined without ids, a true start may follow an end.
+        strays = np.count_nonzero(finals == state[0])
+        leads_to_start = np.count_nonzero(self._next[follows] == state[0]) > 10 * strays
+        only_idle_rows = self._has_next and busy[~follows].all() and len(finals) > 10 * strays
+        return len(finals) > 0 and bool(leads_to_start or only_idle_rows)
 
     def _resets_in_same_step(self) -> bool:
         rows = self._rows
-        cut = rows["truncated"] & ~rows["terminated"] & ~absent(rows["next"])
-        cut[-1] = False
+        cut = rows["truncated"] & ~rows["terminated"] & ~absent(rows["next"]) & self._seen_after
         if cut.sum() < _FEWEST or self._chained[cut].mean() < 0.9 or self._ended.all():
             return False
         if self._is_vector:
-            length = np.linalg.norm(rows["next"] - rows["state"], axis=1)
-            return bool(np.median(length[cut]) > 3 * np.median(length[~self._ended]))
+            usual = ~self._ended & ~absent(rows["next"])
+            return usual.any() and _jump(rows["state"], rows["next"], cut, usual)
         targets = self._next[cut]
         usual_share = (self._next[~self._ended] == targets[0]).mean()
         if np.ptp(targets) == 0 and usual_share ** len(targets) < 1e-3:
@@ -125,6 +131,19 @@ class RowEvidence:
 
     def _count(self, states: np.ndarray) -> np.ndarray:
         return np.bincount(states, minlength=self._n_states)
+
+
+def _jump(state: np.ndarray, following: np.ndarray, cut: np.ndarray, usual: np.ndarray) -> bool:
+    """Whether most cut rows miss a linear law of motion by more than nearly all usual rows do."""
+    rows = np.concatenate([np.flatnonzero(cut)[:100], np.flatnonzero(usual)[:_FITTED_ROWS]])
+    known, ahead = state[rows, :_FITTED_VALUES], following[rows, :_FITTED_VALUES]
+    known = np.column_stack([np.nan_to_num(known), np.ones(len(rows))])
+    errors = np.abs(ahead - known @ np.linalg.lstsq(known, ahead, rcond=None)[0])
+    # The floor keeps rounding from counting where the law is exact.
+    scale = np.median(errors, axis=0) + 1e-6 * np.abs(ahead).max(axis=0) + 1e-300
+    miss, is_cut = (errors / scale).sum(axis=1), cut[rows]
+    bar = max(np.quantile(miss[~is_cut], 0.95), 2 * np.median(miss[~is_cut]), 1)
+    return bool(np.median(miss[is_cut]) > bar)
 
 
 def unfilled_rows(zero: np.ndarray, last: np.ndarray) -> int:

@@ -21,6 +21,9 @@ from torchup.io.steps import StepStream
 from torchup.io.vocabulary import MISSING
 
 _FIELDS = {"moment": "time", "repeats": "count", "propensity": "propensity", "reward": "reward"}
+_POOLED = {"next": "next_state", "repeats": "count"} | {
+    name: name for name in ("action", "reward", "terminated", "first")
+}
 
 
 class Spool:
@@ -99,20 +102,9 @@ class PooledSteps(KeptSteps):
         states, actions = (Labels(range(len(stream.words[k].texts))) for k in ("state", "action"))
 
         def pool(rows: Piece) -> Statistics:
-            outcome = np.where(rows["terminated"], len(states), rows["next"])
-            state, first = torch.from_numpy(rows["state"]), torch.from_numpy(rows["first"])
-            count = torch.from_numpy(rows.get("repeats", np.ones(len(state), np.int64)))
-            starts = count.new_zeros(len(states)).index_add_(0, state[first].long(), count[first])
-            return Statistics.from_entries(
-                state=state,
-                action=torch.from_numpy(rows["action"]),
-                outcome=torch.from_numpy(outcome),
-                count=count,
-                reward_mean=torch.from_numpy(rows["reward"]),
-                states=states,
-                actions=actions,
-                start_counts=starts,
-            )
+            fields = {field: rows[name] for name, field in _POOLED.items() if name in rows}
+            fields["state"] = rows["state"].astype(np.int32)
+            return _transitions(fields, states=states, actions=actions).statistics()
 
         pieces = self._noting_labels(stream)
         if (first := next(pieces, None)) is not None:
@@ -148,7 +140,7 @@ class SpooledSteps(KeptSteps):
         self.n_rows, self.n_episodes = 0, 0
         for piece in self._noting_labels(stream):
             self.n_rows += len(piece["reward"])
-            self.n_episodes += np.count_nonzero(piece["first"])
+            self.n_episodes += int(np.count_nonzero(piece["first"]))
             self._pieces.append(spool.put(piece))
         self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
@@ -156,7 +148,6 @@ class SpooledSteps(KeptSteps):
         self, first_episode: int | None, others: Collection[str], marks_termination: bool
     ) -> Iterator[Transitions]:
         """Episodes are numbered from `first_episode`, unless that is None."""
-        empty = Transitions([0], [0], [0], [0])
         for kept in self._pieces:
             names = [name for name in kept if not name.startswith("other")]
             rows = {name: self._spool.get(kept[name]) for name in names}
@@ -164,8 +155,8 @@ class SpooledSteps(KeptSteps):
             if first_episode is not None:
                 fields["episode"] = rows["first"].cumsum() + (first_episode - 1)
                 first_episode += int(rows["first"].sum())
-            yield empty.with_fields(
-                **{name: torch.from_numpy(values) for name, values in fields.items()},
+            yield _transitions(
+                fields,
                 other_columns={name: self._other(kept, name) for name in others},
                 states=self.labels.get("state", Labels(())),
                 actions=Labels(()) if "amount" in rows else self.labels["action"],
@@ -197,3 +188,9 @@ class SpooledSteps(KeptSteps):
         if key not in self.labels:
             return Column(torch.from_numpy(values))
         return Column(torch.from_numpy(self._indices[key][values]), self.labels[key])
+
+
+def _transitions(fields: Piece, **others: Any) -> Transitions:
+    """The rows were checked as they were read."""
+    tensors = {name: torch.from_numpy(values) for name, values in fields.items()}
+    return Transitions([0], [0], [0], [0]).with_fields(**tensors, **others)

@@ -121,8 +121,8 @@ class StepReview:
         breaks = f"{self.counts['broken']:,} row(s) do not start where the row before them ended"
         if "episode" in self._roles:
             self._warn(
-                f"{breaks}, within one episode. If several agents or environments share an "
-                "episode's id, name all the columns that tell them apart with --episode."
+                f"{breaks}, within one episode. Unless rows are missing there, several agents or "
+                "environments share an id: name the columns that tell them apart with --episode."
             )
         elif breaks_start and not self._evidence.breaks_are_final():
             self._warn(

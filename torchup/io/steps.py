@@ -62,7 +62,7 @@ class StepStream:
         windows = with_neighbours(self._fetch())
         if (head := next(windows, None)) is None:
             return
-        evidence = RowEvidence(head[0])
+        evidence = RowEvidence(head[0], ids_are_streams="episode" not in self.roles)
         rules = self._rules(evidence)
         review = StepReview(self.name, self.roles, self._options, self._rows, self.words, evidence)
         for rows, own in chain([head], windows):
