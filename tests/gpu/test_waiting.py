@@ -25,7 +25,7 @@ def test_a_solve_reads_far_less_often_than_it_sweeps(name, monkeypatch):
 @pytest.mark.parametrize("agent", ["full", "duipi", "duipi-qm", "r-max", "mbie-eb"])
 def test_a_trial_reads_far_less_often_than_it_steps(agent, monkeypatch):
     """A run looks up from its steps by the clock, which is taken out here."""
-    monkeypatch.setattr("torchup.online.exploration._STRETCH_SECONDS", 1e9)
+    monkeypatch.setattr("torchup.online.driver._STRETCH_SECONDS", 1e9)
     reads = []
     for steps in (4, 24):
         with pretending() as device:

@@ -18,7 +18,8 @@ def fall_back_unless_sound(session: Session) -> None:
     agent = session.agent
     if not (session.tabular and isinstance(agent, Agent) and agent.compiled and agent.on_gpu):
         return
-    if fault := _fault(type(agent), agent.q.device):
+    kind: type = type(agent)
+    if fault := _fault(kind, agent.q.device):
         agent.compiled = False
         warnings.warn(
             f"The compiled CUDA loop failed its check on {agent.device}, so the run uses plain "
@@ -44,7 +45,7 @@ def trial_session(kind: type[Agent], device: torch.device, *, compiled: bool) ->
 
 
 @cache
-def _fault(kind: type, device: torch.device) -> str | None:
+def _fault(kind: type[Agent], device: torch.device) -> str | None:
     def results(compiled: bool) -> dict[str, torch.Tensor]:
         session = trial_session(kind, device, compiled=compiled)
         session.advance(_STEPS)
