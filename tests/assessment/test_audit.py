@@ -8,8 +8,11 @@ from support.episodes import always, episodic_log, trial
 
 import torchup as tu
 from torchup import domains
+from torchup.assessment.auditing.correction import _worth_its_noise
+from torchup.assessment.auditing.ladder import WeightedRung
 from torchup.data import piecewise
 
+pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")
 FATIGUE = domains.make("fatigue")
 SHAPE = 1500, 8
 
@@ -102,6 +105,53 @@ class TestChecks:
         assert "both the action" in result.audit.advice and "'ill'" in result.audit.advice
         assert result.verdict == "cannot tell" and holds(result.gain, 0.6)
         assert compare(log, ignore=["Ill"]).verdict == "worse"
+
+    @pytest.mark.parametrize("coding", [lambda ill: ill, lambda ill: 1 - ill])
+    def test_a_rare_cause_is_found_however_it_is_coded(self, coding):
+        ill = coins(6, 0.08)
+        treated = coins(8, 0.6 - 0.5 * ill)
+        log = wandering(treated, -0.15 * treated - 4 * ill, other_columns={"flag": coding(ill)})
+        assert "both the action" in compare(log).audit.advice and compare(log).verdict != "better"
+        with pytest.warns(tu.TorchupWarning, match="Did you mean 'flag'"):
+            compare(log, ignore=["flags"])
+
+    def test_units_that_differ_in_both_habit_and_reward_leave_no_false_verdict(self):
+        keen = coins(6, shape=(SHAPE[0], 1))
+        result = compare(wandering(coins(8, 0.3 + 0.4 * keen), 2 * keen))
+        assert "later actions of the same unit" in result.audit.check("hidden cause").sentence
+        assert result.audit.model_estimate.value > 1 and result.verdict == "cannot tell"
+
+    def test_so_do_days_that_differ_in_both(self):
+        day = np.arange(SHAPE[0])[:, None] // 10 + np.arange(8)
+        weekend = day % 7 > 4
+        result = compare(wandering(coins(8, 0.3 + 0.4 * weekend), weekend, time=day))
+        assert "at the same time" in result.audit.check("hidden cause").sentence
+        assert "hidden cause" in failures(result) and result.verdict == "cannot tell"
+
+    def test_a_column_that_names_an_owner_clusters_sigma(self):
+        store = np.arange(SHAPE[0])[:, None] % 40
+        action, level = (
+            np.broadcast_to(store % 2, SHAPE),
+            np.random.default_rng(3).normal(size=40)[store],
+        )
+        named = compare(wandering(action, level, unit=store))
+        unnamed = compare(wandering(action, level, other_columns={"store": store.astype(str)}))
+        assert "--unit" in unnamed.audit.check("columns").sentence
+        assert unnamed.gain.std > 0.9 * named.gain.std > 2 * unnamed.audit.model_estimate.std
+
+    def test_a_deeper_rung_that_contradicts_the_result_wins(self):
+        def rung(value, rows):
+            estimate = tu.Estimate(torch.tensor(value), torch.tensor(1.0))
+            return WeightedRung(tu.Rung(2, estimate, rows, True), ())
+
+        ample, near, far = rung(5.0, 900), rung(4.0, 250), rung(-2.0, 250)
+        assert _worth_its_noise([ample, near]) is ample and _worth_its_noise([ample, far]) is far
+
+    def test_the_end_of_a_study_is_seen_among_dropouts(self):
+        log = trial(0)
+        stays = np.random.default_rng(0).geometric(0.03, 300)[log.episode] - np.arange(3600) % 12
+        log = log.with_fields(terminated=log.terminated | torch.tensor(stays == 1))[stays > 0]
+        assert "--horizon 12" in tu.compare(log, always(1), always(0), gamma=1).audit.advice
 
     def test_logged_propensities_correct_what_the_logging_policy_saw(self):
         ill = coins(6)
@@ -226,6 +276,22 @@ class TestKindsOfLog:
         )
         result = compare(episodic_log(coins(1, shape=(1, 12_001)), action, reward, end="truncated"))
         assert result.units.kind == "block" and holds(result.gain, -1) and result.verdict == "worse"
+
+    def test_under_a_horizon_too(self):
+        action = coins(2, shape=(1, 12_000))
+        reward = (
+            action - 3 * np.roll(action, 1) + np.random.default_rng(0).normal(size=action.shape)
+        )
+        log = episodic_log(coins(1, shape=(1, 12_001)), action, reward, end="truncated")
+        result = tu.compare(log, always(1), always(0), horizon=3)
+        assert holds(result.gain, 3 - 2 * 3) and result.verdict == "worse"
+
+    def test_interleaved_units_and_missing_rows_are_still_checked(self):
+        units = np.arange(SHAPE[0])[:, None]
+        log = wandering(ACTION, ACTION - 3 * np.roll(ACTION, 1, 1), unit=units, time=np.arange(8))
+        by_time = log[log.time.argsort(stable=True)].with_fields(episode=None)
+        for other in (by_time, log[torch.tensor(coins(9, 0.7, len(log)) > 0)]):
+            assert "memory" in failures(compare(other)) and compare(other).verdict != "better"
 
     def test_short_cut_episodes_do_not_pass_for_the_whole_future(self):
         log = wandering(ACTION, ACTION - 2 * np.pad(ACTION, ((0, 0), (1, 0)))[:, :-1])

@@ -105,11 +105,14 @@ class ClusterSums:
     def __len__(self) -> int:
         return int(self._sums[0].count_nonzero())
 
-    def estimate(self, independent: Estimate, *, floored: bool = True) -> Estimate:
+    def estimate(
+        self, independent: Estimate, *, floored: bool = True, trusted: bool = False
+    ) -> Estimate:
         """The influences are summed within each cluster before they are squared.
 
         What `independent` allows beyond the rows' own terms is kept. If `floored`, its σ is
-        also the least that is reported.
+        also the least that is reported. If `trusted`, it is sound for independent rows however few
+        carry the weight, so the interval widens only as far as the clusters add to it.
         """
         count, totals, squares, sizes = self._sums
         centred = (totals - totals.sum(-1, keepdim=True) / len(self)) * (count > 0)
@@ -121,7 +124,8 @@ class ClusterSums:
         variance = between + (least - squares.sum(-1)).clamp(min=0)
         variance = torch.maximum(least, variance) if floored else variance
         # Satterthwaite's rule: only the part between the clusters rests on their number.
-        freedom = (effective - 1) * (variance / between) ** 2
+        unsure = (between - squares.sum(-1)).clamp(min=0) if trusted else between
+        freedom = (effective - 1) * variance**2 / (between * unsure)
         freedom = peek(freedom).nan_to_num(torch.inf, posinf=torch.inf)
         return Estimate(independent.value, safe_sqrt(variance), freedom)
 
@@ -140,5 +144,7 @@ def clustered(
         cluster, done = rule.clusters(piece, done), done + len(piece)
         for total, influence in zip(sums, influences(piece), strict=True):
             total.add(cluster, influence)
-    estimates = [total.estimate(each) for total, each in zip(sums, independent, strict=True)]
+    estimates = [
+        total.estimate(each, trusted=True) for total, each in zip(sums, independent, strict=True)
+    ]
     return estimates, Units(rule.units.kind, len(sums[0]), rule.units.remark)

@@ -30,11 +30,12 @@ class Order:
         if log.count is not None and (log.count != 1).any():
             return None
         if log.episode is None:
+            log = log if log.unit is None else _together(log, log.unit)
             if _sorted_by_state(log):
                 return None
             goes_on = ~(log.terminated | log.truncated)[:-1]
         else:
-            log = _episodes_together(log, log.episode)
+            log = _together(log, log.episode)
             assert log.episode is not None
             goes_on = log.episode.diff() == 0
         if log.unit is not None:
@@ -44,16 +45,31 @@ class Order:
             goes_on & ~log.terminated[:-1] & (same.flatten(1).all(1) if same.ndim > 1 else same)
         )
         if chained.sum() < _LEAST_CHAINED * goes_on.sum():
-            return None
+            chained = _across_gaps(log, goes_on, chained)
+            if not chained.any():
+                return None
         never = log.first.new_zeros(1)
         row = torch.arange(len(log), device="cpu")
         begun = (row * ~torch.cat([never, goes_on])).cummax(0).values
         return Order(log, torch.cat([never, chained]), row - begun)
 
+    def in_stretches(self, length: int) -> "Order":
+        """With every `length` steps of an episode as an episode of their own."""
+        step = self.step % length
+        return Order(self.log, self.follows & (step > 0), step)
+
     @property
     def episode(self) -> Tensor:
         """(N,) numbers from 0, in the log's order."""
         return (self.step == 0).cumsum(0) - 1
+
+
+def _across_gaps(log: Transitions, goes_on: Tensor, chained: Tensor) -> Tensor:
+    """Where times show that rows are missing, not shuffled: the links one usual tick apart."""
+    if log.time is None or (log.time.diff()[goes_on] <= 0).any():
+        return torch.zeros_like(chained)
+    ticks = log.time.diff()
+    return chained & (ticks <= ticks[goes_on].median())
 
 
 def _sorted_by_state(log: Transitions) -> bool:
@@ -62,8 +78,8 @@ def _sorted_by_state(log: Transitions) -> bool:
     return bool((log.state.diff() != 0).sum() < log.state.bincount().count_nonzero())
 
 
-def _episodes_together(log: Transitions, episode: Tensor) -> Transitions:
-    """Interleaved episodes are taken in the order in which they begin."""
+def _together(log: Transitions, episode: Tensor) -> Transitions:
+    """Interleaved episodes or units are taken in the order in which they begin."""
     if (episode.diff() != 0).sum() < episode.bincount().count_nonzero():
         return log
     row = torch.arange(len(log), device="cpu")

@@ -16,6 +16,7 @@ from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.estimation import estimate, fit_model
 from torchup.models.model import Model
+from torchup.numerics.torch_private import outside_transforms
 from torchup.planning.evaluation import evaluate, read_problem
 from torchup.planning.policies import by_label, resolve_policy
 from torchup.planning.restrictions import restricted
@@ -156,7 +157,9 @@ class TableLearner:
         by_chance = (seen.count[ends] < seen.visits.flatten()[seen.pair[ends]]).any()
         if not by_chance or ended < _LEAST_EQUAL_ENDS or "--horizon" in audit.advice:
             return
-        if self.log is not None and horizon is None and (length := study_length(self.log) or 0) > 1:
+        with outside_transforms():
+            length = self.log is not None and horizon is None and study_length(self.log)
+        if length and length > 1:
             _warn(
                 f"Every episode that ends does so after {length:,} steps, and the model takes that "
                 f"end for a risk of the last action. Pass --horizon {length} (horizon={length} in "

@@ -6,9 +6,15 @@ import numpy as np
 import torch
 
 from torchup.assessment.auditing.dependence import group_test, strongest
-from torchup.assessment.auditing.findings import Finding, Need, failed, passed, skipped
+from torchup.assessment.auditing.findings import (
+    SIGNIFICANCE,
+    Finding,
+    Need,
+    failed,
+    passed,
+    skipped,
+)
 from torchup.assessment.auditing.ladder import Ladder, Subject
-from torchup.assessment.auditing.predictors import SIGNIFICANCE
 from torchup.assessment.auditing.propensities import Propensities
 from torchup.assessment.auditing.result import ObservedReturns
 from torchup.assessment.auditing.steps import Array, Steps, Values

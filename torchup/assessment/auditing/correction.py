@@ -38,6 +38,14 @@ class Correction:
         if need == Need.MEMORY and self.chosen.rung.memory is not None:
             below = ladder.rungs[ladder.rungs.index(self.chosen) - 2]
             self._contrasts.append((self.chosen.weights, below.weights, _TAIL))
+        self._owners = [None, *(owner for each in findings for owner in each.owners)]
+        if any(each.possible_causes for each in findings):
+            # Weights that miss a cause can make the bias worse with every rung.
+            each = zip(
+                ladder.subject.values, self.chosen.weights, ladder.rungs[0].weights, strict=True
+            )
+            lowest = [own if values.logged.all() else first for values, own, first in each]
+            self._contrasts.append((self.chosen.weights, lowest, 1))
         known = [cause for each in findings for cause in each.known_causes]
         for finding in findings:
             if finding.late is not None:
@@ -46,16 +54,18 @@ class Correction:
                 given = Ladder(ladder.subject, Propensities(self._steps, [*known, cause])).lowest()
                 if not given.rung.supported:
                     raise UnsupportedError(
-                        "Those columns leave too few rows in which another action was possible, "
-                        "so there is no correction."
+                        "Allowing for that leaves too few rows in which another action was "
+                        "possible, so there is no correction."
                     )
-                self._contrasts.append((given.weights, ladder.rungs[0].weights, 1))
+                self._contrasts.append(
+                    (given.weights, ladder.rungs[0].weights, 1 / finding.clarity)
+                )
 
     def estimate(self, subject: Subject, policies: slice = slice(None)) -> Estimate:
         """For the ladder's subject, or some of its `policies`. σ includes the bias that is left."""
-        estimate = subject.corrected(
-            self._steps, self.chosen.weights[policies], self.chosen.rung.memory
-        )
+        weights, memory = self.chosen.weights[policies], self.chosen.rung.memory
+        found = (subject.corrected(self._steps, weights, memory, owner) for owner in self._owners)
+        estimate = max(found, key=lambda each: float(each.std))
         bias = math.hypot(
             *(
                 share * (subject.terms(first[policies]) - subject.terms(second[policies])).sum()
@@ -69,14 +79,23 @@ class Correction:
         return [w * rows * w.sum() / (w[rows].sum() or 1) for w in self.chosen.weights]
 
 
+def _worth_its_noise(fitting: Sequence[WeightedRung]) -> WeightedRung:
+    """The deepest with ample rows, unless a deeper one contradicts it."""
+    chosen = fitting[0]
+    for each in fitting[1:]:
+        low, high = each.rung.estimate.interval()
+        if each.rung.effective_rows >= _AMPLE_ROWS or not low <= chosen.rung.estimate.value <= high:
+            chosen = each
+    return chosen
+
+
 def _deepest(ladder: Ladder, need: Need) -> WeightedRung:
     if need not in _ENOUGH:
         raise UnsupportedError("No correction can make up for that.")
     if ladder.steps.log.continuous_actions:
         raise UnsupportedError("There is no such correction for continuous actions.")
     if fitting := [each for each in ladder.supported if _ENOUGH[need](each.rung.memory)]:
-        ample = [each for each in fitting if each.rung.effective_rows >= _AMPLE_ROWS]
-        return fitting[-1] if fitting[-1].rung.memory is None else (ample or fitting[:1])[-1]
+        return fitting[-1] if fitting[-1].rung.memory is None else _worth_its_noise(fitting)
     wanting = [each.rung for each in ladder.rungs if not each.rung.supported]
     if need == Need.WHOLE_EPISODES:
         wanting = [rung for rung in wanting if rung.memory is None]

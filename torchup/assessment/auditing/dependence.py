@@ -26,6 +26,10 @@ class Signal(NamedTuple):
     chance: float = 1.0
     size: float = 0.0
 
+    @property
+    def strength(self) -> str:
+        return f"by about {self.size:.2g} a step ({self.z:.1f} standard errors)"
+
 
 def group_test(name: str, totals: Array, floor: float, size: float = 0.0) -> Signal:
     """Student's test that independent totals have the mean 0. `floor` adds to their sum's σ."""
@@ -129,3 +133,8 @@ class Dependences(list[Dependence]):
 
     def signals(self, name: str, predictors: Iterable[Array]) -> Iterator[Signal]:
         return (s for given in predictors for each in self for s in each.signals(name, [given]))
+
+
+def shapes(classes: Array, ordered: bool) -> Iterator[Array] | Sequence[Array]:
+    """The predictors that stand for some classes: a slope and a bend, or an indicator each."""
+    return [classes, (classes - classes.mean()) ** 2] if ordered else indicators(classes)

@@ -6,6 +6,10 @@ from enum import IntEnum
 from torchup.assessment.auditing.result import Check
 from torchup.assessment.auditing.steps import Array
 
+# The share of Markov logs on which a check may fail by chance.
+SIGNIFICANCE = 0.005
+TOO_FEW = "The log is too small to test this."
+
 
 class Need(IntEnum):
     """How far up the ladder an estimate must come from."""
@@ -24,6 +28,8 @@ class Finding:
     Attributes:
         known_causes: (N,) classes, known before the action, that the logging policy went by.
         possible_causes: the same, where the log does not show whether they came before the action.
+        clarity: the share of such a cause's effect that those classes show.
+        owners: (N,) further ways to cluster the rows, by columns that look like a unit's name.
         late: (N,) the late rows, if they differ from the early ones.
     """
 
@@ -31,6 +37,8 @@ class Finding:
     need: Need = Need.NOTHING
     known_causes: tuple[Array, ...] = ()
     possible_causes: tuple[Array, ...] = ()
+    clarity: float = 1.0
+    owners: tuple[Array, ...] = ()
     late: Array | None = None
 
     @property

@@ -40,8 +40,10 @@ class Subject:
         """(N,) the influences w δ, for each policy's weights."""
         return self.signed([w * each.error for w, each in zip(weights, self.values, strict=True)])
 
-    def corrected(self, steps: Steps, weights: Sequence[Array], memory: int | None) -> Estimate:
-        """J + Σ w δ, with its clustered σ.
+    def corrected(
+        self, steps: Steps, weights: Sequence[Array], memory: int | None, owner: Array | None = None
+    ) -> Estimate:
+        """J + Σ w δ, with σ clustered by unit or by another `owner`.
 
         Over whole episodes the model's errors cancel, so σ may be below that of independent steps.
         """
@@ -54,7 +56,9 @@ class Subject:
             count=steps.log.repeats,
             rest=torch.from_numpy(np.asarray(self.allowance)),
         )
-        sums = ClusterSums().add(torch.from_numpy(steps.cluster), influence)
+        sums = ClusterSums().add(
+            torch.from_numpy(steps.cluster if owner is None else owner), influence
+        )
         return sums.estimate(Estimate(influence.value, influence.std), floored=memory is not None)
 
 

@@ -1,9 +1,9 @@
 """In a Markov log, nothing but the state and the action predicts what happens next.
 
-So nothing predicts the TD error within a pair: not the past, the clock, the date or a column.
+So nothing predicts the TD error within a pair: not the past, the clock or the date.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -11,27 +11,26 @@ import numpy as np
 from torchup.assessment.auditing.dependence import (
     Dependence,
     Dependences,
-    Signal,
     indicators,
+    shapes,
     strongest,
 )
-from torchup.assessment.auditing.findings import Finding, Need, failed, passed, skipped
+from torchup.assessment.auditing.findings import (
+    SIGNIFICANCE,
+    TOO_FEW,
+    Finding,
+    Need,
+    failed,
+    passed,
+    skipped,
+)
 from torchup.assessment.auditing.ladder import Subject
-from torchup.assessment.auditing.propensities import frequencies, predicts_action
-from torchup.assessment.auditing.steps import Array, Steps, combined, mean_by, quantile_bins
-from torchup.data.other_columns import Column
-from torchup.data.study_end import tells_the_end
-from torchup.errors import first_few
+from torchup.assessment.auditing.propensities import predicts_action
+from torchup.assessment.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
 
-# The share of Markov logs on which a check may fail by chance. Memory does the most harm.
-SIGNIFICANCE, _MEMORY_SIGNIFICANCE = 0.005, 0.01
+# Memory does the most harm, so its test is the keenest.
+_MEMORY_SIGNIFICANCE = 0.01
 _RECENT_STEPS, _FADING = 8, 0.8
-_BINS, _MOST_CAUSES, _LEAST_EQUAL_ENDS = 8, 3, 5
-_TOO_FEW = "The log is too small to test this."
-
-
-def _strength(signal: Signal) -> str:
-    return f"by about {signal.size:.2g} a step ({signal.z:.1f} standard errors)"
 
 
 class Predictors:
@@ -43,7 +42,7 @@ class Predictors:
         if not steps.follows.any():
             return skipped("memory", "No episode has a second step.")
         if not (test := self._tests(steps.follows)).possible:
-            return skipped("memory", _TOO_FEW)
+            return skipped("memory", TOO_FEW)
         candidates = {
             "previous TD error": [steps.before(lead.approximation.surprise)],
             "previous state": [steps.before(lead.v)],
@@ -55,7 +54,7 @@ class Predictors:
             return passed("memory", "The previous steps do not predict what happens next.")
         sentence = (
             f"The state is not all that matters: the {found.name} predicts what happens next, "
-            f"{_strength(found)}. Add to the state what carries over between steps."
+            f"{found.strength}. Add to the state what carries over between steps."
         )
         return Finding(failed("memory", sentence), Need.MEMORY)
 
@@ -63,98 +62,44 @@ class Predictors:
         steps = self._steps
         if length := self._untold_length():
             sentence = (
-                f"Every episode that ends does so after {length:,} steps, which the state does not "
+                f"Every episode that lasts {length:,} steps ends there, which the state does not "
                 "show, so the model takes the end for a risk of the last action. Pass "
                 f"--horizon {length} (horizon={length} in Python), or mark these ends as truncated."
             )
             return Finding(failed("clock", sentence), Need.WHOLE_EPISODES, self._causes(steps.step))
-        if not (steps.has_episodes and steps.follows.any() and self._all_rows.possible):
+        if not (steps.has_episodes and steps.follows.any() and self.all_rows.possible):
             return skipped("clock", "The log has too few episodes of several steps to test this.")
-        found = strongest(self._all_rows.signals("", [steps.first, np.log1p(steps.step)]))
+        found = strongest(self.all_rows.signals("", [steps.first, np.log1p(steps.step)]))
         if found.chance >= SIGNIFICANCE:
             return passed("clock", "The number of the step does not predict what happens next.")
         sentence = (
-            f"The number of the step in its episode predicts what happens next, {_strength(found)}."
+            f"The number of the step in its episode predicts what happens next, {found.strength}."
             " Add the step, or a bin of it, to the state."
         )
         return Finding(failed("clock", sentence), Need.MEMORY, self._causes(steps.step))
 
-    def drift(self) -> Finding:
-        if not self._all_rows.possible:
-            return skipped("drift", _TOO_FEW)
+    def drift(self, ignore: Collection[str]) -> Finding:
+        if "drift" in ignore:
+            return skipped("drift", "The order of the episodes is not that of time.")
+        if not self.all_rows.possible:
+            return skipped("drift", TOO_FEW)
         if self._sorted_by_outcome():
             return skipped("drift", "The episodes are sorted by what happened, not by time.")
-        period = quantile_bins(self._steps.age, 2 * _BINS)
-        found = strongest(self._all_rows.signals("", [period, period >= 0.75 * period.max()]))
+        period = quantile_bins(self._steps.age, 2 * BINS)
+        found = strongest(self.all_rows.signals("", [period, period >= 0.75 * period.max()]))
         if found.chance >= SIGNIFICANCE:
             return passed("drift", "The early and the late part of the log agree.")
         sentence = (
-            f"The late part of the log differs from the early part, {_strength(found)}. The result "
+            f"The late part of the log differs from the early part, {found.strength}. The result "
             "is an average over both, and its σ includes their difference. Keep the recent rows "
-            "alone, with --where, to learn what holds now."
+            "alone, with --where, to learn what holds now. If the episodes are not in order of "
+            "time, pass --ignore drift."
         )
         late, causes = period > period.max() / 2, self._causes(self._steps.age)
         return Finding(failed("drift", sentence), Need.LOWEST_RUNG, causes, late=late)
 
-    def columns(self, ignore: Collection[str]) -> Finding:
-        steps, passed_over = self._steps, {name.lower() for name in ignore}
-        unused = {
-            name: _classes(column)
-            for name, column in steps.log.other_columns.items()
-            if name.lower() not in passed_over and not name.lower().startswith("next")
-        }
-        if not unused or not self._all_rows.possible:
-            return skipped("columns", _TOO_FEW if unused else "The log has no unused columns.")
-        signals = [
-            strongest(self._all_rows.signals(name, _shapes(*each))) for name, each in unused.items()
-        ]
-        found = sorted(
-            (s for s in signals if s.chance < SIGNIFICANCE / len(unused)), key=lambda s: -s.z
-        )
-        if not found:
-            return passed("columns", "No unused column predicts what happens next.")
-        cell = combined(steps.cell, steps.previous_action)
-        both = [s for s in found if predicts_action(steps, cell, [*_shapes(*unused[s.name])])]
-        if not both or steps.propensity is not None:
-            sentence = (
-                f"Unused columns predict what happens next: {first_few([s.name for s in found])}, "
-                f"the first {_strength(found[0])}. Those known before the action are candidates "
-                "for the state."
-            )
-            return Finding(failed("columns", sentence), Need.LOWEST_RUNG)
-        sentence = (
-            "Unused columns predict both the action and what happens next: "
-            f"{first_few([s.name for s in both])}, the first {_strength(both[0])}. If the action "
-            "was chosen by them, the model mistakes their effect for the action's, so add them to "
-            "the state. If they are results of the action, name them with --ignore."
-        )
-        causes = tuple(unused[each.name][0] for each in both[:_MOST_CAUSES])
-        return Finding(failed("columns", sentence), Need.LOWEST_RUNG, possible_causes=causes)
-
-    def propensity(self) -> Finding:
-        steps = self._steps
-        if steps.propensity is None:
-            return skipped("propensity", "The log has no propensities, so they are estimated.")
-        # Right propensities give any policy's weights a mean of at most 1.
-        ratio = frequencies(steps.cell, steps.action) / steps.propensity
-        by_group = mean_by(steps.group, ratio)[np.bincount(steps.group) > 0]
-        if ratio.mean() - 3 * by_group.std() / np.sqrt(len(by_group)) > 1.1:
-            sentence = (
-                f"The propensities do not fit how often the actions occur: their weights average "
-                f"{ratio.mean():.2f}, not 1. Each must be the chance of its own row's action."
-            )
-            return Finding(failed("propensity", sentence), Need.MORE_THAN_THE_LOG_HAS)
-        found = strongest(self._all_rows.signals("", [steps.propensity]))
-        if found.chance >= SIGNIFICANCE:
-            return passed("propensity", "The propensities do not predict what happens next.")
-        sentence = (
-            f"The propensities predict what happens next, {_strength(found)}, so the logging "
-            "policy saw more than the state. Add what it saw to the state, if you can."
-        )
-        return Finding(failed("propensity", sentence), Need.LOWEST_RUNG)
-
     @cached_property
-    def _all_rows(self) -> Dependences:
+    def all_rows(self) -> Dependences:
         return self._tests(slice(None))
 
     def _tests(self, rows: Array | slice) -> Dependences:
@@ -181,8 +126,8 @@ class Predictors:
 
     def _causes(self, values: Array) -> tuple[Array, ...]:
         """The bins of these values, if the logging policy went by them."""
-        steps, bins = self._steps, quantile_bins(values, _BINS)
-        return (bins,) * predicts_action(steps, steps.cell, [*_shapes(bins, True)])
+        steps, bins = self._steps, quantile_bins(values, BINS)
+        return (bins,) * predicts_action(steps, steps.cell, [*shapes(bins, True)])
 
     def _recent_liking(self) -> Array:
         """How much the last few actions were to the policy's liking, the later ones above all."""
@@ -193,16 +138,14 @@ class Predictors:
         return total
 
     def _untold_length(self) -> int | None:
-        """The one length at which episodes end, unless the state shows that it has come."""
+        """The length that no episode outlasts, unless the state shows that it has come."""
         steps = self._steps
-        last = steps.step[steps.ends]
-        if len(last) < _LEAST_EQUAL_ENDS or not 0 < last.min() == steps.step.max():
+        last = steps.step == steps.step.max()
+        if not steps.step.max() or not steps.ends[last].all():
             return None
-        log = steps.log
-        if log.has_vector_states and tells_the_end(log.state.flatten(1), log.terminated).any():
-            return None
-        ending = mean_by(combined(steps.cell, steps.action), steps.ends)
-        return int(last[0]) + 1 if ((ending > 0) & (ending < 1)).any() else None
+        pair = combined(steps.cell, steps.action)
+        by_chance = np.log(mean_by(pair, steps.ends)[pair[last]]).sum()
+        return int(steps.step.max()) + 1 if by_chance < np.log(SIGNIFICANCE / 10) else None
 
     def _sorted_by_outcome(self) -> bool:
         """Whether episodes that went alike stand together, as in a table that was sorted."""
@@ -214,21 +157,6 @@ class Predictors:
         kinds = combined(pair, np.unique(totals, return_inverse=True)[1])
         together = np.count_nonzero(np.diff(kinds)) <= kinds.max() < len(kinds) / 4
         in_order = len(turns) > len(kinds) / 2 and ((turns >= 0).all() or (turns <= 0).all())
-        return bool(together or (in_order and turns.any()))
-
-
-def _classes(column: Column) -> tuple[Array, bool]:
-    """A column as a few classes of rows, missing values apart, and whether they are ordered."""
-    values = column.values.numpy()
-    if column.labels is not None:
-        place = np.argsort(-np.bincount(values + 1), kind="stable").argsort()
-        return place[values + 1].clip(max=_BINS - 1), False
-    classes, known = np.zeros(len(values), np.int64), ~np.isnan(values)
-    if known.any():
-        classes[known] = 1 + quantile_bins(values[known], _BINS)
-    return classes, True
-
-
-def _shapes(classes: Array, ordered: bool) -> Iterator[Array] | Sequence[Array]:
-    """The predictors that stand for some classes: a slope and a bend, or an indicator each."""
-    return [classes, (classes - classes.mean()) ** 2] if ordered else indicators(classes)
+        longer = np.diff(np.bincount(steps.episode))
+        by_length = longer.any() and ((longer >= 0).all() or (longer <= 0).all())
+        return bool(together or by_length or (in_order and turns.any()))

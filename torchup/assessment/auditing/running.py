@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from torchup.assessment.auditing.agreement import episodes_agree, ladder_agrees
+from torchup.assessment.auditing.causes import Causes
 from torchup.assessment.auditing.correction import Correction, UnsupportedError
 from torchup.assessment.auditing.findings import Finding, failed, passed
 from torchup.assessment.auditing.ladder import Ladder, Subject
 from torchup.assessment.auditing.predictors import Predictors
 from torchup.assessment.auditing.propensities import Propensities
-from torchup.assessment.auditing.result import Audit, Check, ObservedReturns
+from torchup.assessment.auditing.result import Audit, Check, ObservedReturns, Rung
 from torchup.assessment.auditing.steps import Steps, Values
 from torchup.assessment.auditing.support import departure
 from torchup.assessment.clusters import Units
@@ -21,6 +22,8 @@ from torchup.assessment.order import Order
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated
 from torchup.numerics.transforms import peek
+
+_NOTICEABLE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +64,9 @@ def run_audit(
     ignore: Collection[str],
 ) -> tuple[Audit, Sequence[Estimate]]:
     """The audit on rows that are this `share` of the log, and the figures to act on."""
-    with torch.no_grad():
-        rows = [policy.along(order.log, order.step) for policy in policies]
-        steps = Steps(order, rows[0])
-        logging = Propensities(steps)
-        episodes = list(episodes_agree(policies[0], logging, share))
+    rows = [policy.along(order.log, order.step) for policy in policies]
+    logging = Propensities(Steps(order, rows[0]))
+    episodes = list(episodes_agree(policies[0], logging, share))
     auditor = _Auditor(logging, share, [each for each, _ in episodes], episodes[0][1], ignore)
     batch = figures.clustered[0].value.shape
     audits, estimates = zip(
@@ -99,8 +100,10 @@ class _Auditor:
             for part, *each in zip(parts, figures.independent, figures.clustered, strict=True)
         ]
         test = Predictors(steps, subjects[0])
-        findings = [test.memory(), test.clock(), test.drift()]
-        findings += [test.columns(self.ignore), test.propensity(), *self.of_episodes]
+        findings = [test.memory(), test.clock(), test.drift(self.ignore)]
+        other = Causes(steps, test.all_rows)
+        findings += [other.columns(self.ignore), other.hidden_cause(), other.propensity()]
+        findings += self.of_episodes
         causes = [cause for each in findings for cause in each.known_causes]
         ladder = Ladder(subjects[0], Propensities(steps, causes) if causes else self.logging)
         findings.append(ladder_agrees(ladder))
@@ -109,7 +112,9 @@ class _Auditor:
             estimate=model,
             model_estimate=model,
             units=figures.units,
-            sentence=f"All checks against the episodes passed{self._sampled}.",
+            sentence=f"All checks against the episodes passed{self._sampled}."
+            if test.all_rows.possible
+            else "No check failed, but the log is too small for most of them.",
             checks=(*(each.check for each in findings), (departs or _support(ladder)).check),
             ladder=tuple(each.rung for each in ladder.rungs),
             observed=self.observed,
@@ -134,12 +139,11 @@ class _Auditor:
                 audit, checks=checks, sentence=sentence, supported=False
             ), figures.clustered
         estimates = [
-            _moved(old, correction.estimate(subject, part))
+            moved(old, correction.estimate(subject, part))
             for old, subject, part in zip(figures.clustered, subjects, parts, strict=True)
         ]
         rung = correction.chosen.rung
-        how = "by reweighting the rows" if rung.memory == 0 else f"allowing for {rung.name}"
-        sentence = f"{failures} The result is corrected, {how}; the model alone says {model}."
+        sentence = f"{failures} {_what_was_done(rung, estimates[0], model)}"
         return replace(audit, estimate=estimates[0], sentence=sentence, rung=rung), estimates
 
     @property
@@ -151,6 +155,19 @@ class _Auditor:
         terms = subject.terms([each.weight for each in values])
         allowance = _number(independent.std) ** 2 - self.share * terms @ terms
         return replace(subject, allowance=max(allowance, 0.0))
+
+
+def _what_was_done(rung: Rung, estimate: Estimate, model: Estimate) -> str:
+    value, std, before = map(_number, (estimate.value, estimate.std, model.std))
+    if rung.memory != 0:
+        done = f"The result is corrected, allowing for {rung.name}"
+    elif abs(value - _number(model.value)) > _NOTICEABLE * before:
+        done = "The result is corrected, by reweighting the rows"
+    elif std > (1 + _NOTICEABLE) * before:
+        done = "The estimate is not corrected, but its σ is widened"
+    else:
+        return "That does not change the result."
+    return f"{done}; the model alone says {model}."
 
 
 def _support(ladder: Ladder) -> Finding:
@@ -170,7 +187,7 @@ def _number(tensor: Tensor) -> float:
     return float(peek(tensor))
 
 
-def _moved(model: Estimate, corrected: Estimate) -> Estimate:
+def moved(model: Estimate, corrected: Estimate) -> Estimate:
     """The corrected figures, in the model's type and place, and with the model's gradients."""
     value, std = (
         old + (new.to(old) - old).detach() for old, new in zip(model, corrected, strict=True)

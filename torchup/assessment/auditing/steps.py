@@ -14,6 +14,7 @@ Array = np.ndarray
 
 # With fewer episodes, their beginnings are too few to stand for the start.
 LEAST_EPISODES = 20
+BINS = 8
 # A test needs two clusters in each of its three folds, and gains nothing from many hundreds.
 _LEAST_GROUPS, _MOST_GROUPS, _BLOCKS = 6, 300, 30
 _ACTION_BINS = 4
@@ -33,10 +34,14 @@ def mean_by(group: Array, values: Array) -> Array:
 
 
 def quantile_bins(values: Array, count: int) -> Array:
-    """Numbers from 0 for up to `count` bins that are about equally full."""
+    """Numbers from 0 for up to `count` bins that are about equally full.
+
+    A value that fills several bins gets one of its own.
+    """
     few = values[:: 1 + len(values) // 20_000]
-    cuts = np.unique(np.quantile(few, np.arange(1, count) / count, method="lower"))
-    return np.searchsorted(cuts, values)
+    cuts = np.quantile(few, np.arange(1, count) / count, method="lower")
+    below = np.nextafter(cuts[1:][np.diff(cuts) == 0], -np.inf)
+    return combined(np.searchsorted(np.union1d(cuts, below), values), np.zeros(len(values), int))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,6 +105,7 @@ class Steps:
             None if log.propensity is None or log.continuous_actions else log.propensity.numpy()
         )
         rule = Clustering.of(log)
+        self.has_owners = rule.units.kind in ("unit", "episode")
         self.cluster = combined(rule.clusters(log).numpy(), np.zeros_like(self.step))
 
     def __len__(self) -> int:
