@@ -87,7 +87,7 @@ class Chain:
     @cached_property
     def _factored(self) -> Factored:
         moves = self.layout.between_states(self.entries, self.weights)[..., : self.layout.n_states]
-        return Factored(moves + self.left[..., None] * self.right[..., None, :])
+        return Factored(torch.addcmul(moves, self.left[..., None], self.right[..., None, :]))
 
     @functools.cached_property
     def _solver(self) -> Solver:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from torchup.numerics.transforms import anywhere
+
 _ONE_AT_A_TIME = 128
 
 
@@ -22,11 +24,14 @@ class Factored:
     def __init__(self, t: Tensor) -> None:
         self._identity = torch.eye(t.shape[-1], dtype=t.dtype, device=t.device)
         self._lu, pivots, info = _lu((self._identity - t).mT)
-        permutation = torch.lu_unpack(self._lu.detach(), pivots, unpack_data=False)[0]
-        places = torch.arange(t.shape[-1], dtype=t.dtype, device=t.device)
-        self._inverse_order = (permutation * places).sum(-1).long()
-        self._order = self._inverse_order.argsort()
         self.singular = info != 0
+        self._order = self._inverse_order = None
+        places = torch.arange(t.shape[-1], dtype=t.dtype, device=t.device)
+        # Looking would stall an accelerator.
+        if not t.is_cpu or anywhere(pivots != places + 1):
+            permutation = torch.lu_unpack(self._lu.detach(), pivots, unpack_data=False)[0]
+            self._inverse_order = (permutation * places).sum(-1).long()
+            self._order = self._inverse_order.argsort()
 
     def solve(self, b: Tensor, *, adjoint: bool = False) -> Tensor:
         """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., n, k) columns."""
@@ -51,6 +56,8 @@ def _lu(matrices: Tensor) -> tuple[Tensor, ...]:
     return tuple(torch.stack(part).unflatten(0, batch) for part in each)
 
 
-def _rows(columns: Tensor, order: Tensor) -> Tensor:
+def _rows(columns: Tensor, order: Tensor | None) -> Tensor:
+    if order is None:
+        return columns
     columns, order = torch.broadcast_tensors(columns, order[..., None])
     return columns.gather(-2, order)

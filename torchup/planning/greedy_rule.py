@@ -6,16 +6,22 @@ It often has no deterministic fixed point, and plain iteration then cycles.
 import torch
 from torch import Tensor
 
-from torchup.errors import TooLargeError
+from torchup.numerics.safe import safe_sqrt
 from torchup.planning.backward_induction import highest_quantile
 from torchup.planning.policies import best_actions, greedy
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
 from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.full import MAX_EXACT_STATES
+from torchup.propagation.full import exact_for_all_states, sweep_work
+from torchup.propagation.probes import probed_variances
 
 _SWEEPS = 100
+# Past this size, a sparse model's exact σQ is renewed only in the sweeps 1, 2, 4, 8 and so on.
+QUICK_STATES = 1000
+# Where no exact σQ is to be had, each of so many sweeps draws probes, as many as this work allows.
+_PROBED_SWEEPS, _PROBING_WORK = 24, 3e7
+_LEAST_PROBES, _MOST_PROBES = 12, 256
 
 
 def damped(problem: Problem) -> FixedPoint:
@@ -28,16 +34,12 @@ def best_deterministic(problem: Problem) -> FixedPoint:
     return _follow_rule(problem, every_choice=True)
 
 
-def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor]:
+def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Q − ξσQ, Σ start·(V − ξσV), and σQ."""
     solution = Solution(problem.point(policy), problem.method, problem.start)
-    if not solution.has_exact_std:
-        raise TooLargeError(
-            f"argmax(Q − ξσQ) needs σQ everywhere, which is exact up to {MAX_EXACT_STATES:,} "
-            'states. Use the scheme "mirror-ascent" or the method "duipi".'
-        )
     point = solution.point
     score = (problem.start * point.start_values).sum(-1) - problem.xi * solution.mean_value_std()
-    return point.centred_q - problem.xi * solution.q_std, score
+    return point.centred_q - problem.xi * solution.q_std, score, solution.q_std
 
 
 def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
@@ -49,20 +51,26 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
     if length := problem.criterion.horizon:
         return highest_quantile(problem, length)
     model, limit = problem.model, problem.limit(_SWEEPS)
-    neutral = policy_iteration(problem.as_subtask()).policy
+    first = policy_iteration(problem.as_subtask())
+    if problem.method == "full" and not exact_for_all_states(first):
+        return _follow_probes(problem, first, every_choice=every_choice)
+    neutral = first.policy
+    slow = problem.method == "full" and model.storage == "sparse" and model.n_states > QUICK_STATES
     mean = best = choice = tested = neutral
-    of_pairs, best_score = _scores(problem, mean)
+    of_pairs, best_score, std = _scores(problem, mean)
     settled = _is_greedy(problem, neutral, of_pairs)
     for sweep in range(1, limit + 1):
         if settled.all():
             break
-        if sweep > 1:
-            of_pairs = _scores(problem, mean)[0]
+        if stale := slow and sweep.bit_count() > 1:
+            of_pairs = problem.point(mean).centred_q - problem.xi * std
+        elif sweep > 1:
+            of_pairs, _, std = _scores(problem, mean)
         previous, choice = (choice, problem.with_values(greedy(model, of_pairs), neutral))
-        worth_testing = every_choice | _same(choice, previous)
+        worth_testing = (every_choice | _same(choice, previous)) & (not stale)
         if (due := ~settled & worth_testing & ~_same(choice, tested)).any():
             tested = torch.where(due[..., None, None], choice, tested)
-            own_pairs, score = _scores(problem, choice)
+            own_pairs, score, _ = _scores(problem, choice)
             fixed = due & _is_greedy(problem, choice, own_pairs)
             better = due & (fixed | (score > best_score))
             best = torch.where(better[..., None, None], choice, best)
@@ -72,6 +80,42 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
     return problem.point(
         best if every_choice else torch.where(settled[..., None, None], best, mean)
     )
+
+
+def _follow_probes(problem: Problem, neutral: FixedPoint, *, every_choice: bool) -> FixedPoint:
+    """The same on estimates of σQ², which are averaged over the sweeps, later ones weighing more.
+
+    Their noise leaves no fixed point to look for.
+    """
+    limit = problem.limit(_PROBED_SWEEPS)
+    point = best = problem.point(problem.at_every_step(neutral.policy), neutral.centred_v)
+    variance = torch.zeros_like(point.policy)
+    best_score = _probed_score(problem, point) if every_choice else None
+    for sweep in range(1, limit + 1):
+        variance = variance.lerp(_probed(point, sweep)[0], 2 / (sweep + 1))
+        choice = greedy(problem.model, point.centred_q - problem.xi * safe_sqrt(variance))
+        choice = problem.with_values(choice, neutral.policy)
+        if best_score is not None:
+            score = _probed_score(problem, problem.point(choice))
+            better, best_score = score > best_score, score.maximum(best_score)
+            best = problem.point(torch.where(better[..., None, None], choice, best.policy))
+        point = problem.point(point.policy + (choice - point.policy) / sweep, point.centred_v)
+        problem.report(sweep, limit)
+    return best if every_choice else point
+
+
+def _probed(point: FixedPoint, seed: int) -> tuple[Tensor, Tensor]:
+    probes = int(_PROBING_WORK / sweep_work(point))
+    return probed_variances(point, min(max(probes, _LEAST_PROBES), _MOST_PROBES), seed)
+
+
+def _probed_score(problem: Problem, point: FixedPoint) -> Tensor:
+    """All policies get the same probes, so that most of the noise cancels between them."""
+    if problem.criterion.average:
+        std = Solution(point, problem.method, problem.start).mean_value_std()
+    else:
+        std = (problem.start * safe_sqrt(_probed(point, 0)[1])).sum(-1)
+    return (problem.start * point.start_values).sum(-1) - problem.xi * std
 
 
 def _same(first: Tensor, second: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """Maximise J − ξσJ over stochastic policies."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
-from torchup.errors import ConvergenceError
+from torchup.errors import ConvergenceError, TorchupWarning
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.penalties import avoided_penalties
 from torchup.planning.policies import greedy
@@ -13,49 +15,77 @@ from torchup.planning.solution import Solution
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 
-_GROW, _SHRINK = 1.5, 0.3
+# The factors of a state's η: after a gain, after one that overshot there, and after a loss.
+_GROW, _EASE, _SHRINK = 1.5, 0.7, 0.3
+_MOST_GROWTH = 1e12
 # Stop once so many steps in a row change the score by less than this share of σJ.
 _CALM_STEPS, _TOLERANCE = 4, 1e-4
 _NEGLIGIBLE = 1e-6
-_UNREACHED_ROUNDS = 10
+_STEPS, _UNREACHED_ROUNDS = 5000, 10
 
 
 def mirror_ascent(problem: Problem) -> FixedPoint:
-    """Add η·∇(J − ξσJ)/d(s) to the logits, and keep only improvements."""
+    """Add η·∇(J − ξσJ)/d(s) to the logits, and keep only improvements.
+
+    Each state has its own η, and a run of gains builds momentum. Without either, a narrow ridge
+    takes thousands of steps.
+    """
     model = problem.model
     neutral = policy_iteration(problem.as_subtask())
     counts = torch.ones_like(model.centred_reward) if model.visits is None else model.visits + 1
     allowed = model.available & ~avoided_penalties(problem, neutral)
     logits = torch.where(allowed, counts.log(), -torch.inf)
     logits = problem.at_every_step(logits + torch.zeros_like(problem.start)[..., None])
-    score, std, direction = _assess(problem, logits.softmax(-1))
+    policy = logits.softmax(-1)
+    score, std, direction = _assess(problem, policy)
     spread = problem.criterion.steps(direction * allowed).abs().amax((0, -2, -1))
-    step = safe_divide(torch.ones_like(spread), spread)
+    step = first_step = safe_divide(torch.ones_like(spread), spread)[..., None, None]
     rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
-    active, limit = spread > 0, problem.limit(5000)
+    active, limit = spread > 0, problem.limit(_STEPS)
+    move = run = torch.zeros_like(step)
     for iteration in range(limit):
-        moved = (logits + step[..., None, None] * direction).log_softmax(-1)
-        new_score, new_std, new_direction = _assess(problem, _usable(problem, moved, neutral))
+        move = torch.addcmul(move * (run / (run + 3)), step, direction)
+        moved = (logits + move).log_softmax(-1)
+        tried = _usable(problem, moved.exp(), neutral)
+        new_score, new_std, new_direction = _assess(problem, tried)
         change = new_score - score
         accept = active & (change > 0)
-        logits = torch.where(accept[..., None, None], moved, logits)
-        direction = torch.where(accept[..., None, None], new_direction, direction)
+        taken = accept[..., None, None]
+        overshot = state_values(new_direction, tried - policy)[..., None] < 0
+        grown = torch.where(overshot, _EASE * step, _GROW * step).minimum(_MOST_GROWTH * first_step)
+        step, run = torch.where(taken, grown, _SHRINK * step), (run + 1) * taken
+        logits, policy = torch.where(taken, moved, logits), torch.where(taken, tried, policy)
+        direction = torch.where(taken, new_direction, direction)
         score, std = torch.where(accept, new_score, score), torch.where(accept, new_std, std)
-        step = step * torch.where(accept, _GROW, _SHRINK)
         calm = (calm + 1) * (change.abs() <= _TOLERANCE * std + rounding * score.abs())
         active = active & (calm < _CALM_STEPS)
         problem.report(iteration + 1, limit)
         if not active.any():
-            return _finish(problem, _usable(problem, logits, neutral), neutral)
-    raise ConvergenceError(
+            break
+    else:
+        _report_unfinished(active, change, limit)
+    return _finish(problem, _usable(problem, policy, neutral), neutral)
+
+
+def _report_unfinished(active: Tensor, change: Tensor, limit: int) -> None:
+    """An error, unless it would cost the members of a batch that did finish their result."""
+    message = (
         f"J − ξσJ still changed by {float((change * active).abs().max()):.1e} after {limit:,} "
         "steps of mirror ascent. Raise max_iterations."
     )
+    if active.all():
+        raise ConvergenceError(message)
+    warnings.warn(
+        f"{int(active.sum()):,} of {active.numel():,} members of the batch did not finish, first "
+        f"that at index {active.nonzero()[0].tolist()}. Each keeps its best policy so far, whose "
+        f"value and σ are right. {message}",
+        TorchupWarning,
+        stacklevel=5,
+    )
 
 
-def _usable(problem: Problem, logits: Tensor, neutral: FixedPoint) -> Tensor:
+def _usable(problem: Problem, policy: Tensor, neutral: FixedPoint) -> Tensor:
     """The policy without its negligible probabilities."""
-    policy = logits.softmax(-1)
     policy = policy * (policy > _NEGLIGIBLE)
     policy = policy / policy.sum(-1, keepdim=True)
     return problem.with_values(policy, neutral.policy)

@@ -15,6 +15,7 @@ from torchup.propagation.fixed_point import FixedPoint
 
 _DOUBT = 32
 _PLAIN_ROUNDS, _MOST_SWEEPS = 5, 256
+_HEAD_START, _STATES_A_SWEEP = 32, 8
 
 
 def policy_iteration(problem: Problem) -> FixedPoint:
@@ -39,7 +40,7 @@ def policy_iteration(problem: Problem) -> FixedPoint:
             return point
         policy, values = point.policy, point.guess
     else:
-        policy = greedy(model, model.centred_reward)
+        policy = _head_start(problem)
     doubt, improvable = model.centred_reward.new_ones(()), None
     for iteration in range(done, limit):
         point, before = problem.point(policy, values), values
@@ -84,6 +85,17 @@ def _size(point: FixedPoint) -> Tensor:
         return largest
     # Below this, a sparse solve resolves nothing.
     return values.add_(largest, alpha=torch.finfo(values.dtype).eps ** 3)
+
+
+def _head_start(problem: Problem) -> Tensor:
+    """Value iteration while its choices change, for at most the cost of a few evaluations."""
+    model, q, before = problem.model, problem.model.centred_reward, None
+    for _ in range(min(model.n_states // _STATES_A_SWEEP, _HEAD_START)):
+        v, choice = torch.where(model.available, q, -torch.inf).max(-1)
+        if before is not None and torch.equal(choice, before):
+            break
+        q, before = backup(model, problem.gamma * v).mean, choice
+    return greedy(model, q)
 
 
 def _look_ahead(problem: Problem, v: Tensor, policy: Tensor, sweeps: int) -> Tensor:

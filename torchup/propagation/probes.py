@@ -3,7 +3,7 @@
 With random signs z, δQ = M √u z has the variance of Q in every entry, and costs one solve.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -63,21 +63,52 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     unit = max(largest(pair_std), largest(state_std)) or 1.0
     pair_std, state_std = pair_std / unit, state_std / unit
     q, v = _Moments(pair_std), _Moments(state_std)
+    for of_q, of_v in _probed(
+        point, pair_std, state_std, probes, generator, exactly=exact_for_all_states(point)
+    ):
+        q.add(of_q)
+        v.add(of_v)
+    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+
+
+def probed_variances(point: FixedPoint, probes: int, seed: int) -> tuple[Tensor, Tensor]:
+    """σQ² and σV² for a search. The error of a pair never taken spreads nowhere, so it is exact."""
+    taken, u = point.policy > 0, point.pair_variance
+    sources = safe_sqrt(u * taken), safe_sqrt(point.state_variance)
+    q, v = u * ~taken, torch.zeros_like(point.state_variance)
+    for of_q, of_v in _probed(point, *sources, probes, np.random.default_rng(seed), exactly=False):
+        q.addcmul_(of_q, of_q, value=1 / probes)
+        v.addcmul_(of_v, of_v, value=1 / probes)
+    return q, v
+
+
+def _probed(
+    point: FixedPoint,
+    pair_std: Tensor,
+    state_std: Tensor,
+    probes: int,
+    generator: np.random.Generator,
+    *,
+    exactly: bool,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each probe's δQ and δV."""
     for first in range(0, probes, _GROUP):
         if not first % _BLOCK:
             pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
         group = [i % _BLOCK for i in range(first, min(first + _GROUP, probes))]
-        sources = torch.stack([state_values(pairs[i], point.policy) + states[i] for i in group])
-        for i, moved in zip(group, _solved(point, sources), strict=True):
-            v.add(moved.v)
-            error = pairs[i] + point.model.dynamics.expect(moved.continuation)
-            q.add(error if moved.gain is None else error - point.drift(moved.gain)[..., None])
-    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+        errors = [pairs[i] for i in group]
+        sources = [state_values(errors[k], point.policy) + states[i] for k, i in enumerate(group)]
+        for own, moved in zip(errors, _solved(point, torch.stack(sources), exactly), strict=True):
+            error = own + point.model.dynamics.expect(moved.continuation)
+            yield (
+                error if moved.gain is None else error - point.drift(moved.gain)[..., None],
+                moved.v,
+            )
 
 
-def _solved(point: FixedPoint, sources: Tensor) -> Iterable[Values]:
+def _solved(point: FixedPoint, sources: Tensor, exactly: bool) -> Iterable[Values]:
     """The values of each source: by a loose solve, if that is allowed and settles every state."""
-    if not (exact_for_all_states(point) or anywhere(point.gamma > _LOOSE_GAMMA)):
+    if not (exactly or anywhere(point.gamma > _LOOSE_GAMMA)):
         # A residual can grow by 1 / (1 − γ) on its way into the values.
         loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
         with suppress(NotSettledError):
