@@ -26,7 +26,7 @@ TASKS = {
     "MountainCar-v0": (80, {"target_every": 20}, {"prior_scale": 1.0}),
 }
 QUICK_TASKS = {"deep-sea:size=4": (25, *TASKS["deep-sea:size=20"][1:])}
-HELD_OUT, HELD_OUT_STEPS, PARTS = ("Acrobot-v1", "CartPole-v1"), 30_000, 6
+HELD_OUT, HELD_OUT_STEPS, PARTS = ("Acrobot-v1", "CartPole-v1"), 20_000, 4
 LONGEST_EPISODE = 200
 
 
