@@ -1,7 +1,7 @@
 """The neural agent against ε-greedy DQN and bootstrapped DQN with priors, and on two new tasks.
 
-python -m experiments.neural_exploration               # 13 core-minutes; needs the extra gymnasium
-python -m experiments.neural_exploration --held-out    # 4 core-minutes
+python -m experiments.neural_exploration               # 20 core-minutes; needs the extra gymnasium
+python -m experiments.neural_exploration --held-out    # 6 core-minutes
 
 An agent has solved a task once it has succeeded in 9 of 10 consecutive episodes. All agents run in
 the same loop, on one thread, and stop there or at the task's limit.
@@ -27,7 +27,7 @@ TASKS = {
 }
 QUICK_TASKS = {"deep-sea:size=4": (25, *TASKS["deep-sea:size=20"][1:])}
 HELD_OUT, HELD_OUT_STEPS, PARTS = ("Acrobot-v1", "CartPole-v1"), 20_000, 4
-LONGEST_EPISODE = 200
+SEEDS, LONGEST_EPISODE = 10, 200
 
 
 class Result(NamedTuple):
@@ -72,11 +72,11 @@ def solve(agent: Any, env: gymnasium.Env, limit: int, seed: int) -> Result:
     return Result(episodes, sum(successes), time.process_time() - began)
 
 
-def race(tasks: dict[str, Any], agents: list[str], seeds: range) -> dict[Any, list[Result]]:
-    results: dict[Any, list[Result]] = {(task, name): [] for task in tasks for name in agents}
+def race(tasks: dict[str, Any], seeds: int, rival_seeds: int) -> dict[Any, list[Result]]:
+    results: dict[Any, list[Result]] = {(task, name): [] for task in tasks for name in AGENTS}
     for task, setup in tasks.items():
-        for seed in seeds:
-            for name in agents:
+        for seed in range(seeds):
+            for name in AGENTS if seed < rival_seeds else ["neural"]:
                 env = make_env(task, seed)
                 result = solve(make_agent(name, env, setup, seed), env, setup[0], seed)
                 results[task, name].append(result)
@@ -110,13 +110,16 @@ def held_out(steps: int, seeds: range) -> dict[Any, list[float]]:
 
 def main(argv: list[str] | None = None) -> dict[Any, Any]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--rival-seeds", type=int, default=SEEDS, help="for all agents but neural")
     parser.add_argument("--held-out", action="store_true", help="Acrobot and CartPole instead")
     parser.add_argument("--quick", action="store_true", help="one seed of a tiny problem")
     args = parser.parse_args(argv)
     if args.held_out:
         return held_out(*((150, range(1)) if args.quick else (HELD_OUT_STEPS, range(5))))
-    return race(QUICK_TASKS if args.quick else TASKS, args.agents, range(1 if args.quick else 10))
+    if args.quick:
+        return race(QUICK_TASKS, 1, 1)
+    return race({task: TASKS[task] for task in args.tasks}, SEEDS, args.rival_seeds)
 
 
 if __name__ == "__main__":
