@@ -83,7 +83,7 @@ def race(tasks: dict[str, Any], seeds: int, rival_seeds: int) -> dict[Any, list[
                 print(f"{task}, seed {seed}, {name}: {result}", flush=True)
     print("| Task | Agent | Solved | Episodes, median | Range | CPU seconds, median | Range |")
     print("|---" * 7 + "|")
-    for (task, name), runs in results.items():
+    for (task, name), runs in filter(lambda item: item[1], results.items()):
         episodes, _, seconds = zip(*runs, strict=True)
         solved = f"{sum(map(math.isfinite, episodes))} of {len(runs)}"
         spans = (
