@@ -26,6 +26,14 @@ def test_files_and_pages_take_results_from_a_device(tmp_path):
         tu.write_report(solution, tmp_path / "report.html")
 
 
+def test_a_table_of_probabilities_is_read_onto_a_device(tmp_path):
+    pytest.importorskip("duckdb")
+    path = tmp_path / "model.csv"
+    path.write_text("state,action,next_state,probability,reward\n0,0,0,1,2\n")
+    with pretending():
+        assert tu.solve(tu.read_model(path, device=PRETEND), gamma=0.5).q.device == PRETEND
+
+
 def test_the_check_runs_on_a_device():
     with pretending():
         assert tu.check(tu.estimate(random_log(0, states=2, actions=2), device=PRETEND), gamma=0.2)
@@ -50,4 +58,5 @@ def test_no_public_function_is_left_out():
         if inspect.isfunction(getattr(module, name))
     }
     assert len(public) > 25
-    assert not public - called
+    # A saved policy is applied on the CPU.
+    assert public - called == {"neural.load_policy"}

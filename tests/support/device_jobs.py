@@ -98,6 +98,7 @@ def assessment(device, dtype):
         *(comparison.gain.value, comparison.gain.std, learned.gain.std, ranking.scores),
         *(plan.variance, plan.std_after, tu.thin_data(comparison.new).share),
         tu.score(comparison.new, "quantile", xi=1),
+        tu.audit(log, comparison.new).estimate.std,
     ]
 
 
@@ -128,7 +129,14 @@ def neural(device, dtype):
     )
     gain = tu.neural.compare(network, log, policy, first, **options).gain
     ranking = tu.neural.rank(fits, start_states=problem.eye)
-    return [fits[0].q(problem.eye), fits[1].q_std(problem.eye), gain.std, ranking.scores]
+    corrected = tu.neural.correct(network, log, policy, gamma=0.5).expected_return()
+    return [
+        fits[0].q(problem.eye),
+        fits[1].q_std(problem.eye),
+        gain.std,
+        ranking.scores,
+        *corrected,
+    ]
 
 
 JOBS = [evaluation, planning, large_models, probes, own_models, assessment, online, neural]

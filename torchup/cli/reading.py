@@ -39,7 +39,7 @@ class LogSource:
         """The rows: `Transitions` unless they are too many, and None beside a saved model."""
         return self._reading[0]
 
-    def exact_model(self) -> "Model | None":
+    def exact_model(self, device: Any) -> "Model | None":
         """The model, if the files give probabilities. Else they are read, as by `log`."""
         from torchup.io.column_checks import ModelNotLogError
         from torchup.io.probabilities import read_model
@@ -47,7 +47,8 @@ class LogSource:
         try:
             self.log()
         except ModelNotLogError as error:
-            return read_model(self.paths, probability=error.column, **asdict(self.options))
+            options = asdict(self.options)
+            return read_model(self.paths, probability=error.column, device=device, **options)
         return None
 
     def statistics(self) -> "Statistics":

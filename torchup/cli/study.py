@@ -195,7 +195,8 @@ class Study:
         if isinstance(self.source, DomainSource):
             model = self.source.model(dtype=options["dtype"], device=options["device"])
         else:
-            model, unused = self.source.exact_model(), self.flags
+            model = self.source.exact_model(options["device"])
+            unused = replace(self.flags, device="cpu")
         given = [name for name, value in vars(unused).items() if value != vars(ModelFlags())[name]]
         if model is not None and given:
             flag = given[0].replace("_", "-")

@@ -50,6 +50,8 @@ class Database:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        # After Ctrl-C another thread may still run the query, and closing would wait for it.
+        self.connection.interrupt()
         self.connection.close()
         self._scratch.cleanup()
         if isinstance(error, duckdb.OutOfMemoryException):

@@ -13,13 +13,20 @@ from torchup.io.column_checks import ModelNotLogError
 from torchup.io.options import ReadOptions
 from torchup.io.reader import read_sources
 from torchup.io.sources import list_sources
+from torchup.models.arguments import as_device
 from torchup.models.model import Model
 
 # As a file with two or three decimals rounds them.
 _TOLERANCE = 0.02
 
 
-def read_model(source: Any, *, probability: str | None = None, **options: Any) -> Model:
+def read_model(
+    source: Any,
+    *,
+    probability: str | None = None,
+    device: str | torch.device = "cpu",
+    **options: Any,
+) -> Model:
     """Read an exact model from a table of state, action, next state, probability and reward.
 
     The source and the options are those of `read_log`. Probabilities may be percentages. A row
@@ -74,7 +81,7 @@ def read_model(source: Any, *, probability: str | None = None, **options: Any) -
         entries.state,
         entries.action,
         entries.outcome,
-        entries.count / total.flatten()[entries.pair],
+        (entries.count / total.flatten()[entries.pair]).to(as_device(device)),
         entries.reward_mean,
         n_states=len(states),
         n_actions=rows.n_actions,

@@ -11,7 +11,7 @@ from torch.linalg import solve_triangular
 
 from torchup.numerics.transforms import anywhere
 
-_ONE_AT_A_TIME = 128
+_ONE_AT_A_TIME, _WORTH_A_LOOK = 128, 32
 
 
 class Factored:
@@ -27,8 +27,8 @@ class Factored:
         self.singular = info != 0
         self._order = self._inverse_order = None
         places = torch.arange(t.shape[-1], dtype=t.dtype, device=t.device)
-        # Looking would stall an accelerator.
-        if not t.is_cpu or anywhere(pivots != places + 1):
+        # Looking would stall an accelerator, and saves nothing on a small matrix.
+        if not t.is_cpu or len(places) < _WORTH_A_LOOK or anywhere(pivots != places + 1):
             permutation = torch.lu_unpack(self._lu.detach(), pivots, unpack_data=False)[0]
             self._inverse_order = (permutation * places).sum(-1).long()
             self._order = self._inverse_order.argsort()

@@ -27,6 +27,7 @@ from torchup.assessment.auditing.findings import (
 from torchup.assessment.auditing.ladder import Subject
 from torchup.assessment.auditing.propensities import predicts_action
 from torchup.assessment.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
+from torchup.data.study_end import tells_the_end
 
 # Memory does the most harm, so its test is the keenest.
 _MEMORY_SIGNIFICANCE = 0.01
@@ -142,6 +143,9 @@ class Predictors:
         steps = self._steps
         last = steps.step == steps.step.max()
         if not steps.step.max() or not steps.ends[last].all():
+            return None
+        log = steps.log
+        if log.has_vector_states and tells_the_end(log.state.flatten(1), log.terminated).any():
             return None
         pair = combined(steps.cell, steps.action)
         by_chance = np.log(mean_by(pair, steps.ends)[pair[last]]).sum()
