@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import torchup as tu
-from torchup.figures.online import reward_against_xi
+from torchup.figures import reward_against_xi
 
 XI = {
     "full": (0, -0.1, -0.25, -0.5, -1, -2, -3, -4, -6),

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 import torchup as tu
-from torchup.figures.online import reward_traces
+from torchup.figures import reward_traces
 
 PAPER_XI, LARGER_XI = (-0.1, -0.5, -1.0), (-2.0, -4.0)
 

@@ -6,7 +6,7 @@ The public names are the imports in `__init__.pyi`. Each loads on first use, so 
 
 from torchup.exports import lazy_exports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__, __getattr__ = lazy_exports(__name__)
 
 

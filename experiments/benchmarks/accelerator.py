@@ -1,4 +1,4 @@
-"""A device against the CPU, on a million states, a batch of dense models and batched trials."""
+"""A device against the CPU, on a million states, dense batches, batched trials and a network."""
 
 import argparse
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import torchup as tu
-from experiments.benchmarks import problems
+from experiments.benchmarks import neural_memory, problems
 from experiments.benchmarks.batches import random_models
 from experiments.benchmarks.measuring import (
     check_agreement,
@@ -17,7 +17,6 @@ from experiments.benchmarks.measuring import (
     seconds,
 )
 from experiments.benchmarks.problems import GAMMA, OBSERVATIONS
-from torchup.models.arguments import as_device
 
 # A job ends by copying its answer to the CPU, which waits for the device.
 Job = Callable[[], torch.Tensor]
@@ -44,7 +43,24 @@ def trials(device: str, dtype: torch.dtype, quick: bool) -> Job:
     ).totals.cpu()
 
 
-JOBS = {"Garnet: `solve` and σJ": large, "Dense batch: `solve` and σQ": batch, "Trials": trials}
+def network(device: str, dtype: torch.dtype, quick: bool) -> Job:
+    log = tu.domains.ContinuousWetChicken().sample(300 if quick else 100_000, seed=0)
+    torch.manual_seed(0)
+    layers = neural_memory.layers(0 if quick else neural_memory.WIDTH).to(device, dtype)
+
+    def fit() -> torch.Tensor:
+        found = tu.neural.evaluate(layers, log, neural_memory.policy, gamma=neural_memory.GAMMA)
+        return found.expected_return().value.cpu()
+
+    return fit
+
+
+JOBS = {
+    "Garnet: `solve` and σJ": large,
+    "Dense batch: `solve` and σQ": batch,
+    "Trials": trials,
+    "Network: fit and corrected return": network,
+}
 
 
 def main(argv: list[str] | None = None) -> dict[tuple[str, torch.dtype], float]:
@@ -53,7 +69,7 @@ def main(argv: list[str] | None = None) -> dict[tuple[str, torch.dtype], float]:
     parser.add_argument("--quick", action="store_true", help="small sizes")
     options = parser.parse_args(argv)
     try:
-        as_device(options.device)
+        tu.domains.two_state().model(device=options.device)
     except tu.InputError as error:
         print(f"Skipped: {error}")
         return {}
@@ -63,8 +79,9 @@ def main(argv: list[str] | None = None) -> dict[tuple[str, torch.dtype], float]:
         for dtype, tolerance in ((torch.float64, 1e-9), (torch.float32, 1e-3)):
             jobs = [prepare(device, dtype, options.quick) for device in ("cpu", options.device)]
             expected, found = (job().double().mean() for job in jobs)
-            # A near tie that rounds the other way sends a trial down another path.
-            check_agreement(name, found, expected, 0.05 if prepare is trials else tolerance)
+            # Rounding sends a trial or a fit down another path.
+            wanders = prepare in (trials, network)
+            check_agreement(name, found, expected, 0.05 if wanders else tolerance)
             slow, fast = (median_time(job, options.quick) for job in jobs)
             gains[name, dtype] = slow / fast
             print_row(name, str(dtype), seconds(slow), seconds(fast), f"{slow / fast:.1f}")

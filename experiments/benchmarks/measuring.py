@@ -32,10 +32,10 @@ def median_time(job: Callable[[], Any], quick: bool) -> float:
     return medians(lambda: [timed(job)[0]], quick)[0]
 
 
-def peak_memory() -> float:
-    """Of this process so far, in GB."""
+def peak_memory(who: int = resource.RUSAGE_SELF) -> float:
+    """Of this process so far, or of its largest child, in GB."""
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return resource.getrusage(who).ru_maxrss * unit / 1e9
 
 
 def in_fresh_process(job: Callable[..., Any], *arguments: Any) -> Any:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 import torchup as tu
-from torchup.data.labels import Labels
 
 GAMMA = 0.99
 OBSERVATIONS = 20
@@ -59,8 +58,8 @@ def log_statistics(table: Branches) -> tu.Statistics:
         outcome=outcome,
         count=_counts(table).flatten(),
         reward_mean=table.r.flatten(),
-        states=Labels(range(n_states)),
-        actions=Labels(range(n_actions)),
+        states=range(n_states),
+        actions=range(n_actions),
     )
 
 

@@ -1,24 +1,22 @@
 """How long a CSV log takes to become a model, against duckdb's own GROUP BY over the same file.
 
-    python experiments/benchmarks/reading.py              # 10 million rows
-    python experiments/benchmarks/reading.py --growth     # and 100 million: about 12 GB of disk
+    python -m experiments.benchmarks.reading              # 10 million rows
+    python -m experiments.benchmarks.reading --growth     # and 100 million: about 12 GB of disk
 
 Each measurement runs in a fresh process, which reports its time after its imports and its peak
 memory with them. The logs are written to a temporary folder and deleted afterwards.
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
+
+from experiments.benchmarks.measuring import in_fresh_process, peak_memory
 
 # 1,000 states, 4 actions and noisy rewards. Each state follows from the row's number, so that
 # every row starts where the last one ended, and has about 20 successors.
@@ -77,13 +75,7 @@ def measure(job: Callable, path: Path, layout: str, rows: int, repeats: int) -> 
         times.append((time.perf_counter() - start, time.process_time() - cpu_start))
         if counted != rows:
             raise SystemExit(f"{job.__name__} counted {counted:,} rows of {rows:,}.")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Cost(*min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9)
-
-
-def in_fresh_process(job: Callable, *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
+    return Cost(*min(times), peak_memory())
 
 
 def main(argv: list[str] | None = None) -> list[dict]:

@@ -305,6 +305,8 @@ class TestKindsOfLog:
         result = compare(piecewise.PiecewiseLog(lambda _: [log[:5003], log[5003:]], len(log)))
         assert re.search(r"on a sample of \d\d% of the rows", result.audit.sentence)
         assert holds(result.gain, -1) and result.units.count == 1500
+        monkeypatch.setattr(piecewise, "ROWS_WORTH_HOLDING", 9000)
+        assert compare(log).audit.sentence == result.audit.sentence
 
 
 class TestCommands:

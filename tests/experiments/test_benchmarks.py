@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,26 @@ def test_the_cases_without_peers_print_their_tables(capsys):
 
 
 def test_the_device_case_runs_on_the_cpu_and_skips_an_absent_device(capsys):
-    assert len(command.main(["--device", "cpu", "--quick"])["accelerator"]) == 6
+    assert len(command.main(["--device", "cpu", "--quick"])["accelerator"]) == 8
     assert not command.main(["--device", f"cuda:{torch.cuda.device_count()}"])["accelerator"]
     assert "Skipped: Device 'cuda:" in capsys.readouterr().out
+
+
+def test_the_benchmarks_of_reading_run(capsys):
+    results = command.main(["reading", "--quick"])
+    assert [row["layout"] for row in results["reading"]] == ["transitions", "episodes"]
+    assert "against GROUP BY" in capsys.readouterr().out
+
+
+def test_experiments_use_the_public_interface_but_for_the_benchmarks_of_kernels():
+    public = "torchup", "torchup.domains", "torchup.figures", "torchup.neural", "torchup.online"
+    inside = {
+        file.name
+        for file in Path(command.__file__).parents[1].rglob("*.py")
+        for module in re.findall(r"(?:from|import) (torchup[\w.]*)", file.read_text("utf-8"))
+        if module not in public
+    }
+    assert inside == {"kernels.py", "sparse.py", "compile_cuda.py"}
 
 
 def test_every_benchmark_file_is_a_case():

@@ -11,6 +11,7 @@ from torchup.assessment.order import Order
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated, Evidence
 from torchup.data.influence import Influence
+from torchup.data.piecewise import sample_of
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.numerics.torch_private import inside_transforms, outside_transforms
@@ -79,7 +80,7 @@ def _audited(
 ) -> tuple[Audit, Sequence[Estimate]]:
     if not options.enabled:
         return unchecked(figures, "the audit is turned off")
-    if (order := Order.of(log.sample())) is None:
+    if (order := Order.of(sample_of(log))) is None:
         return unchecked(figures, "the rows are not in order of time, or too many are missing")
     share, sample = len(order.log) / len(log), order.log
     horizon = getattr(policies[0], "horizon", None) or 0

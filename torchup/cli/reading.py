@@ -112,7 +112,7 @@ def open_source(
     log: Annotated[
         list[str],
         typer.Argument(
-            metavar="LOG...",
+            metavar="LOG",
             help="Files or globs that make one log (CSV, Excel, JSON Lines, Parquet, npz, "
             "Minari), or saved models.",
         ),

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from torchup.data.statistics import Statistics
+from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 
-SAMPLE_ROWS = 1_000_000
+ROWS_WORTH_HOLDING, SAMPLE_ROWS = 1_500_000, 1_000_000
 # Long episodes are cut short, so that a sample has at least this many where the log does.
 _FEWEST_OWNERS = 200
 # Each holds a piece, so more would cost memory.
@@ -60,6 +61,13 @@ class PiecewiseLog:
             np.subtract.at(quota, owners[rows], 1)
             parts.append(piece[torch.from_numpy(rows)])
         return join_pieces(parts)
+
+
+def sample_of(log: StreamedLog) -> Transitions:
+    """The log's `sample`. Of labelled states, a long log in memory gives one too."""
+    if isinstance(log, Transitions) and len(log) > ROWS_WORTH_HOLDING and not log.has_vector_states:
+        return PiecewiseLog(lambda _: [log], len(log)).sample()
+    return log.sample()
 
 
 def merge_pieces(pieces: Iterable[T], statistics: Callable[[T], Statistics]) -> Statistics:

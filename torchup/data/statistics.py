@@ -1,5 +1,6 @@
 """Counts and reward moments of a log, which merge exactly."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,8 +50,8 @@ class Statistics:
         count: Tensor,
         reward_mean: Tensor,
         reward_ss: Tensor | None = None,
-        states: Labels,
-        actions: Labels,
+        states: Sequence[Hashable],
+        actions: Sequence[Hashable],
         start_counts: Tensor | None = None,
         largest_reward: float | None = None,
         marks_termination: bool = False,
@@ -80,8 +81,8 @@ class Statistics:
             reward_mean=mean,
             reward_ss=ss,
             start_counts=start_counts,
-            states=states,
-            actions=actions,
+            states=states if isinstance(states, Labels) else Labels(states),
+            actions=actions if isinstance(actions, Labels) else Labels(actions),
             largest_reward=largest_reward,
             marks_termination=marks_termination,
         )

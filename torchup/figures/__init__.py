@@ -3,6 +3,7 @@
 from torchup.figures.audits import ladder, observed_returns
 from torchup.figures.evidence import budget, coverage
 from torchup.figures.intervals import q_values, returns, subgroups
+from torchup.figures.online import reward_against_xi, reward_traces
 from torchup.figures.tables import heat_map, q_bands
 
 __all__ = [
@@ -14,5 +15,7 @@ __all__ = [
     "q_bands",
     "q_values",
     "returns",
+    "reward_against_xi",
+    "reward_traces",
     "subgroups",
 ]

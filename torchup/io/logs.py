@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from torchup.data.piecewise import join_pieces
+from torchup.data.piecewise import ROWS_WORTH_HOLDING, join_pieces
 from torchup.data.statistics import Statistics
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
@@ -13,7 +13,7 @@ from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
 from torchup.io.options import ReadOptions
-from torchup.io.reader import ROWS_WORTH_HOLDING, pool_sources, read_sources
+from torchup.io.reader import pool_sources, read_sources
 from torchup.io.roles import ColumnRoles
 from torchup.io.saved import load_statistics
 from torchup.io.sources import list_sources
@@ -49,6 +49,12 @@ def read_log(source: Any, **options: Any) -> Transitions:
         episode_end: `"terminated"` if every episode not marked as truncated finished at its last
             row. By default one that is not marked as terminated was cut off.
         delimiter, decimal, encoding, time_format, sheet: how the file is written.
+
+    >>> import torchup as tu
+    >>> rows = {"wear": [0, 1, 0], "action": ["keep", "replace", "keep"], "next_wear": [1, 0, 1]}
+    >>> log = tu.read_log(rows, state="wear", cost="wear + 10 * (action == 'replace')")
+    >>> log.reward.tolist()
+    [0.0, -11.0, 0.0]
     """
     reading = read_sources(list_sources(source), ReadOptions(**options), hold=True)
     return join_pieces(list(reading.log.read(True)))

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from torchup.data.labels import Labels, check_size
-from torchup.data.piecewise import PiecewiseLog
+from torchup.data.piecewise import ROWS_WORTH_HOLDING, PiecewiseLog
 from torchup.data.statistics import Statistics
 from torchup.data.study_end import with_study_end_as_cut
 from torchup.data.transitions import Transitions
@@ -36,7 +36,6 @@ from torchup.io.typed import TypedTable
 from torchup.io.vocabulary import of_one_type, warn_of_odd_labels
 from torchup.numerics.memory import check_fits
 
-ROWS_WORTH_HOLDING = 1_500_000
 Kept = TypeVar("Kept", bound=KeptSteps)
 
 
