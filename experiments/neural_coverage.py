@@ -108,6 +108,7 @@ def _reported() -> dict[str, Study]:
         "Pendulum continuous": Study(worlds.SMOOTH_PENDULUM, *smooth, True),
         "Pendulum with noise": Study(worlds.PENDULUM.with_noise(6), *swings, True),
         "Acrobot": Study(worlds.ACROBOT, worlds.pumping(0.3), worlds.pumping(0.6), 100, 80, 100),
+        "MountainCar": Study(worlds.MOUNTAIN_CAR, *map(worlds.rocking, (0.3, 0.6)), 50, 160, 100),
     }
 
 
@@ -126,6 +127,8 @@ def _practised() -> dict[str, Study]:
         "wells with noise": Study(practice.WELLS.with_noise(5), *wells),
         "wells learned": Study(practice.WELLS, wells[0], "learn", *wells[2:], True),
         "wells continuous": Study(practice.SMOOTH_WELLS, *smooth),
+        "springs": Study(practice.SPRINGS, *map(practice.pushing, (0.3, 0.6)), 100, 80, 100),
+        "springs, few": Study(practice.SPRINGS, *map(practice.pushing, (0.2, 0.4)), 30, 80, 100),
         "shop": Study(practice.SHOP, *shop),
         "shop with noise": Study(practice.SHOP.with_noise(5), *shop),
     }

@@ -53,6 +53,20 @@ def restocking(chance: float) -> Policy:
     return obeying(lambda s: (s[:, 0] < 3).long() + (s[:, 0] < 1 + s[:, 1]), chance, 3)
 
 
+def _springs(state: Tensor, action: Tensor) -> Step:
+    """No noise; two masses swing fast, and pushing the first slowly builds up the swing."""
+    first, second, speed, other = state.unbind(1)
+    speed = speed + 0.4 * (second - 2 * first - 0.3 * first**3 - 0.02 * speed + 0.2 * (action - 1))
+    other = other + 0.4 * (first - 1.5 * second - 0.02 * other)
+    after = torch.stack([first + 0.4 * speed, second + 0.4 * other, speed, other], 1)
+    return after, after[:, 1].abs(), never(state)
+
+
+def pushing(chance: float) -> Policy:
+    return obeying(lambda states: 2 * (states[:, 2] > 0), chance, 3)
+
+
+SPRINGS = World(lambda n: between(n, 0.2, 0.2, 0.2, 0.2), _springs, 3)
 BEAM = World(lambda n: between(n, 0.1, 0.1, 0.05, 0.05), _ball_on_beam, 2)
 SMOOTH_WELLS = World(lambda n: between(n, 1.5, 1), _two_wells, None)
 WELLS = World(SMOOTH_WELLS.start, lambda s, a: _two_wells(s, a - 1.0), 3)

@@ -1,6 +1,6 @@
 """Environments with vector states for the studies of networks, simulated many runs at a time.
 
-CartPole, Pendulum and Acrobot follow Gymnasium's equations, and a test holds them to its steps.
+They follow Gymnasium's equations, and a test holds them to its steps.
 """
 
 import math
@@ -206,6 +206,21 @@ def pumping(chance: float) -> Policy:
     return obeying(lambda states: 2 * (states[:, 5] > 0), chance, 3)
 
 
+def _mountain_car(state: Tensor, action: Tensor) -> Step:
+    """It pays the car's height, for the same reason."""
+    place, speed = state.unbind(1)
+    speed = (speed + 0.001 * (action - 1) - 0.0025 * (3 * place).cos()).clamp(-0.07, 0.07)
+    place = (place + speed).clamp(-1.2, 0.6)
+    speed = speed * ((place > -1.2) | (speed > 0))
+    return torch.stack([place, speed], 1), (3 * place).sin(), (place >= 0.5) & (speed >= 0)
+
+
+def rocking(chance: float) -> Policy:
+    """Pushes the way that the car is moving."""
+    return obeying(lambda states: 2 * (states[:, 1] > 0), chance, 3)
+
+
+MOUNTAIN_CAR = World(lambda n: between(n, 0.1, 0) - torch.tensor([0.5, 0]), _mountain_car, 3)
 CART_POLE = World(lambda n: between(n, 0.05, 0.05, 0.05, 0.05), _cart_pole, 2)
 SMOOTH_PENDULUM = World(lambda n: _on_circle(*between(n, math.pi, 1).T), _pendulum, None)
 PENDULUM = World(SMOOTH_PENDULUM.start, lambda s, a: _pendulum(s, 2.0 * a - 2), 3)

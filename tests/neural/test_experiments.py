@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -36,17 +38,21 @@ def test_the_ranking_averages_over_every_set():
     torch.testing.assert_close(picks(scores, truth, 3), torch.stack(expected))
 
 
-def test_coverage(tmp_path):
-    from experiments.neural_coverage import main
+def test_sigma_allows_for_neighbours_that_undo_a_slow_climb():
+    from experiments.neural_coverage import PRACTICE, summary
+    from torchup import neural
 
-    row = main(["shop", "--logs", "1", "--out", str(tmp_path)])["shop"]
-    assert row["holds"] == 1
-    assert 2 < row["σ"] < 6
+    study = replace(PRACTICE["springs, few"], repeats=10)
+    row = summary([study.run(0, neural.Training(adam_steps=100, cross_fit=False))])
+    assert row["error"] > 0.2 and row["holds"] == 1 and row["σ"] < 1
 
 
 @pytest.mark.parametrize(
     ("name", "world"),
-    [("CartPole-v1", "CART_POLE"), ("Pendulum-v1", "SMOOTH_PENDULUM"), ("Acrobot-v1", "ACROBOT")],
+    [
+        *(("CartPole-v1", "CART_POLE"), ("Pendulum-v1", "SMOOTH_PENDULUM")),
+        *(("Acrobot-v1", "ACROBOT"), ("MountainCar-v0", "MOUNTAIN_CAR")),
+    ],
 )
 def test_the_worlds_step_as_gymnasium_does(name, world):
     from experiments import neural_worlds
@@ -61,7 +67,7 @@ def test_the_worlds_step_as_gymnasium_does(name, world):
         state, reward, ended, *_ = env.step(action)
         assert own[0].tolist() == pytest.approx(state, abs=1e-4)
         assert own_end == ended
-        assert world == "ACROBOT" or own_reward == pytest.approx(reward, abs=1e-4)
+        assert world in ("ACROBOT", "MOUNTAIN_CAR") or own_reward == pytest.approx(reward, abs=1e-4)
         if ended:
             break
 

@@ -31,6 +31,7 @@ _UNDETERMINED = (
 # A row that holds this much of Σ w² decides the return, and one row cannot show its own noise.
 _LONE = 0.6
 _WIDESPREAD = 0.1
+_MOST_DRIFT = 1.5
 _THIN = "it rests on single rows that are unlike all others in the log"
 
 
@@ -223,7 +224,19 @@ class Corrected:
 
     @cached_property
     def _influence(self) -> Influence:
-        return replace(self._own, rest=self._own.rest + self._guess + self._lone_variance)
+        rest = self._own.rest + self._guess + self._lone_variance + self._drift_variance
+        return replace(self._own, rest=rest)
+
+    @property
+    def _drift_variance(self) -> float:
+        """Neighbours lie towards the log's dense middle, and can undo a slow climb away from it.
+
+        Q makes up for that only as far as it is right, and more neighbours do not show the rest.
+        So where the drift times its share of Q's spread is well past σ, all of it is in doubt.
+        """
+        drift, spread = self._mean(lambda part: part.drift), self._mean(lambda part: part.spread)
+        rounding = (1e-6 * self._scale) ** 2
+        return drift**2 * (drift**2 > _MOST_DRIFT * float(self._own.std) * spread + rounding)
 
     @property
     def _typical_noise(self) -> Tensor:

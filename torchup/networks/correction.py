@@ -42,6 +42,8 @@ class Weighed:
         uncorrected, shift: the Q-function's own figure, and Σ w δ.
         weights, terms: (N,) w for one observation of each row, and its influence.
         mismatch: the variance allowed for neighbours that are not quite the state asked for.
+        drift: how far the steps to neighbours move Q in all. It is 0 where they match exactly.
+        spread: the mean absolute deviation of Q on the policy's way.
         stretch: how far the neighbours lie on the policy's way, over how far they do in the log.
         far, unlinked: the discounted visits to states with no logged row near, and none at all.
     """
@@ -51,6 +53,8 @@ class Weighed:
     weights: Tensor
     terms: Tensor
     mismatch: float
+    drift: float
+    spread: float
     stretch: float
     far: float
     unlinked: float
@@ -104,12 +108,16 @@ class Correction:
             onward = np.where(self._chains[0].endless, 1, self._onward_links[0].beyond(distance))
             return float(flows[0] @ onward + share @ first[0].beyond(distance))
 
+        uncorrected = float(share @ starts.mean(self.values).numpy())
+        q, on_way = self.targets.numpy() - errors, visits[0] / (visits[0].sum() or 1)
         return Weighed(
-            uncorrected=float(share @ starts.mean(self.values).numpy()),
+            uncorrected=uncorrected,
             shift=float(visits[0] @ errors),
             weights=torch.from_numpy(weights),
             terms=torch.from_numpy(weights) * self.noise,
             mismatch=float(bias**2 + circling) + self._drawing_variance(starts, share),
+            drift=uncorrected + float(visits[0] @ (errors - self.log.reward.numpy())),
+            spread=float(on_way @ abs(q - on_way @ q)),
             stretch=float(distances[1] / self._typical_distances[1]),
             far=beyond(min(max(_FAR, _FAR_OVER_TYPICAL * self._typical_distances[0]), _ALWAYS_FAR)),
             unlinked=beyond(math.inf),
