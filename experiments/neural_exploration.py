@@ -1,6 +1,6 @@
 """The neural agent against ε-greedy DQN and bootstrapped DQN with priors, and on two new tasks.
 
-python -m experiments.neural_exploration               # 20 core-minutes; needs the extra gymnasium
+python -m experiments.neural_exploration               # 30 core-minutes; needs the extra gymnasium
 python -m experiments.neural_exploration --held-out    # 6 core-minutes
 
 An agent has solved a task once it has succeeded in 9 of 10 consecutive episodes. All agents run in
@@ -11,6 +11,7 @@ import argparse
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -72,18 +73,18 @@ def solve(agent: Any, env: gymnasium.Env, limit: int, seed: int) -> Result:
     return Result(episodes, sum(successes), time.process_time() - began)
 
 
-def race(tasks: dict[str, Any], seeds: int, rival_seeds: int) -> dict[Any, list[Result]]:
-    results: dict[Any, list[Result]] = {(task, name): [] for task in tasks for name in AGENTS}
+def race(tasks: dict[str, Any], seeds: int, agents: Sequence[str]) -> dict[Any, list[Result]]:
+    results: dict[Any, list[Result]] = {(task, name): [] for task in tasks for name in agents}
     for task, setup in tasks.items():
         for seed in range(seeds):
-            for name in AGENTS if seed < rival_seeds else ["neural"]:
+            for name in agents:
                 env = make_env(task, seed)
                 result = solve(make_agent(name, env, setup, seed), env, setup[0], seed)
                 results[task, name].append(result)
                 print(f"{task}, seed {seed}, {name}: {result}", flush=True)
     print("| Task | Agent | Solved | Episodes, median | Range | CPU seconds, median | Range |")
     print("|---" * 7 + "|")
-    for (task, name), runs in filter(lambda item: item[1], results.items()):
+    for (task, name), runs in results.items():
         episodes, _, seconds = zip(*runs, strict=True)
         solved = f"{sum(map(math.isfinite, episodes))} of {len(runs)}"
         spans = (
@@ -111,15 +112,15 @@ def held_out(steps: int, seeds: range) -> dict[Any, list[float]]:
 def main(argv: list[str] | None = None) -> dict[Any, Any]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--rival-seeds", type=int, default=SEEDS, help="for all agents but neural")
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     parser.add_argument("--held-out", action="store_true", help="Acrobot and CartPole instead")
     parser.add_argument("--quick", action="store_true", help="one seed of a tiny problem")
     args = parser.parse_args(argv)
     if args.held_out:
         return held_out(*((150, range(1)) if args.quick else (HELD_OUT_STEPS, range(5))))
     if args.quick:
-        return race(QUICK_TASKS, 1, 1)
-    return race({task: TASKS[task] for task in args.tasks}, SEEDS, args.rival_seeds)
+        return race(QUICK_TASKS, 1, args.agents)
+    return race({task: TASKS[task] for task in args.tasks}, SEEDS, args.agents)
 
 
 if __name__ == "__main__":

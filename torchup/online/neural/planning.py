@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-_PRIOR_COUNT = 0.05
+_PRIOR_WEIGHT = 0.05
 _POLICY_ROUNDS, _SWEEPS = 3, 30
 
 
@@ -66,8 +66,11 @@ class Rows(NamedTuple):
 
 
 def prior_share(visits: np.ndarray) -> np.ndarray:
-    """How much of the prior's σ is left after this many visits."""
-    return _PRIOR_COUNT / (_PRIOR_COUNT + visits)
+    """How much of the prior's σ is left after this many visits.
+
+    It falls as slowly as a standard error, so that the edge of the known stays worth a visit.
+    """
+    return _PRIOR_WEIGHT / (_PRIOR_WEIGHT + np.sqrt(visits))
 
 
 def return_bounds(rewards: np.ndarray, gamma: float) -> tuple[float, float]:
