@@ -37,9 +37,10 @@ def test_sigma_flows_back_from_an_untried_action_and_shrinks_by_the_discount():
     prior = float(agent.q_std(3)[0, 0])
     # The largest return seen is that of staying in state 0 once, and then leaving it.
     assert prior == pytest.approx(4 + 0.5 * 4)
-    assert agent.q_std([2, 1, 0])[:, 1].tolist() == pytest.approx(
-        [prior / 2, prior / 4, prior / 8], rel=1e-3
-    )
+    left, expected = prior * 0.05 / (0.05 + 50**0.5), [prior]
+    for _ in range(3):
+        expected.append(np.hypot(left, expected[-1] / 2))
+    assert agent.q_std([2, 1, 0])[:, 1].tolist() == pytest.approx(expected[1:], rel=1e-3)
     assert agent.q([3]).tolist() == [[0, 0]]
 
 
@@ -48,7 +49,8 @@ def test_with_noisy_rewards_q_is_their_mean_and_sigma_its_standard_error():
     rows = [([0.0], 0, reward, [1.0]) for reward in rewards]
     agent = taught(rows, shape=1, gamma=0.0)
     assert float(agent.q([0.0])) == pytest.approx(rewards.mean(), rel=1e-5)
-    assert float(agent.q_std([0.0])) == pytest.approx(rewards.std() / 20, rel=0.02)
+    left = abs(rewards).max() * 0.05 / (0.05 + 20)
+    assert float(agent.q_std([0.0])) == pytest.approx(np.hypot(rewards.std() / 20, left), rel=0.02)
 
 
 def test_an_arm_that_has_always_paid_nothing_borrows_the_noise_of_the_other():
