@@ -1,6 +1,6 @@
 """How often the intervals of `compare` hold, with and without clustering and the audit.
 
-    python experiments/audit.py --only hidden     # states that hide something; about 5 minutes
+    python experiments/audit.py --only hidden     # states that hide something; about 9 minutes
     python experiments/audit.py --only markov     # states that do not; about 6 minutes
 
 Each log is compared three times: by its statistics alone, with clustered σ, and with the audit.

@@ -161,6 +161,14 @@ def test_thin_share_leaves_out_terminal_states():
     assert (float(thin.never), float(thin.once)) == pytest.approx((0, 0.5 / 1.5))
 
 
+@pytest.mark.parametrize("states", [19, 20])
+def test_it_takes_twenty_close_calls_whatever_the_number_of_actions(states):
+    counts = 30 * torch.eye(states)[:, None].expand(states, 4, states)
+    rewards = torch.tensor([0.01, 0, -5, -5])[:, None].expand_as(counts)
+    model = tu.estimate_from_counts(counts, rewards, counts)
+    assert bool(tu.evaluate(model, [0] * states, gamma=0.5).fits_the_noise) == (states == 20)
+
+
 def test_a_policy_that_fits_the_noise_is_caught():
     rng = np.random.default_rng(0)
     state, action = rng.integers(0, 100, 6000), rng.integers(0, 4, 6000)

@@ -27,7 +27,8 @@ def fits_the_noise(point: FixedPoint) -> Tensor:
     if point.logged is not None:
         tried = tried & ~first(point.logged)[..., None]
     rival_q, rival = torch.where(tried.scatter(-1, own, False), q, -torch.inf).max(-1, keepdim=True)
-    lead = q.gather(-1, own) - rival_q
+    own_q = q.gather(-1, own)
+    lead = own_q - rival_q
     noise = safe_sqrt(u.gather(-1, own) + u.gather(-1, rival))
-    close = (lead.abs() < noise) & (lead.abs() > tie_tolerance(q))
+    close = (lead.abs() < noise) & (lead.abs() > tie_tolerance(own_q))
     return (close.sum((-2, -1)) >= _LEAST_CLOSE_CALLS) & ~(close & (lead < 0)).any(-2)[..., 0]
