@@ -53,7 +53,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 # Only the data file of icu-sepsis is read, so its dependencies (the old gym) stay out.
+# The tests import few of the installed modules, so compiling them all would waste a minute.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(PIP) install --editable ".[dev]"
+	$(PIP) install --no-compile --editable ".[dev]"
 	$(PIP) install --no-deps icu-sepsis
 	touch $@ $(VENV)/.installed

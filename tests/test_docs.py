@@ -1,4 +1,7 @@
-"""Runs the examples: the manual's Python blocks and torchup commands, and the doctests."""
+"""Runs the examples: the manual's Python blocks and torchup commands, and the doctests.
+
+A block of text that follows a command must be part of what the command prints.
+"""
 
 import doctest
 import re
@@ -10,8 +13,8 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def name_of(page):
@@ -29,21 +32,24 @@ def commands(block):
 
 def examples(page):
     blocks = BLOCK.findall(text_of(page))
-    return [(kind, block) for kind, block in blocks if kind == "python" or commands(block)]
+    return blocks * any(kind == "python" or commands(block) for kind, block in blocks)
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=name_of)
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example"}
+    names, printed = {"__name__": "example"}, None
     with torch.random.fork_rng():
         for kind, block in examples(page):
             if kind == "python":
                 exec(compile(block, name_of(page), "exec"), names)
-                continue
-            for command in commands(block):
+            elif kind == "text" and printed:
+                assert " ".join(block.split()) in " ".join(printed.split())
+            printed = None
+            for command in commands(block) * (kind == "bash"):
                 result = cli(*command)
                 assert result.exit_code == 0, (command, result.stderr)
+                printed = result.stdout
 
 
 def modules_with_doctests():

@@ -44,7 +44,7 @@ def trials(device: str, dtype: torch.dtype, quick: bool) -> Job:
 
 
 def network(device: str, dtype: torch.dtype, quick: bool) -> Job:
-    log = tu.domains.ContinuousWetChicken().sample(300 if quick else 100_000, seed=0)
+    log = tu.domains.ContinuousWetChicken().sample(60 if quick else 100_000, seed=0)
     torch.manual_seed(0)
     layers = neural_memory.layers(0 if quick else neural_memory.WIDTH).to(device, dtype)
 

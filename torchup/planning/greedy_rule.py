@@ -83,9 +83,9 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
 
 
 def _follow_probes(problem: Problem, neutral: FixedPoint, *, every_choice: bool) -> FixedPoint:
-    """The same on estimates of σQ², which are averaged over the sweeps, later ones weighing more.
+    """The same on estimates of σQ², which are averaged over the sweeps.
 
-    Their noise leaves no fixed point to look for.
+    Later sweeps weigh more, there and in the policy. The noise leaves no fixed point to find.
     """
     limit = problem.limit(_PROBED_SWEEPS)
     point = best = problem.point(problem.at_every_step(neutral.policy), neutral.centred_v)
@@ -99,7 +99,7 @@ def _follow_probes(problem: Problem, neutral: FixedPoint, *, every_choice: bool)
             score = _probed_score(problem, problem.point(choice))
             better, best_score = score > best_score, score.maximum(best_score)
             best = problem.point(torch.where(better[..., None, None], choice, best.policy))
-        point = problem.point(point.policy + (choice - point.policy) / sweep, point.centred_v)
+        point = problem.point(point.policy.lerp(choice, 2 / (sweep + 1)), point.centred_v)
         problem.report(sweep, limit)
     return best if every_choice else point
 
