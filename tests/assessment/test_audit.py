@@ -277,6 +277,12 @@ class TestKindsOfLog:
         result = compare(episodic_log(coins(1, shape=(1, 12_001)), action, reward, end="truncated"))
         assert result.units.kind == "block" and holds(result.gain, -1) and result.verdict == "worse"
 
+    def test_three_sites_that_take_turns_are_still_checked(self):
+        site = np.broadcast_to(np.arange(SHAPE[0])[:, None] % 3, (SHAPE[0], 9))
+        reward = ACTION - 3 * np.pad(ACTION, ((0, 0), (1, 0)))[:, :-1]
+        log = episodic_log(site, ACTION, reward, end="truncated")
+        assert "memory" in failures(tu.compare(log, [1] * 3, [0] * 3, gamma=0.5))
+
     def test_under_a_horizon_too(self):
         action = coins(2, shape=(1, 12_000))
         reward = (

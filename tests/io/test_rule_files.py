@@ -20,6 +20,22 @@ def test_rules_as_people_type_them(file, text):
     assert rules.choose(ROWS) == ["keep", "fix", "scrap"]
 
 
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [("miles >= 3.000", "Write 3000 or 3.0000"), ("miles == 10 or 60", r"x in \(1, 2\)")],
+)
+def test_a_condition_that_would_be_misread_is_refused(file, condition, message):
+    with pytest.raises(tu.InputError, match=f"line 2.*{message}"):
+        tu.read_policy(file(f"when;action\n{condition};fix\n"))
+
+
+def test_logged_may_have_any_letter_case(file):
+    rules = tu.read_policy(file("when,action\nstate > 9,1\nOtherwise,Logged\n"))
+    model = tu.estimate(tu.domains.sample(tu.domains.make("trap"), steps=3000, seed=0))
+    expected = tu.evaluate(model, tu.Rules({"state > 9": 1}, otherwise="logged"), gamma=0.9)
+    assert tu.evaluate(model, rules, gamma=0.9).q.equal(expected.q)
+
+
 def test_neighbouring_rows_share_out_one_rule(file):
     path = file("when,action,probability\nmiles > 50,fix,0.25\nmiles > 50,keep,0.75\n")
     mixed = {"fix": 0.25, "keep": 0.75}

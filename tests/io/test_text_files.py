@@ -130,6 +130,22 @@ def test_points_between_semicolons_may_be_thousands(file, unit):
     assert tu.read_log(path, decimal=",").reward.tolist() == [1500, 20]
 
 
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"features": True}])
+def test_so_may_those_of_a_state(file, options):
+    with pytest.warns(tu.TorchupWarning, match="'s' has .* like 1.500"):
+        tu.read_log(file("s;a;r;sp\n500;1;1;1.500\n1.500;1;2;500\n"), **options)
+
+
+def test_a_constant_reward(file):
+    assert tu.read_log(file("s,a,sp\n1,1,1\n1,1,2\n"), cost="2").reward.tolist() == [-2, -2]
+
+
+def test_json_as_pandas_writes_it_by_default(file, tmp_path):
+    table = pytest.importorskip("pandas").read_csv(file(CLEAN))
+    table.to_json(tmp_path / "log.json")
+    assert rows_of(tu.read_log(tmp_path / "log.json")) == ROWS
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_encoding_flag(file, encoding):
     assert rows_of(tu.read_log(file(CLEAN.encode(encoding)), encoding=encoding)) == ROWS

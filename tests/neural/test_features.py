@@ -57,10 +57,32 @@ def test_a_rule_is_compared_with_today_over_a_horizon(tmp_path):
     )
     assert near(found["gain"], 2 * 0.25 * 0.5)
     assert found["verdict"] == "better"
+    # The network is too poor to see the plan, which must not mix the rule's rows with the others.
+    for each in (found["audit"]["model_estimate"], found["audit"]["ladder"][0]["estimate"]):
+        assert near(each, 2 * 0.25 * 0.5)
     assert {check["name"]: check["result"] for check in found["audit"]["checks"]}[
         "clock"
     ] == "passed"
-    assert "first 2 steps" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    missed = [row.split(",") for row in rows() if ",paid," in row and ",wait," in row]
+    share = sum(float(cells[3]) >= 5 and cells[1] != "2" for cells in missed) / 800
+    assert "first 2 steps" in page and f"{share:.0%} of the decisions would differ" in page
+
+
+def test_groups_that_alternate_are_in_both_halves_of_a_cross_fit():
+    crossing = neural.Training(adam_steps=60, learning_rate=0.02, cross_fit=True)
+    log = tu.read_log("log.csv", state="plan,usage", episode="customer", features=True)
+    features = neural.Features(log)
+    fit = neural.evaluate(features.network(), features.log, "logged", gamma=0, training=crossing)
+    for half in fit._folds.corrections:
+        assert float(half.log.state[:, 0].mean()) == pytest.approx(0.5, abs=0.15)
+
+
+def test_a_policy_for_a_horizon_is_not_applied_beyond_it():
+    log = tu.read_log("log.csv", state="plan,usage", episode="customer", features=True)
+    learned = neural.Features(log, horizon=2).learn(gamma=1)
+    with pytest.raises(tu.InputError, match=r"'step' is 2 in some row.*last is 1"):
+        learned.apply({"plan": ["paid"] * 2, "usage": [1, 1], "step": [1, 2]})
 
 
 def test_rank_evaluate_and_subgroups():
@@ -74,7 +96,7 @@ def test_rank_evaluate_and_subgroups():
 
 def test_a_learned_policy_is_saved_applied_and_assessed(tmp_path):
     assert run(f"solve {LOG} --gamma 0 --out p.safetensors --json")["optimistic"]
-    (tmp_path / "new.csv").write_text("Usage;id;Plan\n1,5;=a;paid\n\n8,5;b;free\n")
+    (tmp_path / "new.csv").write_text("Usage;id;Plan\n1,5;=a;paid\n\n8,5;;free\n")
     run("apply p.safetensors new.csv --keep id --out chosen.csv")
     with (tmp_path / "chosen.csv").open(newline="") as file:
         low, high = csv.DictReader(file)
@@ -84,6 +106,7 @@ def test_a_learned_policy_is_saved_applied_and_assessed(tmp_path):
         "wait",
         "call",
     )
+    assert high["id"] == ""
     assert float(high["q"]) == pytest.approx(1, abs=0.2)
     assert 0 < float(high["q_std"]) < 0.1
     assert near(run(f"evaluate {LOG} --gamma 0 --policy p.safetensors --json")["return"], 0.5)
@@ -91,6 +114,7 @@ def test_a_learned_policy_is_saved_applied_and_assessed(tmp_path):
     for text, message in [
         ("plan,usage\npaid,1\nfree,\n", "line 3"),
         ("plan,usage\ngold,1\n", "'gold'; it must be one of 'free', 'paid'"),
+        ("plan;usage\npaid;5.000\n", "--decimal"),
         ("plan\npaid\n", "no column 'usage'"),
     ]:
         (tmp_path / "new.csv").write_text(text)

@@ -141,6 +141,11 @@ class Formula:
             case ast.Call(ast.Name("abs"), [operand], []):
                 return _applied(np.abs, self._parse(operand))
             case ast.BoolOp(operator, operands):
+                if any(map(_is_bare_number, operands)):
+                    raise InputError(
+                        f"{ast.unparse(node)!r} takes a number for a condition. Repeat the "
+                        "column, as in x == 1 or x == 2, or write x in (1, 2)."
+                    )
                 every = isinstance(operator, ast.And)
                 return _joined(np.minimum if every else np.maximum, [*map(self._parse, operands)])
             case ast.Compare(left, tests, rights):
@@ -174,6 +179,11 @@ class Formula:
             raise _not_allowed(node)
         self.names += [name] * (name not in self.names)
         return name
+
+
+def _is_bare_number(node: ast.expr) -> bool:
+    value = node.operand if isinstance(node, ast.UnaryOp) else node
+    return isinstance(value, ast.Constant) and type(value.value) in (int, float)
 
 
 def _not_allowed(node: ast.expr) -> InputError:

@@ -1,5 +1,6 @@
 """Marks for policies that a tensor or a mapping alone would leave ambiguous."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,3 +41,8 @@ class PartialPolicy:
 
     choices: Any
     otherwise: Any = "logged"
+
+
+def is_logged(choice: Any, actions: Container[Any] = ()) -> bool:
+    """Whether it is the word "logged", in any letter case, and no action has that name."""
+    return isinstance(choice, str) and choice.lower() == "logged" and choice not in actions

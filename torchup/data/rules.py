@@ -11,6 +11,7 @@ from torch import Tensor
 from torchup.data.formula import Formula, columns_of, simplify
 from torchup.data.labels import Labels, plain_label
 from torchup.data.other_columns import Column
+from torchup.data.policies import is_logged
 from torchup.errors import InputError, TorchupWarning, first_few
 
 Columns = Mapping[str, Any]
@@ -77,7 +78,7 @@ class Rules:
     def probabilities(self, columns: Columns, actions: Labels) -> tuple[Tensor, Tensor]:
         """(N, A) probabilities, and (N,) where the choice is "logged" and they are all zero."""
         table = np.zeros((len(self.choices), len(actions)))
-        logged = np.array([_is_logged(each, actions) for each in self.choices])
+        logged = np.array([is_logged(each, actions) for each in self.choices])
         for row, choice, as_logged in zip(table, self.choices, logged, strict=True):
             if choice is not None and not as_logged:
                 shares = choice if isinstance(choice, Mapping) else {plain_label(choice): 1.0}
@@ -138,14 +139,13 @@ def _check_names(formulas: Iterable[Formula], columns: Columns) -> None:
     known = set(map(simplify, columns))
     for formula in formulas:
         if unknown := [name for name in formula.names if simplify(name) not in known]:
+            remedy = "Add that column to --state, or put quotes around text."
+            if simplify(unknown[0]) == "step":
+                remedy = "What is forbidden is so at every step."
             raise InputError(
                 f"{formula.text!r} names {unknown[0]!r}, but can use only "
-                f"{first_few(columns, 30)}. Add that column to --state, or put quotes around text."
+                f"{first_few(columns, 30)}. {remedy}"
             )
-
-
-def _is_logged(choice: Any, actions: Labels) -> bool:
-    return isinstance(choice, str) and choice == "logged" and choice not in actions
 
 
 def _each_with(

@@ -3,6 +3,8 @@
 Each expression tries the cheap, usual form first; duckdb evaluates the rest only where that fails.
 """
 
+from collections.abc import Iterable, Iterator
+
 import duckdb
 
 from torchup.data.columns import MAX_MAGNITUDE
@@ -18,6 +20,7 @@ _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in _CLOCKS]
 _NEAR_ISO_TIMES = ["%Y-%m", *(f"%Y-%m-%d{clock}" for clock in _CLOCKS)]
 _TYPOGRAPHIC, _PLAIN = "０１２３４５６７８９．＋－−\xa0\u2009\u202f''", "0123456789.+--   ’"
+THOUSANDS = r"[1-9]\d{0,2}\.\d{3}"
 _CURRENCY = r"\p{Sc}"
 _CLOCK = r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?"
 
@@ -146,11 +149,20 @@ def _settle_decimal(table: SourceTable, columns: list[int]) -> None:
         table.decimal = ",?"
 
 
+def doubts_of_thousands(table: SourceTable, columns: Iterable[int]) -> Iterator[str]:
+    """Semicolons usually come with decimal commas, and then 1.234 is a whole number."""
+    for column in columns if table.decimal is None and table.delimiter == ";" else ():
+        if example := may_be_thousands(table, column):
+            yield (
+                f"{table.columns[column]!r} has numbers like {example}. If the point sets off "
+                "thousands, pass --decimal ','; if decimals, --decimal '.'."
+            )
+
+
 def may_be_thousands(table: SourceTable, column: int) -> str | None:
     """A number like 1.234 from a column's first rows, if no other point there is a decimal one."""
-    thousands = r"[+-]?[1-9]\d{0,2}\.\d{3}"
     (example,) = table.database.first(
-        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '{thousands}'))
+        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '[+-]?{THOUSANDS}'))
             THEN min(cell) END FROM (SELECT {_typed(table, column, any_currency=True)} AS cell
             FROM {table.view} LIMIT 2000)
         WHERE contains(cell, '.')"""

@@ -159,13 +159,15 @@ def _backward_times(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
             )
 
 
-def _thousands(roles: ColumnRoles, _: ReadOptions) -> Iterator[str]:
-    """Semicolons usually come with decimal commas, and then 1.234 is a whole number."""
-    table = roles.table
-    if table.decimal is None and table.delimiter == ";":
-        for column in sorted(roles.inputs("reward", "count")):
-            if example := cells.may_be_thousands(table, column):
-                yield (
-                    f"{table.columns[column]!r} has numbers like {example}. If the point sets off "
-                    "thousands, pass --decimal ','; if decimals, --decimal '.'."
-                )
+def _thousands(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
+    table, states = roles.table, set(roles.inputs("state"))
+    as_numbers = options.features or options.vector or options.bins is not None
+    numeric = {*roles.inputs("reward", "count", "where"), *(states if as_numbers else ())}
+    yield from cells.doubts_of_thousands(table, sorted(numeric))
+    commas = table.decimal[0] == "," if table.decimal else table.delimiter == ";"
+    for column in sorted(states) if commas and not as_numbers else ():
+        if example := cells.may_be_thousands(table, column):
+            yield (
+                f"{table.columns[column]!r} has labels like {example}, whose point a rule takes "
+                "for a decimal one. If it sets off thousands, save the column without it."
+            )

@@ -1,6 +1,6 @@
 """Read named columns of numbers and text from a table that is no log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torchup.data.labels import plain_label
@@ -26,8 +26,11 @@ def mostly_numbers(table: SourceTable, column: int) -> bool:
     return 2 * numbers > filled
 
 
-def read_columns(source: Any, kinds: Mapping[str, bool], options: ReadOptions) -> dict[str, list]:
-    """{name: values}, for {name: whether it holds numbers}. No cell may be empty."""
+def read_columns(
+    source: Any, kinds: Mapping[str, bool], options: ReadOptions, copied: Sequence[str] = ()
+) -> dict[str, list]:
+    """{name: values}, for {name: whether it holds numbers}. Only `copied` ones may have gaps."""
+    needed, kinds = set(kinds), {**dict.fromkeys(copied, False), **kinds}
     with Database() as database:
         table, *more = open_tables(database, list_sources(source), options, WantedNames([[*kinds]]))
         if more:
@@ -41,7 +44,10 @@ def read_columns(source: Any, kinds: Mapping[str, bool], options: ReadOptions) -
         store_cells(table, [each.columns[0] for each in fields.values()])
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        check_cells(table, list(fields.values()))
+        check_cells(table, [field for name, field in fields.items() if name in needed])
+        numbers = (field.columns[0] for field in fields.values() if field.kind == "number")
+        if doubt := next(cells.doubts_of_thousands(table, numbers), None):
+            raise InputError(f"In {table.name}, {doubt}")
 
         def values(field: Field) -> list:
             if field.kind == "label":

@@ -2,8 +2,11 @@
 
 import glob
 import gzip
+import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_COLUMNS, check_limit
 from torchup.io.table import SourceTable
 
+_BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
 _ENDS = {name for role in ("terminated", "truncated", "done") for name in SPELLINGS[role]}
 
 
@@ -28,7 +32,7 @@ def open_parquet(database: Database, path: Path, name: str, wanted: WantedNames)
 def open_json(
     database: Database, path: Path, name: str, wanted: WantedNames, encoding: str | None
 ) -> SourceTable:
-    """One object a line, or one array of objects."""
+    """One object a line, one array of objects, or one object of columns as pandas writes it."""
     opener = gzip.open if leading_bytes(path).startswith(b"\x1f\x8b") else open
     copy = database.scratch_path()
     try:
@@ -40,9 +44,23 @@ def open_json(
             shutil.copyfileobj(text, plain)
     except (UnicodeError, EOFError) as error:
         raise InputError(f"{name} is cut short, or needs --encoding: {error}.") from error
+    _columns_to_rows(copy)
     query = f"""FROM read_json({_bound(database, copy)}, sample_size = -1, records = true,
         hive_partitioning = false, field_appearance_threshold = 0, map_inference_threshold = -1)"""
     return _open(database, lambda: database.store(query), name, "JSON", wanted, copy)
+
+
+def _columns_to_rows(path: Path) -> None:
+    """Rewrites {column: {row number: cell}}, of which duckdb would make a field for every cell."""
+    with path.open("r+", encoding="utf-8") as file, suppress(json.JSONDecodeError):
+        if _BY_COLUMN.match(file.read(1000)):
+            file.seek(0)
+            columns = json.load(file)
+            if all(isinstance(cells, dict) for cells in columns.values()):
+                file.seek(0)
+                for row in next(iter(columns.values())):
+                    print(json.dumps({k: v.get(row) for k, v in columns.items()}), file=file)
+                file.truncate()
 
 
 def _bound(database: Database, path: Path) -> str:

@@ -21,6 +21,8 @@ from torchup.io.sources import list_sources, open_tables
 from torchup.io.table import SourceTable
 from torchup.io.vocabulary import Vocabulary, joined
 
+_POINTED = re.compile(rf"(?<![\w.'\"]){cells.THOUSANDS}(?![\w'\"])")
+
 Policy = dict[Hashable, dict[Hashable, float]]
 # A file's policy: for all steps, for each step, or as rules.
 Stated = Policy | list[Policy] | Rules
@@ -193,6 +195,11 @@ class _Rows:
         text = _KEYWORD.sub(lambda found: found[0].lower() if found[1] else found[0], text)
         try:
             Formula(text or "1")
+            if self._table.delimiter == ";" and (unclear := _POINTED.search(text)):
+                raise InputError(
+                    f"the point in {unclear[0]} may set off thousands or decimals. Write "
+                    f"{unclear[0].replace('.', '')} or {unclear[0]}0."
+                )
         except InputError as error:
             raise InputError(f"{self._table.locate(row + 1)}: {error}") from error
         if self._horizon is None:
@@ -217,9 +224,10 @@ class _Rows:
 
 
 def row_labels(table: SourceTable, columns: list[int]) -> list[Hashable]:
-    """Each row's label."""
+    """Each row's label; an empty text where it has none."""
     text = f"({joined([cells.label(table, column) for column in columns])})"
     words = Vocabulary(table.database, table.view, [text], protected=table.is_text)
     labels, indices = words.labels()
     found = table.database.run(f"SELECT {words.sql(text)} AS x FROM {table.view}").fetchnumpy()
-    return [labels[i] for i in indices[words.decode(np.asarray(found["x"]))].tolist()]
+    places = indices[words.decode(np.asarray(found["x"]))].tolist()
+    return [labels[i] if i >= 0 else "" for i in places]

@@ -160,6 +160,8 @@ class TypedTable:
         rows = f"(SELECT *, rowid AS place FROM {self._stored})"
         for piece in database.pieces(rows, table.rows, select):
             columns: dict = {name: piece[f"x{i}"] for i, name in enumerate(fetched)}
+            # A constant names no column, but needs the number of rows.
+            columns = columns or {"row": piece["place"]}
             for name, (words, labels, indices) in coded.items():
                 columns[name] = Column(
                     torch.from_numpy(indices[words.decode(columns[name])]), labels

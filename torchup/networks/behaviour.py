@@ -8,16 +8,12 @@ from torch import Tensor
 from torch.distributions import Normal
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
-from torchup.data.policies import PartialPolicy
+from torchup.data.policies import PartialPolicy, is_logged
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.networks.choices import Choices
 from torchup.networks.policies import CheckedPolicy, Chooser
 from torchup.networks.probe import Probe, standardiser
-
-
-def is_logged(policy: Any) -> bool:
-    return isinstance(policy, str) and policy == "logged"
 
 
 class LoggedPolicy:
@@ -51,7 +47,7 @@ class LeftToTheLog:
     def __init__(self, own: Any, states: Tensor, log: Transitions, seed: int) -> None:
         if own is not None and log.continuous_actions:
             raise InputError("A policy of continuous actions is the logged one wholly, or not.")
-        self.roles: tuple[bool, ...] = (True,) if own is None else (False, True)
+        self.always_logged = own is None
         self._logging = CheckedPolicy(LoggedPolicy(log, seed), states, log, seed)
         self._own = None if own is None else CheckedPolicy(own, states, log, seed, gaps=True)
 

@@ -97,6 +97,14 @@ class Corrected:
         """The same without warnings, for a caller that shows the `cautions` itself."""
         return replace(self, _warns=False)
 
+    @torch.no_grad()
+    def choices_on(self, log: Transitions) -> Tensor:
+        """(N, A) chances, with a row's own action where that counts. It is the engine's own."""
+        taken = Choices.taken(log, self._starts[0])
+        own = self._policy(taken.states)
+        logged = torch.full_like(log.first, self.logged) if own.logged is None else own.logged
+        return taken.chances.cpu().where(logged[:, None], own.chances.cpu()).double()
+
     @property
     def start_text(self) -> str:
         """Where the return starts, in words. It is the engine's own."""

@@ -64,7 +64,7 @@ class Correction:
     """One Q-function on one log.
 
     Where the policy is the logged one, a row stands in whatever its action, and V takes the place
-    of Q. For a policy that is so in some states only, the `log` is held twice, once in each role.
+    of Q. If it is so in some states only, rows stand in only for states on their own side.
     """
 
     def __init__(
@@ -77,9 +77,7 @@ class Correction:
         like: Tensor,
         seed: int,
     ) -> None:
-        roles = torch.tensor(policy.roles, device="cpu")
-        self._as_logged = roles.repeat_interleave(len(log))
-        self.log = log = log[torch.arange(len(log), device="cpu").repeat(len(roles))]
+        self.log = log
         self.values, self.policy, self._like, self._seed = values, policy, like, seed
         self._sample = slice(0, None, 1 + len(log) // _SAMPLED_ROWS)
         self.gamma, self._discount = gamma, gamma * ~log.terminated.numpy()
@@ -139,17 +137,16 @@ class Correction:
         taken = self._taken.chances * (not self.log.continuous_actions)
         return (self._here.chances * taken).sum(1).cpu().double()
 
-    @property
+    @cached_property
     def left_to_the_log(self) -> Tensor:
         """(N,) true where the policy is the logged one in the row's state."""
-        return self._as_logged if self._here.logged is None else self._here.logged
+        logged = self._here.logged
+        return torch.zeros_like(self.log.first) if logged is None else logged
 
     @cached_property
     def td_error(self) -> Tensor:
         """(N,) δ."""
-        return self.targets - (
-            self.v.where(self._as_logged, self.q) if self._as_logged.any() else self.q
-        )
+        return self.targets - self.v.where(self.left_to_the_log, self.q)
 
     @cached_property
     def noise(self) -> Tensor:
@@ -179,23 +176,22 @@ class Correction:
         """None where the states are labels in disguise, such as one-hot rows."""
         log, states = self.log, self._taken.states.flatten(1).cpu().double()
         low, high = states.aminmax(dim=0)
-        paired = log.continuous_actions and not self._as_logged.any()
+        paired = log.continuous_actions and not self.left_to_the_log.any()
         flags = not paired and ((states == low) | (states == high)).all()
         if flags and 2 * len(np.unique(row_bytes(states))) <= max(2, int(log.repeats.sum())):
             return None
         points = self._taken.inputs.cpu().double() if paired else states
-        beside = self._taken.chances.cpu().double()[:, : 0 if self._as_logged.all() else None]
+        beside = self._taken.chances.cpu().double()[:, : 0 if self.left_to_the_log.all() else None]
         outcomes = torch.stack([self.targets, log.reward], 1)
         return Metric.learn(points, beside, outcomes, log, self._seed)
 
     @cached_property
     def _taken(self) -> Choices:
-        taken = Choices.taken(self.log, self._like)
-        return replace(taken, logged=self._as_logged) if self._as_logged.any() else taken
+        return replace(Choices.taken(self.log, self._like), logged=self._here.logged)
 
     @cached_property
     def _here(self) -> Choices:
-        return self.policy(self._taken.states)
+        return self.policy(self.log.state.to(self._like, copy=True))
 
     @cached_property
     def _onward(self) -> Choices:

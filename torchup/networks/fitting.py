@@ -26,6 +26,7 @@ from torchup.networks.network import as_states, first_parameter, given_values
 from torchup.networks.policies import Chooser, Policy, greedy_probabilities
 from torchup.networks.trainer import train, warn_of_impossible_values
 from torchup.networks.training import Progress, Training
+from torchup.numerics.dealing import dealt
 
 _LEAST_EPISODES, _BLOCKS = 10, 20
 
@@ -159,7 +160,7 @@ class _Setting:
         counts = log.repeats[first].to(self.like.device, torch.float64)
         return {
             "gamma": self.gamma,
-            "logged": all(policy.roles),
+            "logged": policy.always_logged,
             "log": log,
             "_values": values,
             "_policy": policy,
@@ -199,7 +200,7 @@ def _fit(
     crossing = whole.may_fit_noise if training.cross_fit is None else training.cross_fit
     halves = {
         half.nonzero()[:, 0]: train(network, log[~half], checked, training=training, **options)
-        for half in (_halves(log, setting.gamma) if crossing else ())
+        for half in (_halves(log, setting.gamma, setting.seed) if crossing else ())
     }
     return Fit(
         **setting.fields(whole, checked, halves),
@@ -210,12 +211,13 @@ def _fit(
     )
 
 
-def _halves(log: Transitions, gamma: float) -> tuple[Tensor, ...]:
-    """Two masks that take episodes, or else stretches of rows, in turn; none if one is useless."""
+def _halves(log: Transitions, gamma: float, seed: int) -> tuple[Tensor, ...]:
+    """Two masks that share out episodes, or else stretches of rows; none if one is useless."""
     if log.episode is not None and len(log.episode.unique()) >= _LEAST_EPISODES:
         number = log.episode.unique(return_inverse=True)[1]
     else:
         number = torch.arange(len(log), device="cpu") * min(_BLOCKS, len(log)) // len(log)
-    halves = number % 2 == 0, number % 2 == 1
+    first = torch.from_numpy(dealt(int(number.max()) + 1, 2, seed) == 0)[number]
+    halves = first, ~first
     needed = (log.repeats > 0) & (log.terminated | (gamma < 1))
     return halves if all(needed[half].any() for half in halves) else ()

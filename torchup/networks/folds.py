@@ -22,15 +22,12 @@ class Folds:
         return len(self.rows)
 
     def by_row(self, column: Callable[[Correction], Tensor]) -> Tensor:
-        """(N,) of each row in its first role."""
-        return self._joined(each[0] for each in self._by_role(map(column, self.corrections)))
+        """(N,) a column of the parts."""
+        return self._joined(map(column, self.corrections))
 
     def summed(self, parts: Iterable[Tensor]) -> Tensor:
-        """(N,) each row's share in the mean of the parts, over all its roles."""
-        return self._joined(each.sum(0) for each in self._by_role(parts)) / len(self)
-
-    def _by_role(self, parts: Iterable[Tensor]) -> list[Tensor]:
-        return [part.view(-1, len(rows)) for part, rows in zip(parts, self.rows, strict=True)]
+        """(N,) each row's share in the mean of the parts."""
+        return self._joined(parts) / len(self)
 
     def _joined(self, parts: Iterable[Tensor]) -> Tensor:
         values = torch.cat(list(parts))

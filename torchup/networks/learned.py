@@ -50,6 +50,11 @@ class LearnedPolicy:
     def values(self, columns: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         """(N, A) Q and σQ."""
         states, place = self.encoding.encode(columns).unique(dim=0, return_inverse=True)
+        if self.horizon and (odd := set(states[:, -1].tolist()) - set(range(self.horizon))):
+            raise InputError(
+                f"{self.encoding.names[-1]!r} is {max(odd):g} in some row. Steps count from 0, and "
+                f"this policy's last is {self.horizon - 1}."
+            )
         function = QFunction(self._network, trainable_names(self._network))
         theta, parts = function.read(), []
         for rows in chunks(len(states), function.size):

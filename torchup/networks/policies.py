@@ -29,12 +29,9 @@ def greedy_probabilities(scores: Tensor) -> Tensor:
 
 
 class Chooser(Protocol):
-    """A policy as the fit and the correction take it.
+    """A policy as the fit and the correction take it."""
 
-    Its `roles` say how rows stand in for it: by their action (False), or as the log's choice.
-    """
-
-    roles: tuple[bool, ...]
+    always_logged: bool
 
     def __call__(self, states: Tensor) -> Choices: ...
 
@@ -47,7 +44,7 @@ class CheckedPolicy:
     With `gaps`, a row of probabilities may be all zeros.
     """
 
-    roles: tuple[bool, ...] = (False,)
+    always_logged = False
 
     def __init__(
         self, policy: Policy, states: Tensor, log: Transitions, seed: int, *, gaps: bool = False

@@ -9,11 +9,10 @@ from torch import nn
 from torchup.assessment.comparison import Comparison, is_learn, judge
 from torchup.assessment.measuring import AuditOptions
 from torchup.assessment.ranking import Ranking, order_policies
-from torchup.data.policies import PartialPolicy
+from torchup.data.policies import PartialPolicy, is_logged
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.models.arguments import as_number
-from torchup.networks.behaviour import is_logged
 from torchup.networks.corrected import Corrected
 from torchup.networks.fit import Fit
 from torchup.networks.fitting import check_log

@@ -10,14 +10,13 @@ from torchup.assessment.order import Order
 from torchup.data.formula import columns_of, simplify
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
-from torchup.data.policies import PartialPolicy, check_horizon
+from torchup.data.policies import PartialPolicy, check_horizon, is_logged
 from torchup.data.rules import Rules
 from torchup.data.scalars import check_seed
 from torchup.data.study_end import study_length
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.models.arguments import as_number
-from torchup.networks.behaviour import is_logged
 from torchup.networks.encoding import DefaultNetwork, Encoding, Feature
 from torchup.networks.fitting import solve
 from torchup.networks.learned import LearnedPolicy

@@ -164,6 +164,6 @@ class Experience:
     def _check_size(self, width: int) -> None:
         trials, n_states, n_actions = self._pairs
         entries = len(TABLES) * trials * n_states * n_actions * width
-        job = "The agents' counts", "Run fewer trials at a time."
+        job = "The agents' counts", "Choose a smaller domain, or run fewer trials at a time."
         check_dense_size(entries, *job)
         check_fits(_BYTES_AN_ENTRY * entries, *job, self._device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels, plain_label
-from torchup.data.policies import ByStep, PartialPolicy
+from torchup.data.policies import ByStep, PartialPolicy, is_logged
 from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
@@ -21,10 +21,6 @@ class Named(NamedTuple):
     table: Tensor
     logged: Tensor
     left_out: Tensor
-
-
-def is_logged(policy: Any) -> bool:
-    return isinstance(policy, str) and policy == "logged"
 
 
 def never_acted_in(model: Model) -> Tensor:
@@ -76,8 +72,7 @@ def read_named(model: Model, policy: Any) -> Named:
 
 def _rows(model: Model, choices: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities of each choice, and whether it is "logged"."""
-    is_action = "logged" in model.actions
-    logged = np.array([is_logged(each) and not is_action for each in choices])
+    logged = np.array([is_logged(each, model.actions) for each in choices])
     each_row = [{} if skip else _choice(model, x) for x, skip in zip(choices, logged, strict=True)]
     columns = model.actions.indices((a for each in each_row for a in each), "action in the policy")
     shares = [share for each in each_row for share in each.values()]

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.policies import ByStep, PartialPolicy
+from torchup.data.policies import ByStep, PartialPolicy, is_logged
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
-from torchup.planning.mappings import from_rules, is_logged, never_acted_in, read_named
+from torchup.planning.mappings import from_rules, never_acted_in, read_named
 from torchup.planning.termination import next_states, reached_states
 
 

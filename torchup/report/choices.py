@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from torchup.assessment.comparison import Comparison
 from torchup.assessment.wording import action_text
@@ -15,6 +16,7 @@ from torchup.data.labels import Labels
 from torchup.errors import TorchupError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
+from torchup.numerics.safe import safe_divide
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
 from torchup.report.tables import LABEL_WIDTH, MOST_ROWS, Listing, Section, largest
@@ -49,6 +51,33 @@ def choice_sections(focus: Focus, whose: str) -> Iterator[Section]:
     if not table.rows:
         text = f"Nothing: the policies agree wherever {whose} goes."
     yield Section("What changes from today" if old.logged else "What changes", text, table=table)
+
+
+def network_sections(focus: Focus) -> Iterator[Section]:
+    """A network has no list of states, so its changes are counted by action, on the log's rows."""
+    new: Any = focus.lead.solution
+    if new.logged or (log := new.log).continuous_actions:
+        return
+    old: Any = focus.subject.old if isinstance(focus.subject, Comparison) else None
+    today = old is None or old.logged
+    before = one_hot(log.action, log.n_actions).double() if today else old.choices_on(log)
+    change, share = new.choices_on(log) - before, log.repeats.double() / log.repeats.sum()
+    gained = safe_divide(change.relu(), change.relu().sum(1, keepdim=True))
+    moved = ((share[:, None] * (-change).relu()).T @ gained).flatten()
+    rows = [
+        (
+            *(shorten(action_text(log.actions, a)) for a in divmod(pair, log.n_actions)),
+            percent(moved[pair]),
+        )
+        for pair in largest(moved)
+        if moved[pair] > 0
+    ]
+    header = ("Today" if today else "Old policy", "New policy", "Of the decisions")
+    yield Section(
+        "What changes from today" if today else "What changes",
+        f"In the logged situations, {percent(moved.sum())} of the decisions would differ.",
+        table=Listing(header, rows, (2,), "The most frequent changes first.") if rows else None,
+    )
 
 
 def _todays(solution: Solution) -> Solution | None:

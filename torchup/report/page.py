@@ -27,7 +27,7 @@ from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
 from torchup.report.assumptions import assumptions
 from torchup.report.audits import audit_sections
-from torchup.report.choices import choice_sections
+from torchup.report.choices import choice_sections, network_sections
 from torchup.report.findings import (
     cautions,
     concentration,
@@ -121,7 +121,7 @@ def _svg(figure: Figure, salt: str) -> Markup:
 def _sections(focus: Focus, sides: list[Section]) -> list[Section]:
     sections, audits = [*_intervals(focus), *sides], [*audit_sections(focus)]
     if not focus.lead.is_table:
-        return sections + audits
+        return [*sections, *network_sections(focus), *audits]
     solution = focus.lead.table
     sections += choice_sections(focus, _whose(focus))
     # Where a check has failed, the values are those of a model that is known to be off.

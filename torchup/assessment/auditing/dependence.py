@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchup.assessment.auditing.steps import Array, mean_by
+from torchup.numerics.dealing import dealt
 from torchup.numerics.student import two_sided_chance
 
 _FOLDS, _MOST_LEVELS = 3, 6
@@ -81,7 +82,8 @@ class Dependence:
         self._tolerance = tolerance
         self._rows, self._group = rows, group[rows]
         self._groups = np.bincount(self._group) > 0
-        self._place = _FOLDS * classes[rows] + (self._groups.cumsum() % _FOLDS)[self._group]
+        fold = dealt(int(self._groups.sum()), _FOLDS)[self._groups.cumsum() - 1]
+        self._place = _FOLDS * classes[rows] + fold[self._group]
         self._size = _FOLDS * (int(classes.max()) + 1)
         self._counts = np.bincount(self._place, minlength=self._size).reshape(-1, _FOLDS)
         self._usable = self._counts.all(1).repeat(_FOLDS)[self._place]

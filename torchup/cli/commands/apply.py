@@ -44,9 +44,9 @@ def command(
 
     check_output(out, [policy, rows])
     learned = tu.neural.load_policy(policy)
-    kinds = dict.fromkeys(filter(None, map(str.strip, (keep or "").split(","))), False)
-    kinds |= {each.name: each.texts is None for each in learned.encoding.features}
-    columns = read_columns(rows, kinds, ReadOptions(decimal=decimal, encoding=encoding))
+    copied = [*filter(None, map(str.strip, (keep or "").split(",")))]
+    kinds = {each.name: each.texts is None for each in learned.encoding.features}
+    columns = read_columns(rows, kinds, ReadOptions(decimal=decimal, encoding=encoding), copied)
     found = learned.apply(columns)
     if clashing := sorted(found.keys() & columns.keys()):
         raise InputError(f"The result has a column {clashing[0]!r} of its own. Rename yours.")
