@@ -36,8 +36,9 @@ class Dynamics:
 
     def compiled(self, *tensors: Tensor, steps: int = 1) -> CompiledDynamics | None:
         """The twin on kernels, if they suit the model and these further tensors."""
-        given = self.frequencies, self.base_distribution, *self._shares, *tensors
-        return self._compiled if self.layout.suits_kernels(*given, steps=steps) else None
+        others = self.base_distribution, *self._shares, *tensors
+        suits = self.layout.suits_kernels(self.frequencies, *others, steps=steps)
+        return self._compiled if suits else None
 
     def mix(self, own: Tensor, base: Tensor) -> Tensor:
         """Means under P, from the (..., S, A, k) means under W and (..., k) under the base."""

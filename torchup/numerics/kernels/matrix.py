@@ -95,11 +95,10 @@ class CompiledMatrix:
     def _copy(self) -> sweeps.Rough:
         """It has room for all of W, which takes no memory until it is written."""
         n_states, room = len(self._left), len(self._rows.values)
-        return sweeps.Rough(
-            *(np.empty(size, np.uint32) for size in (n_states, n_states, room)),
-            *(np.empty(size, np.float32) for size in (room, n_states, n_states)),
-            self._right[: n_states * self._has_rank_one].astype(np.float32),
-        )
+        starts, ends, columns = (np.empty(size, np.uint32) for size in (n_states, n_states, room))
+        values, scale, left = (np.empty(size, np.float32) for size in (room, n_states, n_states))
+        right = self._right[: n_states * self._has_rank_one].astype(np.float32)
+        return sweeps.Rough(starts, ends, columns, values, scale, left, right)
 
 
 def add_product(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:

@@ -11,7 +11,7 @@ from torchup.numerics.kernels.rows import Array, Rows, span
 class Rest(NamedTuple):
     """The flat fields of `Unstored`; empty where no prior speaks of unstored outcomes."""
 
-    count: Array
+    outcomes: Array
     frequency: Array
     reward: Array
 

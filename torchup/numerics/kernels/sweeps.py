@@ -42,7 +42,7 @@ class Rough(NamedTuple):
 @loop
 def gather_rows(
     rows: Rows, weights: Array, left: Array, rough: Rough, states: Array, used: int
-) -> int:
+) -> Any:
     """Writes these states' rows of Σₐ weights·W after the `used` entries, and gives their end.
 
     What is negligible goes to its state's other rows. It gives −1 if it runs out of room.
