@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
+# Without its cache of bytecode, every process that a test starts would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test pytest lint docs benchmark test-gpu benchmark-gpu compile-gpu
 
 demo: $(VENV)/.installed

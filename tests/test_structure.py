@@ -34,3 +34,17 @@ def test_one_file_holds_all_use_of_private_functions_of_torch():
 
 def test_no_file_imports_a_private_name_of_another():
     assert files_with_private_names_of("torchup") == set()
+
+
+def test_every_new_tensor_names_its_device():
+    """`gpu/conftest.py` checks the same while the code runs, which is too slow for all tests."""
+    makers = "arange empty eye full linspace logspace ones rand randint randn randperm tensor zeros"
+    assert [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "attr", None) in makers.split()
+        and ast.unparse(node.func.value) == "torch"
+        and not {"device", "out", None} & {each.arg for each in node.keywords}
+    ] == []

@@ -52,9 +52,9 @@ def median_seconds(job: Job, repeats: int) -> float:
 
 def main(argv: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="time each once")
+    parser.add_argument("--quick", action="store_true", help="two states, timed once")
     quick = parser.parse_args(argv).quick
-    log = tu.domains.sample(tu.domains.make("trap"), steps=5000, seed=0)
+    log = tu.domains.sample(tu.domains.make("two-state" if quick else "trap"), steps=5000, seed=0)
     model = tu.estimate(log, tu.Dirichlet(ALPHA, REWARD_MAX, deterministic_rewards=True))
     policy = tu.solve(model, gamma=GAMMA).policy
     counts = np.zeros((model.n_states, model.n_actions, model.n_states))

@@ -1,4 +1,4 @@
-"""Every public function runs here under the check for stray CPU tensors, which is always on."""
+"""Every public function runs here under the check for stray CPU tensors in conftest.py."""
 
 import inspect
 import re

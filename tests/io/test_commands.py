@@ -182,6 +182,6 @@ def test_a_failure_is_one_message(cli, file, monkeypatch, summary, message):
 
 def test_the_files_are_read_once(file):
     source = open_source([str(path := file("s,a,r,sp\nx,0,1,y\n"))], terminal_states=["y"])
-    assert source.exact_model() is None
+    assert source.exact_model("cpu") is None
     path.write_text("")
     assert source.statistics().states is source.log().states

@@ -227,4 +227,4 @@ def test_ctrl_c_stays_an_interrupt():
     timer = threading.Timer(0.1, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt), Database() as database:
         timer.start()
-        database.first(f"SELECT max(hash(i)) FROM range({10**10}) AS numbers(i)")
+        database.first(f"SELECT max(hash(i)) FROM range({10**9}) AS numbers(i)")
