@@ -1,3 +1,4 @@
+import gc
 import signal
 import warnings
 
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+# With torch loaded, each search for garbage is slow.
+gc.set_threshold(50_000)
 
 # A background job starts with Ctrl-C ignored, and the tests that press it would wait in vain.
 signal.signal(signal.SIGINT, signal.default_int_handler)
