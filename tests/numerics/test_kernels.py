@@ -191,6 +191,23 @@ def test_rows_that_no_longer_fit_are_gathered_anew():
     assert_close(1 + weights * model.tensors()[0][:, 0].numpy() @ x, x, 1e-5)
 
 
+def test_rows_that_shrink_grow_or_loop_are_renewed_without_harm_to_the_others():
+    model = tu.domains.garnet(states=STATES, actions=8).model(storage="sparse")
+    p, nothing, random = model.tensors()[0].numpy(), np.zeros(STATES), np.random.default_rng(0)
+    assert p[np.arange(STATES), :, np.arange(STATES)].any()
+    weights = np.zeros((STATES, 8))
+    weights[:, :2] = 0.45
+    moves = CompiledMatrix(model.dynamics._compiled.rows, STATES, weights, nothing, nothing)
+    moves.renew(None)
+    for states in np.tile(random.permutation(STATES), 2).astype(np.uint32).reshape(20, -1):
+        chosen = np.arange(8) <= random.integers(3, size=(len(states), 1))
+        weights[states] = 0.9 * random.permuted(chosen, axis=1) / chosen.sum(1, keepdims=True)
+        moves.renew(states)
+        x, b = np.zeros(STATES), random.random(STATES)
+        moves.improve(x, b, 1e-6, 100)
+        assert_close(b + np.einsum("sa,sat,t->s", weights, p, x), x, 1e-5)
+
+
 def test_a_model_of_middling_size_gets_the_kernels_only_after_much_use(monkeypatch):
     middling, small = (
         tu.domains.garnet(states=n).model(storage="sparse").dynamics for n in (500, 400)

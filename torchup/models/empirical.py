@@ -10,6 +10,7 @@ from torchup.models.dynamics import Dynamics
 from torchup.models.noise import Moments, ParameterNoise, squares_of_sum
 from torchup.models.outliers import find_outliers
 from torchup.models.table import CountTable, EstimatedParameters
+from torchup.numerics.buffers import times
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
@@ -163,7 +164,7 @@ def _pooled(
     total = torch.where(total > 0, total, 1)
 
     def mean(values: Tensor) -> Tensor:
-        return (n * values).sum(dims, keepdim=True) / total
+        return times(n, values).sum(dims, keepdim=True) / total
 
     first = second = mean(parts.first)
     x = y = parts.first - first

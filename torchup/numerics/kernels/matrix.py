@@ -72,13 +72,14 @@ class CompiledMatrix:
         """Takes note that the weights of these states, or of all, were changed in place."""
         gather = partial(sweeps.gather_rows, self._rows, self._weights, self._left, self._copy)
         (n_states, n_actions), starts = self._weights.shape, self._rows.starts
-        # Rows that are appended lie out of order, which slows the sweeps if they are many.
+        # Rows that grow are appended out of order, which slows the sweeps if they are many.
         if self._used is not None and states is not None and 8 * len(states) < n_states:
             self._used = gather(states, self._used)
             if self._used >= 0:
                 return
 
         def gather_part(first: int, last: int) -> int:
+            self._copy.starts[first:last] = self._copy.ends[first:last] = 0
             return gather(np.arange(first, last, dtype=np.uint32), int(starts[first * n_actions]))
 
         self._used = in_parts(gather_part, n_states, len(self._rows.values))[-1]

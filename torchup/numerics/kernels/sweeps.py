@@ -45,7 +45,8 @@ def gather_rows(
 ) -> Any:
     """Writes these states' rows of Σₐ weights·W after the `used` entries, and gives their end.
 
-    What is negligible goes to its state's other rows. It gives −1 if it runs out of room.
+    A row that fits in its old place goes there, since rows out of order slow the sweeps. What is
+    negligible goes to its state's other rows. It gives −1 if it runs out of room.
     """
     starts, columns, values = rows
     out_starts, out_ends, out_columns, out_values, scale, out_left, _ = rough
@@ -71,16 +72,23 @@ def gather_rows(
                     out_columns[size], out_values[size] = column, share
                     size += one
                 e += one
-        out_starts[s], factor = first, 1.0
+        factor = 1.0
         if stay > 1 - _LEAST_LEAK:
             out_columns[size], out_values[size] = s, stay
             size += one
         elif stay != 0:
             factor = 1 / (1 - stay)
-            while first < size:
-                out_values[first] *= factor
-                first += one
-        out_ends[s], scale[s], out_left[s] = size, factor, factor * left[s]
+        place, length = uint64(out_starts[s]), size - first
+        if length <= uint64(out_ends[s]) - place:
+            size = first
+        else:
+            place = first
+        if place != first or factor != 1:
+            for k in range(length):
+                out_columns[place + k] = out_columns[first + k]
+                out_values[place + k] = out_values[first + k] * factor
+        out_starts[s], out_ends[s] = place, place + length
+        scale[s], out_left[s] = factor, factor * left[s]
     return np.int64(size)
 
 
