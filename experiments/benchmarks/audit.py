@@ -44,7 +44,7 @@ def measure(folder: Path, repeats: int) -> dict[str, float]:
     reading, starting = (fastest("inspect", folder / name)[0] for name in ("log.csv", "tiny.csv"))
     comparing = "compare", folder / "log.csv", "--new", folder / "new.csv", "--gamma", 0.9
     plain, (audited, result) = fastest(*comparing, "--no-audit")[0], fastest(*comparing)
-    if result["audit"]["rung"] is None:
+    if not any(rung["chosen"] for rung in result["audit"]["ladder"]):
         raise RuntimeError("The audit made no correction.")
     return {
         "reading": reading - starting,

@@ -13,6 +13,7 @@ from torchup.data.estimate import Estimate, rounded
 from torchup.errors import InputError
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
+from torchup.numerics.buffers import trim_heap
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.breakdown import Breakdown
 from torchup.planning.solution import Solution
@@ -134,10 +135,15 @@ def budget(
     breakdown, model = lead.breakdown(old), lead.model
     if model.visits is None:
         raise InputError("A budget needs a model with counts, such as one estimated from a log.")
+    trim_heap(model.visits)
+    estimate = lead.evidence(old).estimate
+    trim_heap(model.visits)
     variance, logged = breakdown.terms
     visits = model.visits.expand_as(variance)
     seen = variance / _relative_variance(model, visits, 0)
-    extra = _spread(_steadied(seen, breakdown, visits), visits, int(observations))
+    weight = _steadied(seen, breakdown, visits)
+    trim_heap(weight)
+    extra = _spread(weight, visits, int(observations))
 
     def forecast(more: Tensor, logged: Tensor) -> Tensor:
         return safe_sqrt((seen * _relative_variance(model, visits, more)).sum((-2, -1)) + logged)
@@ -145,7 +151,7 @@ def budget(
     growth = safe_divide(torch.full_like(logged, observations), visits.sum((-2, -1)))
     return Budget(
         subject=result,
-        estimate=lead.evidence(old).estimate,
+        estimate=estimate,
         variance=variance,
         logged_variance=logged,
         visits=visits,
@@ -176,16 +182,15 @@ def _steadied(seen: Tensor, breakdown: Breakdown, visits: Tensor) -> Tensor:
 
     model = breakdown.model
     sharing = safe_divide(total(seen.sqrt()) ** 2, total(seen))
-    outcome = breakdown.points[0].backup.variance / _relative_variance(model, visits, 0)
-    squares, overall = visits * outcome, safe_divide(total(visits * outcome), total(visits))
-    in_state = safe_divide(
-        squares.sum(-1, keepdim=True) + sharing * overall, visits.sum(-1, keepdim=True) + sharing
-    )
+    squares = visits * breakdown.points[0].backup.variance
+    squares = squares.div_(_relative_variance(model, visits, 0)).sum(-1, keepdim=True)
+    overall = safe_divide(total(squares), total(visits))
+    in_state = safe_divide(squares + sharing * overall, visits.sum(-1, keepdim=True) + sharing)
     exposure = breakdown.occupancy(0)
     if len(breakdown.points) > 1:
         exposure = exposure - breakdown.occupancy(1)
-    typical = exposure**2 * in_state * (seen > 0)
-    return torch.lerp(typical, seen, safe_divide(visits, visits + sharing))
+    typical = (exposure.square_() * in_state).mul_(seen > 0)
+    return typical.lerp_(seen, safe_divide(visits, visits + sharing))
 
 
 def _spread(weight: Tensor, visits: Tensor, total: int) -> Tensor:
@@ -194,10 +199,17 @@ def _spread(weight: Tensor, visits: Tensor, total: int) -> Tensor:
     Every pair that gets any is filled up to the same multiple of √weight.
     """
     root, have = weight.flatten(-2).double().sqrt(), visits.flatten(-2).double()
-    neediest = torch.where(root > 0, have / root, torch.inf).argsort(-1)
-    levels = (total + have.gather(-1, neediest).cumsum(-1)) / root.gather(-1, neediest).cumsum(-1)
-    exact = torch.where(root > 0, levels.amin(-1, keepdim=True) * root - have, 0).clamp(min=0)
+    exact = (_level(root, have, total) * root).sub_(have).masked_fill_(root == 0, 0).clamp_(min=0)
     whole = exact.floor()
-    place = (whole - exact).argsort(dim=-1, stable=True).argsort(-1)
-    rounded_up = (place < total - whole.sum(-1, keepdim=True)) & (root > 0)
-    return (whole.long() + rounded_up).reshape(weight.shape)
+    closest = exact.neg_().add_(whole).argsort(dim=-1, stable=True)
+    place = torch.arange(root.shape[-1], device=root.device)
+    first = place < total - whole.sum(-1, keepdim=True)
+    rounded_up = first.scatter(-1, closest, first) & (root > 0)
+    return whole.long().add_(rounded_up).reshape(weight.shape)
+
+
+def _level(root: Tensor, have: Tensor, total: int) -> Tensor:
+    """(..., 1) that multiple."""
+    neediest = (have / root).masked_fill_(root == 0, torch.inf).argsort(-1)
+    filled = have.gather(-1, neediest).cumsum_(-1).add_(total)
+    return filled.div_(root.gather(-1, neediest).cumsum_(-1)).amin(-1, keepdim=True)

@@ -16,6 +16,7 @@ from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.estimation import estimate, fit_model
 from torchup.models.model import Model
+from torchup.numerics.buffers import trim_heap
 from torchup.numerics.torch_private import outside_transforms
 from torchup.planning.evaluation import evaluate, read_problem
 from torchup.planning.policies import by_label, resolve_policy
@@ -61,6 +62,7 @@ class TableLearner:
         if isinstance(data, Model) and options:
             raise InputError(f"A model is already estimated, so it takes no {', '.join(options)}.")
         model = data if isinstance(data, Model) else estimate(data, **options)
+        trim_heap(model.centred_reward)
         return TableLearner(model, log, options, problem, search or {})
 
     def on(self, part: Transitions) -> "TableLearner":

@@ -53,7 +53,8 @@ class Empirical:
             layout,
             table.frequencies,
             table.reward,
-            reward_noise=table.reward_ss * layout.at_pair(allowance / (n + m) ** 2),
+            table.reward_ss,
+            scatter_weight=allowance / (n + m) ** 2,
             weight=own,
             concentration=at_least_one / allowance - 1,
             visits=n,
@@ -166,12 +167,13 @@ def _pooled(
     def mean(values: Tensor) -> Tensor:
         return times(n, values).sum(dims, keepdim=True) / total
 
-    first = second = mean(parts.first)
-    x = y = parts.first - first
-    if parts.second is not parts.first:
-        second = mean(parts.second)
-        y = parts.second - second
-    return Moments(first, second, mean(torch.addcmul(parts.spread, x, y)))
+    def products() -> Tensor:
+        x = parts.first - first
+        return torch.addcmul(parts.spread, x, x if same else parts.second - second)
+
+    same, first = parts.second is parts.first, mean(parts.first)
+    second = first if same else mean(parts.second)
+    return Moments(first, second, mean(products()))
 
 
 def _outcome_shares(counts: Tensor, possible: Tensor) -> Tensor:

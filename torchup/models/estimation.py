@@ -18,6 +18,7 @@ from torchup.models.given import dense_layout_of
 from torchup.models.layout import DenseLayout, EntryLayout, sparse_layout
 from torchup.models.model import Model, check_dense_size
 from torchup.models.table import CountTable, Estimator, centre_rewards
+from torchup.numerics.transforms import anywhere
 
 # Up to here a direct solve beats iterating; past it, dense storage must be well filled.
 _SMALL_MODEL = 100_000
@@ -173,9 +174,10 @@ def _lay_out(
     n_states, n_actions = len(statistics.states), len(statistics.actions)
     shape = n_states, n_actions, n_states + bool((statistics.outcome == n_states).any())
     sparse = sparse_layout(statistics.pair.to(device), statistics.outcome.to(device), *shape)
-    count, mean, ss = (
+    count = statistics.count.to(device)
+    mean, ss = (
         column.to(device, torch.float64)
-        for column in (statistics.count, statistics.reward_mean, statistics.reward_ss)
+        for column in (statistics.reward_mean, statistics.reward_ss)
     )
     size = shape[0] * shape[1] * shape[2]
     if storage == "sparse" or (
@@ -183,7 +185,8 @@ def _lay_out(
     ):
         return sparse, (count, mean, ss)
     check_dense_size(size, "Dense storage", 'Use storage="sparse".')
-    return DenseLayout(*shape), (sparse.to_dense(count), sparse.to_dense(mean), sparse.to_dense(ss))
+    dense = sparse.to_dense(count.double()), sparse.to_dense(mean), sparse.to_dense(ss)
+    return DenseLayout(*shape), dense
 
 
 def _table(
@@ -198,6 +201,9 @@ def _table(
     possible = live.new_ones((*live.shape[:-1], layout.n_outcomes))
     can_end = possible[..., layout.n_states :].any(-1)
     reward, offset = centre_rewards(count, mean, can_end, dtype)
+    # What is the same as in the statistics is shared with them.
+    reward = reward if anywhere(offset != 0) else mean.to(dtype)
+    tally = count.to(dtype) if count.is_floating_point() else count
     return CountTable(
-        layout, count.to(dtype), reward, ss.to(dtype), offset, largest.to(dtype), possible, live
+        layout, tally, reward, ss.to(dtype), offset, largest.to(dtype), possible, live
     )

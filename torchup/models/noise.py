@@ -46,17 +46,25 @@ class ParameterNoise:
     Attributes:
         frequencies: the entries of f.
         reward: the entries of R, less the model's reward offset.
-        reward_noise: the entries of P² σR².
-        weight, concentration: (*batch, S, A).
+        reward_scatter: the entries of P² σR², but for their pair's `scatter_weight`, if there is
+            one. That lets a model share them with its table.
+        weight, concentration, scatter_weight: (*batch, S, A).
     """
 
     layout: EntryLayout
     frequencies: Tensor
     reward: Tensor
-    reward_noise: Tensor
+    reward_scatter: Tensor
     weight: Tensor
     concentration: Tensor
     unstored: Unstored | None = None
+    scatter_weight: Tensor | None = None
+
+    @property
+    def reward_noise(self) -> Tensor:
+        """The entries of P² σR²."""
+        scatter, weight = self.reward_scatter, self.scatter_weight
+        return scatter if weight is None else scatter * self.layout.at_pair(weight)
 
     @cached_property
     def scale(self) -> Tensor:
@@ -66,7 +74,9 @@ class ParameterNoise:
     @cached_property
     def reward_term(self) -> Tensor:
         """(*batch, S, A) Σ P² σR²."""
-        stored = self.layout.per_pair(self.reward_noise)
+        stored = self.layout.per_pair(self.reward_scatter)
+        if self.scatter_weight is not None:
+            stored = stored * self.scatter_weight
         rest = self.unstored
         return stored if rest is None else stored + rest.count * rest.reward_noise
 

@@ -55,7 +55,7 @@ def _stack_tables(layout: DenseLayout, tables: Sequence[CountTable]) -> CountTab
     rewards = _joined(layout, map(reward, tables))
     return CountTable(
         layout,
-        count=_joined(layout, (table.layout.to_dense(table.count) for table in tables)),
+        tally=_joined(layout, (table.layout.to_dense(table.count) for table in tables)),
         reward=torch.where(layout.at_outcome(possible), rewards, -offset[..., None, None, None]),
         reward_ss=_joined(layout, (table.layout.to_dense(table.reward_ss) for table in tables)),
         reward_offset=offset,

@@ -19,7 +19,7 @@ class CountTable:
     """Counts and reward moments, in a layout and in the model's dtype.
 
     Attributes:
-        count, reward_ss: entries.
+        tally, reward_ss: entries. `tally` may be the log's own integers; `count` converts it.
         reward: the entries' mean reward (0 if unseen), less `reward_offset`.
         reward_offset: (*batch,); see `centre_rewards`.
         largest_reward: (*batch,), in absolute value.
@@ -28,13 +28,17 @@ class CountTable:
     """
 
     layout: EntryLayout
-    count: Tensor
+    tally: Tensor
     reward: Tensor
     reward_ss: Tensor
     reward_offset: Tensor
     largest_reward: Tensor
     possible: Tensor
     live: Tensor
+
+    @property
+    def count(self) -> Tensor:
+        return self.tally.to(self.reward.dtype)
 
     @cached_property
     def visits(self) -> Tensor:
@@ -49,7 +53,7 @@ class CountTable:
     @cached_property
     def frequencies(self) -> Tensor:
         """The entries' share of their pair's observations."""
-        return self.count / self.layout.at_pair(torch.where(self.visits > 0, self.visits, 1))
+        return self.tally / self.layout.at_pair(torch.where(self.visits > 0, self.visits, 1))
 
 
 class EstimatedParameters(NamedTuple):
@@ -77,8 +81,8 @@ def centre_rewards(
 
     In a continuing task the offset only adds offset / (1 − γ) to every value, so leaving it out
     of the arithmetic keeps the digits that σ depends on. It is the number nearest to 0 in the
-    range of the rewards that have `weight`, so no reward grows by it and loses digits. Where
-    episodes `can_end`, it is 0.
+    range of the rewards that have `weight`, so no reward grows by it and loses digits. It is 0
+    where episodes `can_end`, and where it would save less than one binary digit.
     """
     plain, counted = reward.detach().flatten(can_end.ndim), weight.flatten(can_end.ndim) > 0
     size = peek(plain.abs().amax(-1))
@@ -87,7 +91,8 @@ def centre_rewards(
             check_reward_size(float(extreme), dtype)
     low = torch.where(counted, plain, torch.inf).amin(-1)
     high = torch.where(counted, plain, -torch.inf).amax(-1)
-    offset = torch.where(can_end | (low > high), 0, low.relu() - (-high).relu()).to(dtype)
+    offset = low.relu() - (-high).relu()
+    offset = torch.where(can_end | (low > high) | (offset.abs() < high - low), 0, offset).to(dtype)
     each = offset.reshape(offset.shape + (1,) * (reward.ndim - offset.ndim))
     return (reward - each).to(dtype), offset
 

@@ -1,6 +1,8 @@
-"""Scratch memory for kernels that run outside autograd."""
+"""Large blocks of memory: getting them quickly, and giving them back."""
 
+import ctypes
 import math
+import platform
 
 import numpy as np
 import torch
@@ -22,6 +24,15 @@ def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor
     if not like.is_cpu or size < _HUGE_PAGE:
         return like.new_empty(shape, dtype=dtype)
     return torch.from_numpy(np.empty(size, np.uint8)).to(like.device).view(dtype).view(shape)
+
+
+def trim_heap(table: Tensor) -> None:
+    """Before a job with many temporaries like `table`, give back the pages of earlier ones.
+
+    glibc keeps freed blocks of up to 32 MB, but seldom reuses them for torch's aligned requests.
+    """
+    if table.is_cpu and table.nbytes >= _HUGE_PAGE and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:

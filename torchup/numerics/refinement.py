@@ -22,6 +22,8 @@ from torchup.numerics.pattern import Pattern
 
 DIRECT_STATES = 400
 _QUICKLY_FACTORED_STATES, _LAST_RESORT_STATES = 1000, 5000
+# Past so many entries, a result does not hold on to the solver's copy of T.
+_KEPT_ENTRIES = 5_000_000
 _ROUNDS = 20
 _PLAIN_SWEEPS = 2000
 # The most that a round in float32 asks for.
@@ -61,6 +63,15 @@ class Solver:
         A `loose` solve is for random columns of one distribution. It is done when each state's
         residual is that share of its entries, and raises `NotSettledError` if that is slow to come.
         """
+        try:
+            return self._solve(terms, b, adjoint, guess, loose)
+        finally:
+            if isinstance(self._moves, CompiledMatrix) and len(terms.values) > _KEPT_ENTRIES:
+                self._moves = None
+
+    def _solve(
+        self, terms: ChainTerms, b: Tensor, adjoint: bool, guess: Tensor | None, loose: float
+    ) -> Tensor:
         low, high = map(float, b.aminmax())
         size = max(abs(low), abs(high))
         if not 0 < size < math.inf:
@@ -68,7 +79,7 @@ class Solver:
             return b * 0 * size
         if not 1 / _SAFE_SCALE < size < _SAFE_SCALE:
             guess = None if guess is None else guess / size
-            return size * self.solve(terms, b / size, adjoint, guess, loose)
+            return size * self._solve(terms, b / size, adjoint, guess, loose)
         if self._moves is None:
             compiled = len(b) > DIRECT_STATES and suits_kernels(self.pattern)
             self._moves = (CompiledMatrix.of if compiled else TransitionMatrix)(self.pattern, terms)

@@ -84,7 +84,7 @@ class Posterior:
         nothing = count.new_zeros(trials)
         table = CountTable(
             layout=DenseLayout(*shape[1:]),
-            count=count,
+            tally=count,
             reward=mean,
             reward_ss=ss,
             reward_offset=nothing,

@@ -25,7 +25,7 @@ def solved(point: FixedPoint, start: Tensor) -> FixedPoint:
     if point.criterion.average:
         check_one_class(point.model, point.policy, start)
     if point.settled_q is None and anywhere(
-        ~(point.centred_v[0] if point.criterion.horizon else point.q).isfinite()
+        ~(point.centred_v[0] if point.criterion.horizon else point.centred_q).isfinite()
     ):
         raise ConvergenceError(
             f"The values are not finite in {point.model.dtype}. Lower gamma, or use float64."

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchup.models.backup import backup
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.policies import tie_tolerance
 from torchup.propagation.fixed_point import FixedPoint
@@ -22,7 +23,9 @@ def fits_the_noise(point: FixedPoint) -> Tensor:
     visits, first = point.model.visits, point.criterion.first
     if visits is None:
         return torch.zeros(point.batch_shape, dtype=torch.bool, device=point.model.device)
-    q, u, policy = point.backup.mean, point.backup.variance, first(point.policy)
+    # A backup of its own, so that the point does not keep this Q.
+    q = backup(point.model, first(point.continuation)).mean
+    u, policy = point.backup.variance, first(point.policy)
     tried, own = (visits > 0).expand_as(policy), policy.argmax(-1, keepdim=True)
     if point.logged is not None:
         tried = tried & ~first(point.logged)[..., None]

@@ -111,7 +111,7 @@ class FixedPoint:
             return self.backup.variance
         return self.criterion.each_step(lambda x: backup(self.model, x).variance, self.continuation)
 
-    @cached_property
+    @property
     def logged_advantage(self) -> Tensor:
         """(*batch, S, A) Q − V where the policy is logged, and 0 elsewhere."""
         assert self.logged is not None

@@ -48,23 +48,23 @@ def pair_terms(points: Sequence[FixedPoint], occupancies: Sequence[Tensor]) -> T
     For two policies it is that of Var(J_new − J_old). Both returns move with the same errors,
     which cancel as far as the policies agree.
     """
-    new, *others = points
+    new, old = points[0], points[-1]
+    # It comes first, so that its temporaries are gone before the others are made.
+    both = None if len(points) == 1 or new.criterion.horizon else new.backup.covariance(old.backup)
     d_new = times(occupancies[0][..., None], new.policy)
     if new.criterion.horizon:
         alone = backup(new.model, new.continuation).variance_of_sum(d_new)
     else:
         alone = d_new**2 * new.pair_variance
-    if not others:
+    if len(points) == 1:
         return alone
-    old = others[0]
     d_old = occupancies[1][..., None] * old.policy
-    if new.criterion.horizon:
+    if both is None:
         weights = _joined(d_new, -d_old)
         pairs = backup(new.model, _joined(new.continuation, old.continuation)).variance_of_sum(
             weights
         )
     else:
-        both = new.backup.covariance(old.backup)
         pairs = d_new * (d_new * new.pair_variance - d_old * both)
         pairs = pairs + d_old * (d_old * old.pair_variance - d_new * both)
     # Where the two policies' errors cancel, what is left is rounding.

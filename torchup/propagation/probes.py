@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TooLargeError
+from torchup.numerics.buffers import trim_heap
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
@@ -57,6 +58,7 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
             f"{probes:,} probes are past the limit of {most:,} for a model of this size. "
             "With 200, σ is already good to about 5%."
         )
+    trim_heap(point.model.centred_reward)
     generator = np.random.default_rng(check_whole("seed", seed, least=0))
     pair_std, state_std = safe_sqrt(point.pair_variance), safe_sqrt(point.state_variance)
     # In this unit, the fourth powers of rewards of any size are in range.
@@ -96,10 +98,10 @@ def _probed(
         if not first % _BLOCK:
             pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
         group = [i % _BLOCK for i in range(first, min(first + _GROUP, probes))]
-        errors = [pairs[i] for i in group]
-        sources = [state_values(errors[k], point.policy) + states[i] for k, i in enumerate(group)]
-        for own, moved in zip(errors, _solved(point, torch.stack(sources), exactly), strict=True):
-            error = own + point.model.dynamics.expect(moved.continuation)
+        # Errors are made twice, as keeping those of a group would take much memory.
+        sources = torch.stack([state_values(pairs[i], point.policy) + states[i] for i in group])
+        for i, moved in zip(group, _solved(point, sources, exactly), strict=True):
+            error = pairs[i] + point.model.dynamics.expect(moved.continuation)
             yield (
                 error if moved.gain is None else error - point.drift(moved.gain)[..., None],
                 moved.v,
