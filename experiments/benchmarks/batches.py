@@ -7,6 +7,7 @@ import torch
 import torchup as tu
 from experiments.benchmarks.measuring import (
     check_agreement,
+    median_time,
     medians,
     print_header,
     print_row,
@@ -33,16 +34,18 @@ def measure(shape: tuple[int, int, int], quick: bool) -> list[float]:
     p, r = random_models(*shape)
     model = tu.Model.from_tensors(p, r, counts=OBSERVATIONS)
     peers = [DiscreteDP(y, x, GAMMA) for x, y in zip(p[:LOOPED].numpy(), r.numpy(), strict=False)]
-    peers[0].solve("pi")
+    check_agreement(
+        "quantecon", [peer.solve("pi").v for peer in peers], tu.solve(model, gamma=GAMMA).v[:LOOPED]
+    )
 
     def run() -> list[float]:
         solving, solution = timed(lambda: tu.solve(model, gamma=GAMMA))
         ours = solving, timed(solution.expected_return)[0], timed(lambda: solution.q_std)[0]
-        theirs, values = timed(lambda: [peer.solve("pi").v for peer in peers])
-        check_agreement("quantecon", values, solution.v[:LOOPED])
-        return [*(time / len(p) for time in ours), theirs / len(peers)]
+        return [time / len(p) for time in ours]
 
-    return medians(run, quick)
+    # Not by turns: the threads of one library spin on for a while, and would slow the other.
+    theirs = median_time(lambda: [peer.solve("pi") for peer in peers], quick)
+    return [*medians(run, quick), theirs / len(peers)]
 
 
 def main(argv: list[str] | None = None) -> dict[int, float]:

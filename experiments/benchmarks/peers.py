@@ -57,11 +57,11 @@ class Mdpsolver:
         return timed(lambda: problem.solve(**options))[0], problem.getValueVector()
 
 
-def fastest(peer: Quantecon, settings: Sequence[Setting], size: float) -> list[Setting]:
-    """The settings from the fastest down, each by the better of two runs."""
+def fastest(peer: Quantecon, settings: Sequence[Setting], size: float, runs: int) -> list[Setting]:
+    """The settings from the fastest down, each by the best of so many runs."""
     if len(settings) == 1:
         return [*settings]
-    return sorted(settings, key=lambda each: min(peer.solve(each, size)[0] for _ in range(2)))
+    return sorted(settings, key=lambda each: min(peer.solve(each, size)[0] for _ in range(runs)))
 
 
 def mdpsolver_time(table: Branches, expected: Any, quick: bool) -> float:

@@ -1,6 +1,6 @@
 """`solve` and σJ together on large sparse models, against quantecon's value alone.
 
-quantecon races all its settings up to 10,000 states, and keeps the fastest past that. Its runs
+quantecon races all its settings up to 10,000 states, and the three fastest past that. Its runs
 alternate with ours. The check against plain torch reaches into the engine.
 """
 
@@ -57,8 +57,8 @@ def measure(
         solution, estimate = solve(model)
         check_against_plain_torch(solution, estimate.std)
     v, size = solution.v, float(solution.v.abs().max())
-    if states <= RACED_STATES:
-        settings[:] = peers.fastest(peer, settings, size)
+    raced = slice(None if states <= RACED_STATES else 3)
+    settings[raced] = peers.fastest(peer, settings[raced], size, 2 if states < 10**6 else 1)
 
     def run() -> list[float]:
         theirs, values = peer.solve(settings[0], size)

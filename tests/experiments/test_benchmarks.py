@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from experiments.benchmarks import __main__ as command
+from experiments.benchmarks import audit
 from experiments.benchmarks.measuring import check_agreement
 
 
@@ -35,6 +36,12 @@ def test_the_benchmarks_of_reading_run(capsys):
     results = command.main(["reading", "--quick"])
     assert [row["layout"] for row in results["reading"]] == ["transitions", "episodes"]
     assert "against GROUP BY" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_the_audit_times_a_correction(monkeypatch, tmp_path, cli):
+    monkeypatch.setattr(audit.subprocess, "check_output", lambda line, **_: cli(*line[3:]).stdout)
+    audit.write(tmp_path, 20_000)
+    assert audit.measure(tmp_path, 1)["compare"] > 0
 
 
 def test_experiments_use_the_public_interface_but_for_the_benchmarks_of_kernels():

@@ -14,6 +14,7 @@ from torchup.models.backup import backup
 from torchup.numerics import refinement
 from torchup.numerics.kernels import dispatch, threads
 from torchup.numerics.kernels.matrix import CompiledMatrix
+from torchup.planning import compiled_search
 
 STATES = 60
 
@@ -177,6 +178,24 @@ def test_probes(kind, both, monkeypatch):
         ],
         1e-2,
     )
+
+
+@pytest.mark.parametrize("ending", [0, 0.02])
+def test_the_head_start_of_a_dense_batch_is_nearly_the_best_policy(monkeypatch, kind, ending):
+    logs = [random_log(seed, states=20, rows=400, ending=ending) for seed in range(5)]
+    models = [tu.estimate(log, ESTIMATORS.get(kind), storage="dense") for log in logs]
+    model = tu.stack(models)
+    if kind == "given":
+        model = tu.Model.from_tensors(*model.tensors(), counts=3)
+    plain, starts, head_start = tu.solve(model, gamma=0.95), [], compiled_search.head_start
+    monkeypatch.setattr(dispatch, "LARGE_BATCH", 0)
+    monkeypatch.setattr(threads, "LEAST_SHARE", 20)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(
+        compiled_search, "head_start", lambda job: starts.append(head_start(job)) or starts[-1]
+    )
+    assert torch.equal(tu.solve(model, gamma=0.95).policy, plain.policy)
+    assert (starts[0] * plain.policy).sum(-1).mean() >= 0.98
 
 
 def test_rows_that_no_longer_fit_are_gathered_anew():

@@ -1,16 +1,19 @@
-"""The policy of the highest return on a large sparse model, by the kernels."""
+"""The policy of the highest return on a large sparse model or dense batch, by the kernels."""
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchup.models.compiled import CompiledDynamics
-from torchup.numerics.kernels import pairs
-from torchup.numerics.kernels.dispatch import array
+from torchup.models.layout import DenseLayout
+from torchup.numerics.kernels import members, pairs
+from torchup.numerics.kernels.dispatch import array, suits_members
 from torchup.numerics.kernels.matrix import CompiledMatrix
-from torchup.numerics.kernels.rows import Array
+from torchup.numerics.kernels.rows import Array, Rows
 from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, rounding_error
 from torchup.planning.policies import tie_tolerance
@@ -21,6 +24,8 @@ from torchup.propagation.fixed_point import FixedPoint
 _PATIENCE = 10
 # The steps of BiCGSTAB in a round while actions change, at first, and after that.
 _FEW_STEPS, _STEPS = 12, 200
+# As many sweeps of a dense model cost about as much as a few rounds of policy iteration.
+_MEMBER_SWEEPS = 100
 
 
 class _Chooser:
@@ -43,6 +48,38 @@ class _Chooser:
 
         changed, leads = zip(*in_parts(choose_part, len(best), policy.size), strict=True)
         return np.concatenate(changed), min(leads)
+
+
+def head_start(problem: Problem) -> Tensor | None:
+    """A near-best policy for each member of a dense batch; None if the kernels do not suit it.
+
+    Most members are done after a few sweeps, and need not wait for the slowest.
+    """
+    model, dynamics = problem.model, problem.model.dynamics
+    entries, reward = dynamics.frequencies, model.centred_reward
+    batch, (n_states, n_actions) = reward.shape[:-2], reward.shape[-2:]
+    shares = dynamics.own_share, dynamics.base_share, dynamics.pool_share, dynamics.pool_weights
+    dense = isinstance(model.layout, DenseLayout) and entries.shape[:-3] == batch
+    if not (dense and suits_members(entries, reward, dynamics.base_distribution, *shares)):
+        return None
+
+    def each(tensor: Tensor, rank: int = 2) -> Array:
+        shape = tensor.shape[-rank:]
+        return array(tensor.expand(*batch, *shape).reshape(batch.numel(), *shape))
+
+    pairs_of_one, width = n_states * n_actions, entries.shape[-1]
+    rows = Rows(
+        np.arange(pairs_of_one + 1, dtype=np.uint32) * np.uint32(width),
+        np.tile(np.arange(width, dtype=np.uint32), pairs_of_one),
+        each(entries.flatten(-3), 1),
+    )
+    absent = reward.new_empty(0, 0)
+    mixing = pairs.Shares(*(each(absent if share is None else share) for share in shares))
+    given = rows, mixing, each(dynamics.base_distribution, 1), each(reward), each(model.available)
+    policy = np.zeros_like(given[3])
+    job = partial(members.iterate, *given, float(problem.gamma), _MEMBER_SWEEPS, policy)
+    in_parts(job, len(policy), entries.numel())
+    return torch.from_numpy(policy).view(reward.shape)
 
 
 def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> FixedPoint:

@@ -89,6 +89,8 @@ def _size(point: FixedPoint) -> Tensor:
 
 def _head_start(problem: Problem) -> Tensor:
     """Value iteration while its choices change, for at most the cost of a few evaluations."""
+    if (policy := compiled_search.head_start(problem)) is not None:
+        return policy
     model, q, before = problem.model, problem.model.centred_reward, None
     for _ in range(min(model.n_states // _STATES_A_SWEEP, _HEAD_START)):
         v, choice = torch.where(model.available, q, -torch.inf).max(-1)

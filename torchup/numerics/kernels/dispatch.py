@@ -17,6 +17,8 @@ from torchup.numerics.transforms import is_only_recorded, is_tracked
 LARGE_ENTRIES, FEW_STATES = 150_000, 400
 # Those between get them once plain torch has been called so often, which takes about as long.
 PATIENCE = 3000
+# The entries of a dense batch that gets them.
+LARGE_BATCH = 2_000_000
 _STEPS_OF_A_SOLVE = 100
 _plain_calls = 0
 
@@ -25,12 +27,20 @@ def suits_kernels(pattern: Pattern, *tensors: Tensor | None, steps: int = 1) -> 
     """Whether a job of so many steps is worth them, and no derivative needs these tensors."""
     global _plain_calls
     large = len(pattern.columns) * max(steps / _STEPS_OF_A_SOLVE, 1) >= LARGE_ENTRIES
-    if not (large or pattern.shape[1] > FEW_STATES) or not has_numba():
-        return False
-    if not pattern.columns.is_cpu or inside_transforms() or any(map(_needs_torch, tensors)):
+    if not (large or pattern.shape[1] > FEW_STATES) or not _can_take(pattern.columns, *tensors):
         return False
     _plain_calls += PATIENCE if large else 1
     return _plain_calls >= PATIENCE
+
+
+def suits_members(entries: Tensor, *tensors: Tensor | None) -> bool:
+    """The same for the search of a dense batch, whose `entries` are (*batch, S, A, K)."""
+    return entries.ndim > 3 and entries.numel() >= LARGE_BATCH and _can_take(entries, *tensors)
+
+
+def _can_take(first: Tensor, *others: Tensor | None) -> bool:
+    tracked = inside_transforms() or any(map(_needs_torch, (first, *others)))
+    return first.is_cpu and has_numba() and not tracked
 
 
 def _needs_torch(tensor: Tensor | None) -> bool:

@@ -1,0 +1,47 @@
+"""Value iteration on a batch of dense models, one at a time, so that each stays in the cache."""
+
+import numpy as np
+
+from torchup.numerics.compiling import loop
+from torchup.numerics.kernels.pairs import Shares, choose, expect
+from torchup.numerics.kernels.rows import Array, Rows
+
+# A guess at the sum of all later moves, in units of the last. The exact search mends a wrong one.
+_YET_TO_COME = 10
+
+
+@loop
+def iterate(
+    rows: Rows,
+    shares: Shares,
+    base: Array,
+    reward: Array,
+    available: Array,
+    gamma: float,
+    sweeps: int,
+    policy: Array,
+    first: int,
+    last: int,
+) -> None:
+    """Sets a member's `policy`, once its values move apart too little to undo any action's lead.
+
+    All arrays have the member in front, but for the starts and columns of `rows`.
+    """
+    n_states = reward.shape[1]
+    q, v = np.empty_like(reward[0]), np.empty(n_states, reward.dtype)
+    x, changed = np.empty(base.shape[1], reward.dtype), np.empty(n_states, np.uint32)
+    for m in range(first, last):
+        own_rows = Rows(rows.starts, rows.columns, rows.values[m])
+        own_shares = Shares(shares.own[m], shares.base[m], shares.pool[m], shares.pool_weights[m])
+        x[:] = 0
+        for sweep in range(sweeps):
+            given = q if sweep else reward[m]
+            lead = choose(given, available[m], 0.0, policy[m], v, changed, 0, n_states)[1]
+            low, high, of_base = np.inf, -np.inf, 0.0
+            for s in range(len(x)):
+                value = gamma * v[s] if s < n_states else 0.0
+                low, high, x[s] = min(low, value - x[s]), max(high, value - x[s]), value
+                of_base += base[m, s] * value
+            if _YET_TO_COME * (high - low) <= lead:
+                break
+            expect(own_rows, own_shares, x, of_base, reward[m], q, 0, n_states)
