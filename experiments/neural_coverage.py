@@ -99,6 +99,7 @@ def _reported() -> dict[str, Study]:
     pole, shaky, steadier = worlds.CART_POLE, worlds.balancing(0.6), worlds.balancing(0.7)
     swings = worlds.swinging(0.3), worlds.swinging(0.7), 100, 80, 300
     smooth = worlds.swinging_smoothly(0.6, 1.4), worlds.swinging_smoothly(1.4, 1.0), 100, 80, 300
+    rocks = worlds.rocking_smoothly(0.2, 0.7), worlds.rocking_smoothly(0.4, 0.5), 50, 160, 100
     return {
         "CartPole 0.7": Study(pole, shaky, steadier, 200, 500, 2000),
         "CartPole 0.9": Study(pole, shaky, worlds.balancing(0.9), 200, 500, 200),
@@ -109,6 +110,7 @@ def _reported() -> dict[str, Study]:
         "Pendulum with noise": Study(worlds.PENDULUM.with_noise(6), *swings, True),
         "Acrobot": Study(worlds.ACROBOT, worlds.pumping(0.3), worlds.pumping(0.6), 100, 80, 100),
         "MountainCar": Study(worlds.MOUNTAIN_CAR, *map(worlds.rocking, (0.3, 0.6)), 50, 160, 100),
+        "MountainCar continuous": Study(worlds.SMOOTH_CAR, *rocks),
     }
 
 

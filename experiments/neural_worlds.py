@@ -206,13 +206,13 @@ def pumping(chance: float) -> Policy:
     return obeying(lambda states: 2 * (states[:, 5] > 0), chance, 3)
 
 
-def _mountain_car(state: Tensor, action: Tensor) -> Step:
+def _mountain_car(state: Tensor, push: Tensor, goal: float) -> Step:
     """It pays the car's height, for the same reason."""
     place, speed = state.unbind(1)
-    speed = (speed + 0.001 * (action - 1) - 0.0025 * (3 * place).cos()).clamp(-0.07, 0.07)
+    speed = (speed + push - 0.0025 * (3 * place).cos()).clamp(-0.07, 0.07)
     place = (place + speed).clamp(-1.2, 0.6)
     speed = speed * ((place > -1.2) | (speed > 0))
-    return torch.stack([place, speed], 1), (3 * place).sin(), (place >= 0.5) & (speed >= 0)
+    return torch.stack([place, speed], 1), (3 * place).sin(), (place >= goal) & (speed >= 0)
 
 
 def rocking(chance: float) -> Policy:
@@ -220,7 +220,21 @@ def rocking(chance: float) -> Policy:
     return obeying(lambda states: 2 * (states[:, 1] > 0), chance, 3)
 
 
-MOUNTAIN_CAR = World(lambda n: between(n, 0.1, 0) - torch.tensor([0.5, 0]), _mountain_car, 3)
+def rocking_smoothly(force: float, spread: float) -> Policy:
+    """A Gaussian force in that direction. The car cuts it at ±1."""
+    return lambda states: torch.distributions.Normal(
+        force * (2 * (states[:, 1:] > 0).double() - 1), spread, validate_args=False
+    )
+
+
+def _valley(n: int) -> Tensor:
+    return between(n, 0.1, 0) - torch.tensor([0.5, 0])
+
+
+MOUNTAIN_CAR = World(_valley, lambda s, a: _mountain_car(s, 0.001 * (a - 1), 0.5), 3)
+SMOOTH_CAR = World(
+    _valley, lambda s, a: _mountain_car(s, 0.0015 * a.flatten().clamp(-1, 1), 0.45), None
+)
 CART_POLE = World(lambda n: between(n, 0.05, 0.05, 0.05, 0.05), _cart_pole, 2)
 SMOOTH_PENDULUM = World(lambda n: _on_circle(*between(n, math.pi, 1).T), _pendulum, None)
 PENDULUM = World(SMOOTH_PENDULUM.start, lambda s, a: _pendulum(s, 2.0 * a - 2), 3)

@@ -52,6 +52,7 @@ def test_sigma_allows_for_neighbours_that_undo_a_slow_climb():
     [
         *(("CartPole-v1", "CART_POLE"), ("Pendulum-v1", "SMOOTH_PENDULUM")),
         *(("Acrobot-v1", "ACROBOT"), ("MountainCar-v0", "MOUNTAIN_CAR")),
+        ("MountainCarContinuous-v0", "SMOOTH_CAR"),
     ],
 )
 def test_the_worlds_step_as_gymnasium_does(name, world):
@@ -67,7 +68,8 @@ def test_the_worlds_step_as_gymnasium_does(name, world):
         state, reward, ended, *_ = env.step(action)
         assert own[0].tolist() == pytest.approx(state, abs=1e-4)
         assert own_end == ended
-        assert world in ("ACROBOT", "MOUNTAIN_CAR") or own_reward == pytest.approx(reward, abs=1e-4)
+        pays_the_height = name.startswith(("Acrobot", "MountainCar"))
+        assert pays_the_height or own_reward == pytest.approx(reward, abs=1e-4)
         if ended:
             break
 

@@ -31,7 +31,8 @@ _UNDETERMINED = (
 # A row that holds this much of Σ w² decides the return, and one row cannot show its own noise.
 _LONE = 0.6
 _WIDESPREAD = 0.1
-_MOST_DRIFT = 1.5
+# Between these ratios, the share of the drift that is in doubt rises from none to all.
+_HARMLESS_DRIFT, _MOST_DRIFT = 0.75, 1.5
 _THIN = "it rests on single rows that are unlike all others in the log"
 
 
@@ -240,11 +241,13 @@ class Corrected:
         """Neighbours lie towards the log's dense middle, and can undo a slow climb away from it.
 
         Q makes up for that only as far as it is right, and more neighbours do not show the rest.
-        So where the drift times its share of Q's spread is well past σ, all of it is in doubt.
+        So where the drift times its share of Q's spread comes up to σ, it is in doubt.
         """
         drift, spread = self._mean(lambda part: part.drift), self._mean(lambda part: part.spread)
         rounding = (1e-6 * self._scale) ** 2
-        return drift**2 * (drift**2 > _MOST_DRIFT * float(self._own.std) * spread + rounding)
+        ratio = drift**2 / (float(self._own.std) * spread + rounding) if drift else 0.0
+        share = (ratio - _HARMLESS_DRIFT) / (_MOST_DRIFT - _HARMLESS_DRIFT)
+        return (drift * min(max(share, 0), 1)) ** 2
 
     @property
     def _typical_noise(self) -> Tensor:
