@@ -245,7 +245,7 @@ class Corrected:
         """
         drift, spread = self._mean(lambda part: part.drift), self._mean(lambda part: part.spread)
         rounding = (1e-6 * self._scale) ** 2
-        ratio = drift**2 / (float(self._own.std) * spread + rounding) if drift else 0.0
+        ratio = drift**2 / (float(self._own.std) * spread + rounding)
         share = (ratio - _HARMLESS_DRIFT) / (_MOST_DRIFT - _HARMLESS_DRIFT)
         return (drift * min(max(share, 0), 1)) ** 2
 
