@@ -191,3 +191,24 @@ def test_a_model_keeps_its_own_counts():
     counts += 1000
     assert [float(model.visits) for model in models] == [10, 5]
     assert models[0].table.count.tolist() == [[[5, 5]]]
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("way", ["from_entries", "replace"])
+def test_a_model_does_not_follow_later_changes_to_the_callers_tensors(storage, way):
+    def model_of(**own):
+        index = torch.tensor([[0, 0, 1, 1], [0, 0, 0, 0], [0, 1, 0, 1]])
+        places = dict(zip(("state", "action", "outcome"), index, strict=True))
+        statistics = tu.Statistics.from_entries(**places, **own, states=[0, 1], actions=[0])
+        return tu.estimate(
+            statistics.replace(**own) if way == "replace" else statistics, storage=storage
+        )
+
+    figures = torch.arange(4).double()
+    own = {"count": torch.arange(5, 9), "reward_mean": figures, "reward_ss": figures + 1}
+    model, untouched = model_of(**own), model_of(**{k: v.clone() for k, v in own.items()})
+    for tensor in own.values():
+        tensor.add_(100)
+    found, expected = (tu.evaluate(each, [0, 0], gamma=0.9) for each in (model, untouched))
+    assert torch.equal(found.q_std, expected.q_std)
+    assert all(map(torch.equal, model.tensors(), untouched.tensors()))

@@ -72,6 +72,9 @@ class Statistics:
         if not (key[1:] > key[:-1]).all():
             key, group = _group(key, len(states) * len(actions) * n_outcomes)
             count, mean, ss = pool_moments(group, len(key), count, mean, ss)
+        else:
+            # Models share these, so they must not change with the caller's tensors.
+            count, mean, ss = count.clone(), mean.clone(), ss.clone()
         if start_counts is None:
             start_counts = torch.zeros(len(states), dtype=torch.int64, device=key.device)
         return cls(
@@ -125,7 +128,7 @@ class Statistics:
     ) -> "Statistics":
         """The same entries with other (E,) figures, such as tensors to differentiate by."""
         given = {"count": count, "reward_mean": reward_mean, "reward_ss": reward_ss}
-        changes: dict[str, Any] = {name: new for name, new in given.items() if new is not None}
+        changes: dict[str, Any] = {name: x.clone() for name, x in given.items() if x is not None}
         for name, values in changes.items():
             if values.shape != self.count.shape or anywhere(~values.isfinite()):
                 raise InputError(f"{name} must hold {len(self.count)} finite numbers.")
