@@ -1,6 +1,6 @@
 """How often the corrected intervals of networks hold, in environments with vector states.
 
-    python -m experiments.neural_coverage               # about 40 minutes
+    python -m experiments.neural_coverage               # about 35 minutes
     python -m experiments.neural_coverage --practice    # the problems that chose the constants
 
 Each log gets its own random network. Returns start from 200 fixed states, and the truth is

@@ -24,7 +24,7 @@ def main(argv: list[str] | None = None) -> float:
     parser.add_argument("--quick", action="store_true", help="one run")
     quick = parser.parse_args(argv).quick
     with tempfile.TemporaryDirectory() as folder:
-        log = os.path.join(folder, "log.csv")
+        log = f"{folder}/log.csv"
         tu.write_log(log, tu.domains.sample(tu.domains.make("river-swim"), steps=2000, seed=0))
         lines = ("-c", "import torch"), ("-m", "torchup", "solve", log, "--gamma", "0.95")
         importing, solving = medians(lambda: [python(*line) for line in lines], quick, patience=60)
