@@ -36,7 +36,7 @@ class Dynamics:
 
     def compiled(self, *tensors: Tensor, steps: int = 1) -> CompiledDynamics | None:
         """The twin on kernels, if they suit the model and these further tensors."""
-        others = self.base_distribution, *self._shares, *tensors
+        others = self.base_distribution, *self.shares, *tensors
         suits = self.layout.suits_kernels(self.frequencies, *others, steps=steps)
         return self._compiled if suits else None
 
@@ -106,7 +106,7 @@ class Dynamics:
         ]
 
     @property
-    def _shares(self) -> tuple[Tensor | None, ...]:
+    def shares(self) -> tuple[Tensor | None, ...]:
         return self.own_share, self.base_share, self.pool_share, self.pool_weights
 
     @cached_property
@@ -114,5 +114,5 @@ class Dynamics:
         assert isinstance(self.layout, SparseLayout)
         rows = rows_of(self.layout.pattern, self.frequencies)
         absent = np.empty((0, 0), rows.values.dtype)
-        shares = Shares(*(absent if each is None else array(each) for each in self._shares))
+        shares = Shares(*(absent if each is None else array(each) for each in self.shares))
         return CompiledDynamics(rows, shares, array(self.base_distribution))

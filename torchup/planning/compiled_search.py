@@ -56,9 +56,8 @@ def head_start(problem: Problem) -> Tensor | None:
     Most members are done after a few sweeps, and need not wait for the slowest.
     """
     model, dynamics = problem.model, problem.model.dynamics
-    entries, reward = dynamics.frequencies, model.centred_reward
+    entries, shares, reward = dynamics.frequencies, dynamics.shares, model.centred_reward
     batch, (n_states, n_actions) = reward.shape[:-2], reward.shape[-2:]
-    shares = dynamics.own_share, dynamics.base_share, dynamics.pool_share, dynamics.pool_weights
     dense = isinstance(model.layout, DenseLayout) and entries.shape[:-3] == batch
     if not (dense and suits_members(entries, reward, dynamics.base_distribution, *shares)):
         return None
