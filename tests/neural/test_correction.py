@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 
 import torchup as tu
 from torchup import neural
+from torchup.networks.corrected import Corrected
 
 pytestmark = pytest.mark.filterwarnings("error::torchup.TorchupWarning")
 
@@ -219,3 +222,11 @@ def test_the_audit_passes_a_poor_network_in_a_world_without_noise():
 def test_wrong_arguments_get_a_clear_error(call, message):
     with pytest.raises(tu.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("ratio", "share"), [(0.7, 0), (1.125, 0.5), (1.47, 0.96), (4, 1)])
+def test_the_allowance_for_drift_has_no_jump(ratio, share):
+    std, spread = 0.1, 2.0
+    part = SimpleNamespace(drift=-((ratio * std * spread) ** 0.5), spread=spread)
+    fit = SimpleNamespace(_mean=lambda of: of(part), _own=SimpleNamespace(std=std), _scale=1.0)
+    assert Corrected._drift_variance.fget(fit) == pytest.approx((share * part.drift) ** 2)
