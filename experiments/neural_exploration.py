@@ -113,6 +113,7 @@ def main(argv: list[str] | None = None) -> dict[Any, Any]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
+    parser.add_argument("--seeds", type=int, default=SEEDS, help="how many, counted from 0")
     parser.add_argument("--held-out", action="store_true", help="Acrobot and CartPole instead")
     parser.add_argument("--quick", action="store_true", help="one seed of a tiny problem")
     args = parser.parse_args(argv)
@@ -120,7 +121,7 @@ def main(argv: list[str] | None = None) -> dict[Any, Any]:
         return held_out(*((150, range(1)) if args.quick else (HELD_OUT_STEPS, range(5))))
     if args.quick:
         return race(QUICK_TASKS, 1, args.agents)
-    return race({task: TASKS[task] for task in args.tasks}, SEEDS, args.agents)
+    return race({task: TASKS[task] for task in args.tasks}, args.seeds, args.agents)
 
 
 if __name__ == "__main__":
