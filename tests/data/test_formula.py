@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import torchup as tu
-from torchup.data.formula import Formula, columns_of
+from torchup.data.formula import Formula, columns_of, quoted
 from torchup.data.labels import Labels, bin_edges, bin_label
 
 COLUMNS = {
@@ -70,3 +70,20 @@ def test_labels_and_bins():
         with pytest.raises(tu.InputError, match=r"cuts through the bin \[2\.5, inf\) of miles"):
             Formula(text).holds(columns)
     assert Formula("state >= 2").holds(columns_of(Labels([1, 2]))).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["CD4%", "age 65+", "a`b", "it's", "in", "x²", "1", "a == 'b'"])
+def test_any_name_can_be_quoted(name):
+    columns = {name: [1, 2], "CD4": [10, 20], "x2": [0, 0], "kind": ["`CD4`", "b"]}
+    formula = Formula(f"2 * {quoted(name)} + CD4 * (kind == '`CD4`')")
+    assert formula.values(columns).tolist() == [12, 4]
+
+
+def test_two_names_are_never_one_column():
+    assert Formula("cost").values({"Cost ($)": [3]}).tolist() == [3]
+    with pytest.raises(tu.InputError, match="names 'CD4%'"):
+        Formula("`CD4%`").values({"CD4": [1]})
+    with pytest.raises(tu.InputError, match="both be the column"):
+        Formula("CD4 + `CD4%`").values({"CD4%": [1]})
+    with pytest.raises(tu.InputError, match="could be any of"):
+        Formula("cd4").values({"CD4#": [1], "CD4%": [1]})

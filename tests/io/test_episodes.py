@@ -130,7 +130,7 @@ def test_a_step_counter_that_restarts_marks_episodes(file):
 def test_rows_without_any_marks_are_one_run(file):
     with pytest.warns(tu.TorchupWarning, match="one unbroken run"):
         log = read_both_ways(file("s,a,r\na,0,1\nb,0,2\nc,0,3\n"))
-    assert rows_of(log) == [("a", 0, 1, "b"), ("b", 0, 2, "c")]
+    assert rows_of(log[~log.open_ended]) == [("a", 0, 1, "b"), ("b", 0, 2, "c")]
     assert log.episode is None
 
 

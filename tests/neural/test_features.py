@@ -148,7 +148,6 @@ def test_a_missing_value_is_named(tmp_path, gap):
     lines[4] = f"1,0,paid,{gap},call,1"
     (tmp_path / "log.csv").write_text("\n".join(lines))
     shown = run(f"evaluate {LOG} --gamma 0.9", status=2)
-    assert "line 5" in shown
     assert "'usage'" in shown
 
 

@@ -151,7 +151,14 @@ def open_source(
         Text, _flag("--unit", "COLUMNS", "Who owns several episodes, such as a customer.")
     ] = None,
     propensity: Annotated[
-        Text, _flag("--propensity", "COLUMN", "The chance with which the logged action was taken.")
+        Text,
+        _flag("--propensity", "COLUMN", "The logged action's chance: column, number or formula."),
+    ] = None,
+    weight: Annotated[
+        Text, _flag("--weight", "COLUMN", "Sampling weights. They add no observations.")
+    ] = None,
+    empty_reward: Annotated[
+        Text, _flag("--empty-reward", "WORD", "zero: nothing was earned. missing: it was not seen.")
     ] = None,
     where: Annotated[
         Text, _flag("--where", "FORMULA", "Keep only these rows: \"age >= 18 and site != 'test'\".")

@@ -42,13 +42,14 @@ def reject_rows(name: str, values: np.ndarray, bad: np.ndarray, expected: str) -
         )
 
 
-def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
-    """Finite float64 values."""
+def as_numbers(name: str, values: np.ndarray, *, gaps: bool = False) -> np.ndarray:
+    """Finite float64 values, or with `gaps` also NaN."""
     try:
         numbers = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from error
-    reject_rows(name, values, ~(np.abs(numbers) <= MAX_MAGNITUDE), "a finite number below 1e100")
+    bad = np.abs(numbers) > MAX_MAGNITUDE if gaps else ~(np.abs(numbers) <= MAX_MAGNITUDE)
+    reject_rows(name, values, bad, "a finite number below 1e100")
     return numbers
 
 
@@ -68,6 +69,12 @@ def as_propensities(name: str, values: np.ndarray) -> np.ndarray:
     return chances
 
 
+def as_weights(name: str, values: np.ndarray) -> np.ndarray:
+    weights = as_numbers(name, values)
+    reject_rows(name, values, weights < 0, "a number, 0 or more")
+    return weights
+
+
 def as_counts(name: str, values: np.ndarray) -> np.ndarray:
     """Whole numbers from 0."""
     return as_indices(name, values, 2**53, "a whole number, 0 or more")
@@ -84,10 +91,16 @@ def as_indices(name: str, values: np.ndarray, size: int, expected: str) -> np.nd
 
 
 def missing(values: np.ndarray) -> np.ndarray:
-    """Where a column has None or NaN."""
+    """Where a column has None, NaN, or one of pandas' missing values."""
     if values.dtype == object:
-        return np.array([x is None or (isinstance(x, float) and x != x) for x in values], bool)
+        return np.fromiter(map(is_missing, values), bool, len(values))
     return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool)
+
+
+def is_missing(cell: object) -> bool:
+    if isinstance(cell, float | np.floating):
+        return cell != cell
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
 
 
 def encode(columns: dict[str, np.ndarray]) -> tuple[Labels, list[np.ndarray]]:

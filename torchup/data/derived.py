@@ -1,13 +1,12 @@
 """Columns that a user names or computes from a log's other columns, and logs made from a log."""
 
-import keyword
 import re
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from torchup.data.formula import Formula, simplify
+from torchup.data.formula import BACKTICKS, Formula, match_names, quoted, unquoted
 from torchup.data.other_columns import Column
 from torchup.data.piecewise import PiecewiseLog
 from torchup.data.streamed import StreamedLog
@@ -19,20 +18,25 @@ _OPERATOR = re.compile(r"[<>*+]|[=!]=|\s[-/]\s|^\s*-|\sin\s*[(\[]")
 
 
 def is_formula(text: str) -> bool:
-    return _OPERATOR.search(text) is not None
+    """A name that looks like a formula, such as `age 65+`, does not parse as one."""
+    if not _OPERATOR.search(re.sub(BACKTICKS, "x", text)):
+        return False
+    return not re.search(r"[+*]\s*$|^\s*[<>]", text)
 
 
 def columns_behind(text: str) -> list[str]:
     """The column of this name, or those of this formula."""
-    return Formula(text).names if is_formula(text) else [text.strip()]
+    return Formula(text).names if is_formula(text) else [unquoted(text.strip())]
 
 
 def column_of(text: str, log: Transitions) -> Column:
     """One of the log's `other_columns`, or a formula of them."""
     others = log.other_columns
-    by_name = {simplify(name): column for name, column in others.items()}
-    for name in columns_behind(text):
-        if simplify(name) not in by_name:
+    if text in others:
+        return others[text]
+    found = match_names(names := columns_behind(text), others)
+    for name in names:
+        if name not in found:
             has = f"has {first_few(others, 30)}" if others else "has none"
             raise InputError(
                 f"{name!r} is not among the log's other columns: it {has}. Pass it as keep= to "
@@ -40,14 +44,12 @@ def column_of(text: str, log: Transitions) -> Column:
             )
     if is_formula(text):
         return Column(torch.from_numpy(Formula(text).values(others)))
-    return others.get(text) or by_name[simplify(text)]
+    return others[found[names[0]]]
 
 
 def numbers_of(text: str, log: Transitions) -> Tensor:
     """(N,) the same as finite numbers. Yes and no count as 1 and 0."""
-    name = re.sub(r"\W", "_", text.strip())
-    name = name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
-    values = torch.from_numpy(Formula(name).values({name: column_of(text, log)}))
+    values = torch.from_numpy(Formula(quoted(text)).values({text: column_of(text, log)}))
     if missing := int((~values.isfinite()).sum()):
         raise InputError(
             f"{text!r} is empty or not finite in {missing:,} row(s), but an outcome needs a number "

@@ -1,14 +1,15 @@
 """Formulas of columns, as in `0.1 * miles + 10 * (action == 'fix')` or `age > 60 and not smoker`.
 
-A formula is parsed as Python and never run. Each part of it has a lowest and a highest value in
-every row. They differ only where a column holds bins, which is how a comparison that cuts through
-a bin shows.
+A formula is parsed as Python and never run. A name in backticks may hold any character. Each part
+of a formula has a lowest and a highest value in every row. They differ only where a column holds
+bins, which is how a comparison that cuts through a bin shows.
 """
 
 import ast
+import keyword
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import reduce
 from itertools import pairwise, product
 from typing import Any
@@ -21,6 +22,8 @@ from torchup.data.other_columns import Column
 from torchup.errors import InputError, TooLargeError, first_few
 
 MAX_LENGTH = 500
+BACKTICKS = r"`((?:[^`]|``)+)`"
+_TEXT_OR_NAME = re.compile(rf"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|{BACKTICKS}""")
 Span = tuple[Any, Any]
 Term = Callable[[Mapping[str, Column]], Span]
 _OPERATIONS: dict[type, Any] = {
@@ -35,6 +38,50 @@ def simplify(name: str) -> str:
     """A column name without letter case, spaces or punctuation; s' is sprime."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['′’]\s*$", "prime", plain))
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula takes it: in backticks, unless it is a plain word.
+
+    >>> quoted("age"), quoted("CD4%")
+    ('age', '`CD4%`')
+    """
+    is_word = name.isidentifier() and not keyword.iskeyword(name)
+    if is_word and unicodedata.is_normalized("NFKC", name):
+        return name
+    return "`" + name.replace("`", "``") + "`"
+
+
+def unquoted(text: str) -> str:
+    """The name in backticks, or any other text as it is."""
+    match = re.fullmatch(BACKTICKS, text.strip())
+    return match[1].replace("``", "`") if match else text
+
+
+def match_names(typed: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """{typed name: the known one that it means}, for those that mean one.
+
+    An exact name wins. Else letter case, spaces and punctuation do not count, but a sign that was
+    typed does: `cost` finds `Cost ($)`, and `CD4%` never finds `CD4`.
+    """
+    found: dict[str, str] = {}
+    for name in typed:
+        alike = [name] if name in known else [k for k in known if _may_mean(name, k)]
+        alike = [k for k in alike if _signs(k) == _signs(name)] or alike
+        if len(alike) > 1:
+            raise InputError(f"{name!r} could be any of {first_few(alike)}. Write it exactly.")
+        for other in (n for n in found if [found[n]] == alike and _signs(n) != _signs(name)):
+            raise InputError(f"{other!r} and {name!r} would both be the column {alike[0]!r}.")
+        found |= dict.fromkeys([name], alike[0]) if alike else {}
+    return found
+
+
+def _may_mean(typed: str, name: str) -> bool:
+    return simplify(typed) == simplify(name) and _signs(typed) <= _signs(name)
+
+
+def _signs(name: str) -> set[str]:
+    return set(re.findall(r"[^\w\s.,:;/'′’\"()\[\]-]|-$", name.strip()))
 
 
 def columns_of(labels: Labels, kind: str = "state") -> dict[str, Column]:
@@ -57,7 +104,7 @@ class Formula:
     """A parsed formula. Its methods take {name: `Column`, or (N,) numbers or labels}.
 
     Attributes:
-        names: the columns that it uses. Letter case and punctuation do not count in them.
+        names: the columns that it uses, which `match_names` finds.
         texts: for each of them that is compared with quoted text, those texts.
     """
 
@@ -68,7 +115,7 @@ class Formula:
         self.names: list[str] = []
         self.texts: dict[str, list[str]] = {}
         try:
-            self._term = self._parse(ast.parse(text.strip(), mode="eval").body)
+            self._term = self._parse(_tree(text))
         except InputError:
             raise
         except (SyntaxError, ValueError, RecursionError) as error:
@@ -97,13 +144,12 @@ class Formula:
         ]
 
     def _find(self, columns: Mapping[str, Any]) -> dict[str, Column]:
-        by_name = {simplify(name): name for name in columns}
-        found = {}
+        keys, found = match_names(self.names, columns), {}
         for name in self.names:
-            if (key := name if name in columns else by_name.get(simplify(name))) is None:
+            if (key := keys.get(name)) is None:
                 raise InputError(
                     f"{self.text!r} names {name!r}, but the columns are {first_few(columns, 30)}. "
-                    "Text goes in quotes."
+                    "Text goes in quotes, and a name with spaces or signs in `backticks`."
                 )
             found[name] = Column.of(key, columns[key], _length(columns[key]))
         return found
@@ -175,10 +221,28 @@ class Formula:
 
     def _name(self, node: ast.expr) -> str:
         name = ast.unparse(node)
-        if not all(map(str.isidentifier, name.split("."))):
+        if not (isinstance(node, ast.Name) or all(map(str.isidentifier, name.split(".")))):
             raise _not_allowed(node)
+        name = unquoted(name)
         self.names += [name] * (name not in self.names)
         return name
+
+
+def _tree(text: str) -> ast.expr:
+    """Python knows no backticks, so a word stands in for each such name while it parses."""
+    names: dict[str, str] = {}
+
+    def stand_in(match: re.Match) -> str:
+        if match[1] is None:
+            return match[0]
+        names[word := f"_in_backticks_{len(names)}"] = match[0]
+        return f" {word} "
+
+    tree = ast.parse(_TEXT_OR_NAME.sub(stand_in, text).strip(), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
 
 
 def _is_bare_number(node: ast.expr) -> bool:
@@ -213,7 +277,7 @@ def _as_number(name: str, label: object) -> float:
     except ValueError:
         raise InputError(
             f"A formula takes {name!r} as a number, but it holds {label!r}. Compare it with text "
-            f"in quotes, as in {name} == {str(label)!r}."
+            f"in quotes, as in {quoted(name)} == {str(label)!r}."
         ) from None
 
 

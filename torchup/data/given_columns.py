@@ -1,6 +1,7 @@
 """How `Transitions` reads its arguments together: lengths, labels, episodes and owners."""
 
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ def read_columns(
     required: dict[str, Any], vectors: Sequence[str], **optional: Any
 ) -> dict[str, np.ndarray]:
     given = required | {name: values for name, values in optional.items() if values is not None}
+    if isinstance(chance := given.get("propensity"), Real):
+        given["propensity"] = np.full(len(columns.as_array("reward", given["reward"])), chance)
     arrays = {name: columns.as_array(name, values) for name, values in given.items()}
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
@@ -28,10 +31,23 @@ def read_columns(
                     f"{name} must have one value a row; its shape is {array.shape}.{remedy}"
                 )
             arrays[name] = array.ravel()
-    if arrays["state"].shape != arrays["next_state"].shape:
+    if arrays["state"].shape != arrays.get("next_state", arrays["state"]).shape:
         shapes = arrays["state"].shape, arrays["next_state"].shape
         raise InputError(f"state and next_state differ in shape: {shapes[0]} and {shapes[1]}.")
     return arrays
+
+
+def read_values(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns that hold no labels, checked."""
+    readers = {
+        "count": columns.as_counts,
+        "propensity": columns.as_propensities,
+        "weight": columns.as_weights,
+        "time": columns.as_numbers,
+    } | dict.fromkeys(("terminated", "truncated", "unseen"), columns.as_flags)
+    rows = {name: read(name, given[name]) for name, read in readers.items() if name in given}
+    reward = np.where(rows["unseen"], 0, given["reward"]) if "unseen" in rows else given["reward"]
+    return rows | {"reward": columns.as_numbers("reward", reward)}
 
 
 def known_labels(kind: str, size: int | None, labels: Sequence[Hashable] | None) -> Labels | None:
@@ -54,9 +70,12 @@ def indexed(given: dict[str, np.ndarray], known: Labels | None) -> tuple[Labels,
 def read_states(
     given: dict[str, np.ndarray], terminated: np.ndarray, known: Labels | None
 ) -> tuple[Labels, list[np.ndarray]]:
-    state, next_state = given["state"], given["next_state"]
+    state, next_state = given["state"], given.get("next_state", given["state"])
     if state.ndim > 1:
-        return Labels(()), [columns.as_numbers(k, given[k]) for k in ("state", "next_state")]
+        here = columns.as_numbers("state", state, gaps=True)
+        if "next_state" not in given:
+            return Labels(()), [here, here]
+        return Labels(()), [here, columns.as_numbers("next_state", next_state, gaps=True)]
     unnamed = terminated & columns.missing(next_state)
     if unnamed.any():
         next_state = np.where(unnamed, state.astype(next_state.dtype), next_state)
@@ -79,7 +98,8 @@ def number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> 
     if "count" in rows or not ends.any():
         return None
     goes_on = ~ends[:-1]
-    if not np.array_equal(rows["next_state"][:-1][goes_on], rows["state"][1:][goes_on]):
+    reached, following = rows["next_state"][:-1][goes_on], rows["state"][1:][goes_on]
+    if not np.array_equal(reached, following, equal_nan=True):
         return None
     return np.cumsum(ends) - ends
 

@@ -42,7 +42,7 @@ def with_study_end_as_cut(log: Log) -> Log:
     for piece in log.pieces():
         ends = piece.terminated
         following = piece.next_state[ends].reshape(int(ends.sum()), piece.state[:1].numel())
-        repeats_state &= torch.equal(piece.next_state[ends], piece.state[ends])
+        repeats_state &= np.array_equal(piece.next_state[ends], piece.state[ends], equal_nan=True)
         targets.update(map(tuple, following.unique(dim=0)[:2].tolist()))
         shown = np.union1d(shown, _pairs(piece)[~ends.numpy()])
 

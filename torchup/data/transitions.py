@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from torchup.data import columns, given_columns
+from torchup.data.features import columns_in, named_states, recoded, shared_features
 from torchup.data.labels import Labels, check_size
 from torchup.data.other_columns import Column
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError
 
-_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "time", "open_ended"))
+_MARKS = ("open_ended", "unseen")
+_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "weight", "time", *_MARKS))
 _VECTOR_STATES = (
     "This log has vector states, which torchup.neural takes. A table needs one label a row; "
     "a label from several columns is a tuple."
@@ -27,19 +29,25 @@ class Transitions:
 
     Columns are arrays, lists or tensors. With `n_states` and `n_actions`, states and actions are
     indices from 0; with `states` and `actions`, they are indices into those labels; without
-    either, they are labels. A two-dimensional `state` is a vector state. `count` repeats rows.
-    The `next_state` of a terminated row may be missing. With `continuous_actions`, an action is
-    one or more numbers instead of a label, and the states must be vectors.
+    either, they are labels. A two-dimensional `state` is a vector state, in which NaN is an empty
+    cell. So is a DataFrame or {name: column}, whose columns may hold categories too. `count`
+    repeats rows. The `next_state` of a terminated row may be missing. With `continuous_actions`,
+    an action is one or more numbers instead of a label, and the states must be vectors.
 
-    Without `episode`, episodes are read off `terminated` and `truncated`, provided that every
-    other row leads to the state of the row after it. An episode's rows are in order of time.
+    Without `next_state`, each row is one decision: an episode that ends at once. Otherwise,
+    without `episode`, episodes are read off `terminated` and `truncated`, provided that every other
+    row leads to the state of the row after it. An episode's rows are in order of time.
 
     `unit` labels the owner of several episodes, such as a customer with many visits. `propensity`
-    is the chance with which the logging policy took the row's action. `time` tells the early part
-    of the log from the late one. `other_columns` is {name: column} of what else was recorded.
+    is the chance with which the logging policy took the row's action, or one number for all.
+    `weight` is a sampling weight, which adds no observations. `unseen` marks rows whose reward was
+    not seen. `time` tells the early part of the log from the late one. `other_columns` is
+    {name: column} of what else was recorded.
 
     Attributes:
         state, next_state: (N,) indices into `states`, or (N, D) floats.
+        features: for each named column of a vector state, None if it holds numbers, or the
+            `Labels` of its categories. The state then holds a category's index as a float.
         action: (N,) indices into `actions`, or (N, K) floats.
         reward: (N,) float64.
         terminated, truncated: (N,) booleans. A truncated transition is an ordinary one.
@@ -47,7 +55,8 @@ class Transitions:
         first: (N,) booleans, true on the first row of an episode.
         count: (N,) repetitions, or None.
         unit: (N,) indices into `units`, or None.
-        propensity, time: (N,) float64, or None.
+        propensity, weight, time: (N,) float64, or None.
+        unseen: (N,) booleans, or None. Such a row has a reward of 0, and is in no statistics.
         open_ended: None, or (N,) booleans for the rows on which a study ends without a next state.
             They make no part of the statistics, but their rewards count in an audit.
         marks_termination: whether `terminated` was given.
@@ -64,8 +73,11 @@ class Transitions:
     count: Tensor | None
     unit: Tensor | None
     propensity: Tensor | None
+    weight: Tensor | None
     time: Tensor | None
     open_ended: Tensor | None
+    unseen: Tensor | None
+    features: Mapping[str, Labels | None]
     other_columns: Mapping[str, Column]
     states: Labels
     actions: Labels
@@ -77,7 +89,7 @@ class Transitions:
         state: Any,
         action: Any,
         reward: Any,
-        next_state: Any,
+        next_state: Any = None,
         *,
         terminated: Any = None,
         truncated: Any = None,
@@ -85,6 +97,8 @@ class Transitions:
         count: Any = None,
         unit: Any = None,
         propensity: Any = None,
+        weight: Any = None,
+        unseen: Any = None,
         time: Any = None,
         other_columns: Mapping[str, Any] | None = None,
         n_states: int | None = None,
@@ -93,27 +107,31 @@ class Transitions:
         actions: Sequence[Hashable] | None = None,
         continuous_actions: bool = False,
     ) -> None:
+        features, state, next_state = named_states(state, next_state)
+        one_decision = next_state is None
+        if one_decision and not (terminated is None and truncated is None and episode is None):
+            raise InputError(
+                "Steps of episodes need next_state. Without it each row is one decision, so leave "
+                "out episode, terminated and truncated. Rows of one owner share a unit."
+            )
         given = given_columns.read_columns(
-            {"state": state, "action": action, "reward": reward, "next_state": next_state},
+            {"state": state, "action": action, "reward": reward},
             ("state", "next_state", *["action"] * continuous_actions),
+            next_state=next_state,
             terminated=terminated,
             truncated=truncated,
             episode=episode,
             count=count,
             unit=unit,
             propensity=propensity,
+            weight=weight,
+            unseen=unseen,
             time=time,
         )
         never = np.zeros(len(given["state"]), bool)
-        rows = {"reward": columns.as_numbers("reward", given["reward"])}
-        for flag in ("terminated", "truncated"):
-            rows[flag] = columns.as_flags(flag, given.get(flag, never))
-        if count is not None:
-            rows["count"] = columns.as_counts("count", given["count"])
-        if propensity is not None:
-            rows["propensity"] = columns.as_propensities("propensity", given["propensity"])
-        if time is not None:
-            rows["time"] = columns.as_numbers("time", given["time"])
+        if one_decision:
+            given |= {"terminated": ~never, "episode": np.arange(len(never))}
+        rows = given_columns.read_values({"terminated": never, "truncated": never} | given)
         state_labels, (rows["state"], rows["next_state"]) = given_columns.read_states(
             given, rows["terminated"], given_columns.known_labels("states", n_states, states)
         )
@@ -141,10 +159,11 @@ class Transitions:
                 name: Column.of(name, values, len(never))
                 for name, values in (other_columns or {}).items()
             },
+            features=features,
             units=units,
             states=state_labels,
             actions=action_labels,
-            marks_termination=terminated is not None,
+            marks_termination="terminated" in given,
         )
 
     def __len__(self) -> int:
@@ -187,7 +206,10 @@ class Transitions:
     @property
     def counted(self) -> Tensor:
         """(N,) how many observations each row adds to the statistics."""
-        return self.repeats if self.open_ended is None else self.repeats * ~self.open_ended
+        count = self.repeats
+        for left_out in (self.open_ended, self.unseen):
+            count = count if left_out is None else count * ~left_out
+        return count
 
     @property
     def outcome(self) -> Tensor:
@@ -220,6 +242,10 @@ class Transitions:
             marks_termination=self.marks_termination,
         )
 
+    def state_columns(self, states: Tensor | None = None) -> dict[str, Column]:
+        """{name: column} of the `features` in (N, D) states, by default those of the rows."""
+        return columns_in(self.state if states is None else states, self.features)
+
     def ending_at_dead_ends(self) -> "Transitions":
         """The log with every move into a state never acted in marked as terminated."""
         ends = self.terminated | self.statistics().dead_ends[self.next_state]
@@ -235,7 +261,10 @@ class Transitions:
         states = Labels.union([log.states for log in logs])
         actions = Labels.union([log.actions for log in logs])
         units = Labels.union([log.units for log in logs])
-        counted = any(log.count is not None for log in logs)
+        features = shared_features([log.features for log in logs])
+        present = {name for log in logs for name in log._columns()}
+        if "weight" in present and any(log.weight is None for log in logs):
+            raise InputError("Only some of the logs have weights. Give them to all, or to none.")
         parts, episodes_before = [], 0
         for log in logs:
             part = log._columns()
@@ -244,10 +273,12 @@ class Transitions:
             if not log.has_vector_states:
                 moved = states.positions_of(log.states)
                 part["state"], part["next_state"] = moved[log.state], moved[log.next_state]
-            if counted:
+            for name in ("state", "next_state") if features else ():
+                part[name] = recoded(part[name], log.features, features)
+            if "count" in present:
                 part["count"] = log.repeats
-            if any(each.open_ended is not None for each in logs):
-                part.setdefault("open_ended", torch.zeros_like(log.first))
+            for mark in present.intersection(_MARKS):
+                part.setdefault(mark, torch.zeros_like(log.first))
             if log.unit is not None:
                 part["unit"] = units.positions_of(log.units)[log.unit]
             if log.episode is not None and len(log):
@@ -263,6 +294,7 @@ class Transitions:
                 for name in logs[0].other_columns
                 if all(name in log.other_columns for log in logs)
             },
+            features=features,
             units=units,
             states=states,
             actions=actions,

@@ -56,6 +56,8 @@ def blank(table: SourceTable, column: int) -> str:
 
 def absent(table: SourceTable, column: int) -> str:
     """Whether a cell is empty, or has a word such as NA."""
+    if _is_numeric(table.types[column]):
+        return f"({blank(table, column)} OR isnan(c{column}::DOUBLE))"
     return f"({blank(table, column)} OR list_contains({MISSING}, c{column}::VARCHAR))"
 
 
@@ -107,6 +109,21 @@ def number(table: SourceTable, column: int) -> str:
     if decimal == ",":
         usual = f"translate({usual}, ',.', '.?')"
     return f"coalesce(try_cast({usual} AS DOUBLE), {written})"
+
+
+def mostly_numbers(table: SourceTable, column: int) -> bool:
+    """Whether half of the cells that are not missing look like numbers, in any notation."""
+    if _is_numeric(table.types[column]):
+        return True
+    cell = f"c{column}::VARCHAR"
+    digits = rf"regexp_matches({cell}, '^[^\pL]*[0-9]([eE][-+]?[0-9]+)?[^\pL]*$')"
+    dashed = rf"regexp_matches({cell}, '[0-9] ?[-–/:] ?[0-9]|[<>]|[0-9]\+')"
+    numbers, filled = table.database.first(
+        f"""SELECT count(*) FILTER (CASE WHEN try_cast({cell} AS DOUBLE) NOT NULL THEN true
+            ELSE {digits} AND NOT {dashed} END), count(*)
+        FROM {table.view} WHERE NOT {absent(table, column)}"""
+    )
+    return 2 * numbers > filled or not filled
 
 
 def in_range(value: str) -> str:

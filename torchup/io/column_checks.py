@@ -89,7 +89,7 @@ def _overlooked(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
         settled.add("episode")
     if _says_how_episodes_end(options):
         settled.add("terminated")
-    if "state" not in roles:
+    if roles.one_decision:
         return
     if options.state is not None and simplify(roles.names("state")[0]) != "state":
         # Other columns of states are what a choice of the state leaves over.
@@ -115,7 +115,7 @@ def _says_how_episodes_end(options: ReadOptions) -> bool:
 
 def _end_markers(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
     table = roles.table
-    if "state" not in roles or _says_how_episodes_end(options):
+    if roles.one_decision or _says_how_episodes_end(options):
         return
     if [simplify(name) for name in roles.names("terminated") + roles.names("last")] == _SCOPE_RL:
         (terminal,), (done,) = roles.names("terminated"), roles.names("last")
@@ -139,7 +139,7 @@ def _end_markers(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
 
 def _backward_times(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
     table, ids = roles.table, roles.ids
-    if "time" in roles or options.time is not None or "state" not in roles:
+    if "time" in roles or options.time is not None or roles.one_decision:
         return
     if "next_state" in roles and "episode" not in roles:
         return

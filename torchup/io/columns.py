@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from torchup.data.formula import simplify
+from torchup.data.formula import BACKTICKS, match_names, simplify, unquoted
 from torchup.errors import InputError, first_few
 from torchup.io.options import Names
 from torchup.io.table import SourceTable
@@ -75,9 +75,14 @@ class WantedNames:
         return simplify(name) in self._rewards
 
 
+def _split(names: str) -> list[str]:
+    """The names in a list such as a,b,`c, d`."""
+    return [match[0] for match in re.finditer(rf"\s*{BACKTICKS}\s*|[^,]+", names)]
+
+
 def _each_name(value: Names) -> list[str]:
     if isinstance(value, str):
-        return [value, *value.split(",")]
+        return [value, *_split(value)]
     if value is None or (isinstance(value, Sequence) and all(isinstance(v, str) for v in value)):
         return list(value or ())
     raise InputError(
@@ -92,6 +97,7 @@ class ColumnFinder:
     def __init__(self, table: SourceTable, given: Mapping[str, Names]) -> None:
         self._table = table
         self._by_name: dict[str, list[int]] = {}
+        self._typed: dict[str, list[str]] = {}
         self._families: dict[str, dict[int, int]] = {}
         for index, name in enumerate(table.columns):
             self._by_name.setdefault(simplify(name), []).append(index)
@@ -102,8 +108,11 @@ class ColumnFinder:
 
     def lookup(self, name: str) -> list[int]:
         """The column of this name, or the numbered columns name_0, name_1 and so on, or none."""
-        found = self._by_name.get(simplify(name), [])
-        found = [i for i in found if self._table.columns[i] == name.strip()] or found
+        name = name.strip() if name.strip() in self._table.columns else unquoted(name.strip())
+        alike = {i: self._table.columns[i] for i in self._by_name.get(simplify(name), [])}
+        meant = match_names([*self._typed.get(simplify(name), []), name], {*alike.values()})
+        if found := [i for i in alike if alike[i] == meant.get(name)]:
+            self._typed.setdefault(simplify(name), []).append(name)
         if len(found) > 1:
             raise InputError(f"{self._table.name} has {len(found)} columns named {name!r}.")
         return found or self._family(simplify(name))
@@ -168,7 +177,7 @@ class ColumnFinder:
         if isinstance(names, str):
             if names == "" or (names.lower() == "none" and not self.lookup(names)):
                 return []
-            names = [names] if self.lookup(names) else names.split(",")
+            names = [names] if self.lookup(names) else _split(names)
         found = []
         for name in names:
             if not (indices := self.lookup(name)):

@@ -21,6 +21,8 @@ from torchup.io.database import Piece
 
 # A row's marks depend on this many rows before it, and as many after it.
 _REACH = 2
+# An empty cell among features, as NaN says here that there is no state. No cell is this large.
+EMPTY = -2e100
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class EpisodeRules:
     ids_are_streams: bool
     final_states: np.ndarray | None
     autoreset: str | None
+    empty_reward: str | None
+    keeps_last: bool
 
 
 def with_neighbours(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, slice]]:
@@ -99,7 +103,14 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         following = _blanked(np.concatenate([state[1:], state[-1:]]), last)
         terminal |= ~last & after(bare & finished, False)
     kept = ~bare & (terminal | ~absent(following))
-    gap = (rows["action"] < 0) | no_reward
+    gap = (rows["action"] < 0) | (no_reward & (rules.empty_reward is None))
+    if rules.keeps_last:
+        rows = rows | {"open_ended": ~kept & ~bare & ~gap & last}
+        kept = kept | rows["open_ended"]
+    if rules.empty_reward is not None:
+        rows = rows | {"reward": np.where(no_reward, 0.0, reward)}
+    if rules.empty_reward == "missing":
+        rows["unseen"] = no_reward
     return rows | {
         "next": following,
         "terminated": terminal,

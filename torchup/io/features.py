@@ -12,18 +12,6 @@ from torchup.io.fields import Field, check_cells, or_nan, store_cells
 from torchup.io.options import ReadOptions
 from torchup.io.policies import row_labels
 from torchup.io.sources import list_sources, open_tables
-from torchup.io.table import SourceTable
-
-
-def mostly_numbers(table: SourceTable, column: int) -> bool:
-    """Whether over half of the cells that are not missing look like numbers, in any notation."""
-    digits = f"regexp_matches(c{column}::VARCHAR, '^[^\\pL]*[0-9]([eE][-+]?[0-9]+)?[^\\pL]*$')"
-    dashed = f"regexp_matches(c{column}::VARCHAR, '[0-9] ?[-–/:] ?[0-9]|[<>]|[0-9]\\+')"
-    numbers, filled = table.database.first(
-        f"""SELECT count(*) FILTER ({digits} AND NOT {dashed}), count(*) FROM {table.view}
-        WHERE NOT {cells.absent(table, column)}"""
-    )
-    return 2 * numbers > filled
 
 
 def read_columns(

@@ -37,6 +37,9 @@ class Field(NamedTuple):
             case "propensity":
                 chance = cells.probability(table, column)
                 return f"CASE WHEN {chance} > 0 AND {chance} <= 1 THEN {chance} END"
+            case "weight":
+                amount = cells.number(table, column)
+                return f"CASE WHEN {amount} >= 0 THEN {amount} END"
         readers = {"flag": cells.flag, "count": cells.count, "probability": cells.probability}
         return readers.get(self.kind, cells.number)(table, column)
 
@@ -84,7 +87,7 @@ def check_cells(
     if not fields or not _first_fault(table, fields):
         return
     table.plain = set()
-    kinds = ("number", "number or flag", "count", "time")
+    kinds = ("number", "number or flag", "count", "weight", "time")
     cells.settle_notation(table, [c for f in fields if f.kind in kinds for c in f.columns])
     fields = [_allow_blanks(table, field) if field.kind == "flag" else field for field in fields]
     if fault := _first_fault(table, fields):

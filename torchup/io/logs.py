@@ -34,7 +34,12 @@ def read_log(source: Any, **options: Any) -> Transitions:
             A cost is a negative reward.
         terminated, truncated: a column or a formula. `"none"` ignores a column that was found.
         count: a column, or `"none"`.
-        unit, propensity: the owner of several episodes, and the chance of the logged action.
+        unit: the owner of several episodes.
+        propensity: the chance of the logged action: a column, a number or a formula.
+        weight: a column or formula of sampling weights.
+        empty_reward: `"zero"` if an empty reward means nothing earned, or `"missing"` if it was
+            not seen.
+        one_decision: unless the file shows episodes, each row is one of its own.
         keep: columns that `other_columns` must have, whatever they hold.
         where: a formula for the rows to keep.
         terminal_states: the labels of states in which episodes end.
@@ -44,7 +49,7 @@ def read_log(source: Any, **options: Any) -> Transitions:
         bins: a number of equal bins or a list of cut points, for all the state's columns or in a
             dict by column.
         vector: read the state as a float vector. By default a 2-D float array is one.
-        features: the state's columns are for `neural.Features`, so numbers may all differ.
+        features: read the state as a vector of named numbers and categories, with empty cells.
         continuous_actions: read the action as a float vector too.
         episode_end: `"terminated"` if every episode not marked as truncated finished at its last
             row. By default one that is not marked as terminated was cut off.

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from torchup.errors import InputError, check_choice
@@ -26,7 +27,10 @@ class ReadOptions:
     time: Names = None
     count: str | None = None
     unit: Names = None
-    propensity: str | None = None
+    propensity: str | float | None = None
+    weight: str | None = None
+    empty_reward: str | None = None
+    one_decision: bool = False
     keep: Names = None
     where: str | None = None
     terminal_states: Any = None
@@ -50,6 +54,14 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.reward is not None and self.cost is not None:
             raise InputError("Give --reward or --cost, not both. A formula can combine columns.")
+        if isinstance(self.propensity, Real):
+            object.__setattr__(self, "propensity", repr(float(self.propensity)))
+        if self.empty_reward is not None:
+            check_choice("--empty-reward", self.empty_reward, ("zero", "missing"))
+        if self.features:
+            if self.is_bandit or self.bins is not None:
+                raise InputError("Features are columns as they are, so not none, and without bins.")
+            object.__setattr__(self, "vector", True)
         if self.vector and self.bins is not None:
             raise InputError("Binned states are labels, so bins cannot go with vector=True.")
         if self.continuous_actions:

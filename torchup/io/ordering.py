@@ -34,7 +34,7 @@ def put_in_order(
     if len(typed) > 1:
         each = [f"FROM {with_episodes(file, cleaned)}" for file in range(len(typed))]
         return OrderedRows(_joined(database, each), n_places, True)
-    if "count" in roles and "episode" not in roles:
+    if roles.one_decision or ("count" in roles and "episode" not in roles):
         return OrderedRows(with_episodes(0, ids), n_places, False)
     # An id that is written in two ways counts as scattered, so the others need no cleaning.
     scattered = bool(ids) and _is_scattered(database, typed[0], ids)

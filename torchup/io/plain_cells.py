@@ -1,11 +1,11 @@
 """Columns and labels in the form that a table's cells hold. This needs no duckdb."""
 
-import math
 import re
 from typing import Any
 
 import numpy as np
 
+from torchup.data.columns import is_missing
 from torchup.data.labels import label_text, plain_label
 
 # What a spreadsheet would run as a formula, after any apostrophes that protect it.
@@ -36,9 +36,6 @@ def scannable(values: np.ndarray) -> np.ndarray:
 
 def cell_text(cell: Any) -> str | None:
     cell = plain_label(cell)
-    # pandas has missing values of its own.
-    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
-        return None
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    return None if isinstance(cell, float) and math.isnan(cell) else label_text(cell)
+    return None if is_missing(cell) else label_text(cell)

@@ -10,9 +10,11 @@ spool.py       the transitions, or only their statistics
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
+
+import torch
 
 from torchup.data.labels import Labels, check_size
 from torchup.data.piecewise import ROWS_WORTH_HOLDING, PiecewiseLog
@@ -63,14 +65,34 @@ def read_sources(sources: Sequence[Any], options: ReadOptions, *, hold: bool = F
             episodes = None if episodes is None else episodes + part.n_episodes
 
     log = PiecewiseLog(pieces, sum(part.n_rows for part in parts))
-    return Reading(with_study_end_as_cut(log) if options.study_end_is_cut else log, files)
+    if options.one_decision and not all(part.has_episodes for part in parts):
+        return Reading(replace(log, read=lambda others: _one_by_one(pieces(others))), files)
+    if options.study_end_is_cut and not any(roles.one_decision for roles in files):
+        return Reading(with_study_end_as_cut(log), files)
+    return Reading(log, files)
+
+
+def _one_by_one(pieces: Iterator[Transitions]) -> Iterator[Transitions]:
+    """Each row as an episode of its own."""
+    n_rows = 0
+    for piece in pieces:
+        always = torch.ones_like(piece.first)
+        yield piece.with_fields(
+            next_state=piece.state,
+            episode=torch.arange(n_rows, n_rows := n_rows + len(piece), device="cpu"),
+            first=always,
+            terminated=always,
+            truncated=~always,
+            open_ended=None,
+            marks_termination=True,
+        )
 
 
 def pool_sources(
     sources: Sequence[Any], options: ReadOptions
 ) -> tuple[Statistics, list[ColumnRoles]]:
     """The statistics alone, and how the columns of each file were understood."""
-    if options.study_end_is_cut:
+    if options.study_end_is_cut or options.one_decision:
         reading = read_sources(sources, options)
         return reading.log.statistics(), reading.files
     parts, files = _read(sources, options, PooledSteps, hold=False, others=False)
@@ -94,7 +116,9 @@ def _read(
         if vector is None:
             vector = hold and options.bins is None and _holds_vectors(files[0])
         _check_rows(files, hold, vector)
-        typed = [TypedTable(roles, options, vector) for roles in files]
+        typed: list[TypedTable] = []
+        for roles in files:
+            typed.append(TypedTable(roles, options, vector, like=next(iter(typed), None)))
         _check_rows(files, hold, vector)
         for roles in files:
             if options.count is None:
@@ -127,7 +151,7 @@ def _read(
 
 def _marks_termination(files: list[ColumnRoles], options: ReadOptions) -> bool:
     said = options.episode_end == "terminated" or options.terminal_states is not None
-    return said or any("terminated" in roles or "state" not in roles for roles in files)
+    return said or any("terminated" in roles or roles.one_decision for roles in files)
 
 
 def _groups(typed: list[TypedTable]) -> list[list[TypedTable]]:
@@ -156,8 +180,7 @@ def _share_labels(
         labels = of_one_type(labels) if len(parts) > 1 and len(labels) else labels
         if name in ("state", "action"):
             labels = Labels(labels, files[0].names(name))
-            numeric = options.features and name == "state"
-            warn_of_odd_labels(name, labels, labels.columns, n_transitions, numeric=numeric)
+            warn_of_odd_labels(name, labels, labels.columns, n_transitions)
         for part in parts:
             part.relabel(name, labels)
     check_size(len(parts[0].labels.get("state", ())), len(parts[0].labels["action"]))

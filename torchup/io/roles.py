@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchup.data.formula import Formula, simplify
+from torchup.data.formula import Formula, quoted, simplify, unquoted
 from torchup.errors import InputError
 from torchup.io.columns import ColumnFinder, WantedNames, flag_of
 from torchup.io.conventions import conventional_names, conventional_roles
@@ -14,8 +14,10 @@ from torchup.io.options import ReadOptions
 from torchup.io.table import SourceTable
 
 _FOUND = ("state", "action", "next_state", "episode", "time", "count")
-_ONLY_NAMED = ("unit", "propensity", "keep")
-_COMPUTED = ("reward", "cost", "terminated", "truncated", "where")
+_ONLY_NAMED = ("unit", "keep")
+_NUMBERS = ("reward", "cost", "propensity", "weight")
+_COMPUTED = (*_NUMBERS, "terminated", "truncated", "where")
+_EPISODE_MARKS = ("episode", "stream", "terminated", "truncated", "last", "closing")
 
 
 @dataclass
@@ -28,6 +30,7 @@ class ColumnRoles:
             a row that holds only the final state.
         formulas: for each column that is computed, its formula and the columns of its names.
         done_may_be_cut: the terminal column is a `done` that nobody named.
+        one_decision: each row is an episode of its own.
     """
 
     table: SourceTable
@@ -35,6 +38,7 @@ class ColumnRoles:
     formulas: dict[int, tuple[Formula, dict[str, int]]] = field(default_factory=dict)
     is_cost: bool = False
     done_may_be_cut: bool = False
+    one_decision: bool = False
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
@@ -54,11 +58,13 @@ class ColumnRoles:
 
     @property
     def derives_next_state(self) -> bool:
-        return "state" in self and "next_state" not in self
+        return not self.one_decision and "next_state" not in self
 
     @property
     def ids(self) -> list[int]:
         """The columns that tell episodes apart."""
+        if self.one_decision:
+            return []
         return self.of("episode", "stream") + self.of("unit") * ("episode" not in self)
 
     @property
@@ -100,12 +106,14 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
         found[role] = finder.named(role, getattr(options, role) or "")
     named = {r: text for r in _COMPUTED if (text := getattr(options, r)) is not None}
     given = {r: _column_or_formula(roles, finder, r, text) for r, text in named.items()}
-    finder.take([*given.get("terminated", []), *given.get("truncated", []), *found["propensity"]])
+    found |= {role: given.get(role, []) for role in ("propensity", "weight")}
+    finder.take(c for role in given.keys() - {"where", "reward", "cost"} for c in given[role])
 
     for role in ("state", "action"):
         found[role] = finder.require(role) if getattr(options, role) is None else finder.find(role)
         remedy = "Choose some, or pass the arrays to Transitions."
         check_limit(len(found[role]), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
+    finder.take(given.get("reward") or given.get("cost") or [])
     found["next_state"] = found["state"] and _find_next_state(finder, found["state"], options)
     found |= {role: finder.find(role) for role in ("episode", "time", "count")}
     if options.time is None and table.constants.keys() & found["time"]:
@@ -137,10 +145,18 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
         found |= {role: [] for role in ("episode", "stream", "time", "last", "closing")}
     first = ("state", "action", "reward")
     roles.columns = {role: found[role] for role in (*first, *found) if found[role]}
-    if "next_state" in roles and not roles.of("episode", "unit", "terminated", "truncated", "last"):
+    said = options.episode_end is not None or options.terminal_states is not None
+    shows_steps = said or bool(roles.of("next_state", *_EPISODE_MARKS))
+    roles.one_decision = "state" not in roles or (options.one_decision and not shows_steps)
+    if roles.one_decision:
+        if options.time is None:
+            roles.columns.pop("time", None)
+    elif "next_state" in roles and not roles.of(
+        "episode", "unit", "terminated", "truncated", "last"
+    ):
         if options.time is None and options.episode_end is None:
             roles.columns.pop("time", None)
-    elif "count" in roles and "state" in roles and "next_state" not in roles:
+    elif "count" in roles and "next_state" not in roles:
         raise InputError(
             f"{table.name} has counts in {roles.names('count')[0]!r}, but no next-state "
             "column. Name it with --next-state, or pass --count none if each row is one step."
@@ -149,9 +165,9 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
 
 
 def _as_written(text: str, names: dict[str, str]) -> str:
-    """A convention's columns by the table's own names, as far as a formula can hold them."""
-    usable = {k: name for k, name in names.items() if all(map(str.isidentifier, name.split(".")))}
-    return names.get(text) or " ".join(usable.get(word, word) for word in text.split())
+    """A convention's columns by the table's own names."""
+    words = (w if w in ("and", "not") else quoted(names[w]) for w in text.split())
+    return names.get(text) or " ".join(words)
 
 
 def _find_next_state(finder: ColumnFinder, state: list[int], options: ReadOptions) -> list[int]:
@@ -172,7 +188,7 @@ def _find_next_state(finder: ColumnFinder, state: list[int], options: ReadOption
 
 def _column_or_formula(roles: ColumnRoles, finder: ColumnFinder, role: str, text: str) -> list[int]:
     """Names are matched without punctuation, so only an exact name goes before a formula."""
-    table, is_reward = roles.table, role in ("reward", "cost")
+    table, is_number = roles.table, role in _NUMBERS
 
     def column(name: str) -> int:
         if len(found := finder.lookup(name)) != 1:
@@ -183,9 +199,10 @@ def _column_or_formula(roles: ColumnRoles, finder: ColumnFinder, role: str, text
             )
         return found[0]
 
-    if not is_reward and text.lower() in ("", "none") and not (text and finder.lookup(text)):
+    is_none = text.lower() in ("", "none") and not (text and finder.lookup(text))
+    if is_none and role not in ("reward", "cost"):
         return []
-    if text.strip() in table.columns or text.isidentifier():
+    if text.strip() in table.columns or text.isidentifier() or unquoted(text) != text:
         return [column(text)]
     try:
         formula = Formula(text)
@@ -194,6 +211,6 @@ def _column_or_formula(roles: ColumnRoles, finder: ColumnFinder, role: str, text
         if finder.lookup(text) or re.fullmatch(r"[\w ]+(?<! and)(?<! or)", text):
             return [column(text)]
         raise
-    computed = table.add_column(text, "DOUBLE" if is_reward else "BOOLEAN")
+    computed = table.add_column(text, "DOUBLE" if is_number else "BOOLEAN")
     roles.formulas[computed] = formula, inputs
     return [computed]

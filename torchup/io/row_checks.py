@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from torchup.io.database import Piece
-from torchup.io.episodes import absent, after, before, changes
+from torchup.io.episodes import EMPTY, absent, after, before, changes
 
 # A pattern in fewer rows may be chance.
 _FEWEST = 5
@@ -27,7 +27,8 @@ class RowEvidence:
         following = rows["next"] if self._has_next else np.concatenate([state[1:], state[-1:]])
         if self._is_vector:
             weights = np.random.default_rng(0).random(state.shape[1])
-            keys = (np.concatenate([state, following]) * weights).sum(axis=1)
+            both = np.concatenate([state, following])
+            keys = np.where(both == EMPTY, np.pi, both) @ weights
             state, following = np.split(np.unique(keys, return_inverse=True)[1], 2)
         self._state, self._next = state.astype(int) + 1, following.astype(int) + 1
         self._n_states = max(self._state.max(), self._next.max()) + 1

@@ -15,14 +15,16 @@ from torchup.data.piecewise import merge_pieces
 from torchup.data.statistics import Statistics
 from torchup.data.transitions import Transitions
 from torchup.io.database import Piece
-from torchup.io.episodes import absent
+from torchup.io.episodes import EMPTY, absent
 from torchup.io.files import reporting
 from torchup.io.steps import StepStream
 from torchup.io.vocabulary import MISSING
 
-_FIELDS = {"moment": "time", "repeats": "count", "propensity": "propensity", "reward": "reward"}
+_FIELDS = {"moment": "time", "repeats": "count"} | {
+    name: name for name in ("propensity", "weight", "reward", "open_ended", "unseen")
+}
 _POOLED = {"next": "next_state", "repeats": "count"} | {
-    name: name for name in ("action", "reward", "terminated", "first")
+    name: name for name in ("action", "reward", "terminated", "first", "open_ended", "unseen")
 }
 
 
@@ -74,6 +76,11 @@ class KeptSteps:
         used |= {"next": used["state"].copy()} if "state" in used else {}
         for piece in stream:
             for name in [name for name, marks in used.items() if not marks[:-1].all()]:
+                if name not in piece:
+                    position = int(name.removeprefix("state"))
+                    codes = np.append(piece["state"][:, position], piece["next"][:, position])
+                    used[name][codes[codes >= 0].astype(int)] = True
+                    continue
                 used[name][piece[name]] = True
                 if name == "state":
                     used[name][piece["next"][~piece["terminated"]]] = True
@@ -138,9 +145,12 @@ class SpooledSteps(KeptSteps):
         super().__init__()
         self._spool, self.others, self._pieces = spool, stream.others, []
         self.n_rows, self.n_episodes = 0, 0
+        self._features, self._one_decision = stream.features, stream.roles.one_decision
         for piece in self._noting_labels(stream):
             self.n_rows += len(piece["reward"])
             self.n_episodes += int(np.count_nonzero(piece["first"]))
+            if self._one_decision:
+                del piece["next"]
             self._pieces.append(spool.put(piece))
         self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
@@ -158,6 +168,7 @@ class SpooledSteps(KeptSteps):
             yield _transitions(
                 fields,
                 other_columns={name: self._other(kept, name) for name in others},
+                features={n: self.labels.get(f"state{i}") for i, n in enumerate(self._features)},
                 states=self.labels.get("state", Labels(())),
                 actions=Labels(()) if "amount" in rows else self.labels["action"],
                 units=self.labels.get("unit", Labels(())),
@@ -169,10 +180,13 @@ class SpooledSteps(KeptSteps):
         for name in rows.keys() & {"state", "next", "action", "unit"}:
             indices = self._indices.get("state" if name == "next" else name)
             fields[name] = rows[name] if indices is None else indices.take(rows[name])
-        following = fields.pop("next")
+        following = fields.pop("next", fields["state"])
         if (unnamed := absent(following)).any():
             following = following.copy()
             following[unnamed] = fields["state"][unnamed]
+        if self._features:
+            fields["state"] = self._as_features(fields["state"])
+            following = fields["state"] if self._one_decision else self._as_features(following)
         cut = self._cuts_last & rows["closes"] & ~rows["terminated"]
         return fields | {
             "action": rows.get("amount", fields["action"]),
@@ -181,6 +195,13 @@ class SpooledSteps(KeptSteps):
             "truncated": rows["truncated"] | cut,
             "first": rows["first"] & self.has_episodes,
         }
+
+    def _as_features(self, coded: np.ndarray) -> np.ndarray:
+        states = np.where(coded == EMPTY, np.nan, coded)
+        for position, values in enumerate(states.T):
+            if (indices := self._indices.get(f"state{position}")) is not None:
+                values[values >= 0] = indices[values[values >= 0].astype(int)]
+        return states
 
     def _other(self, kept: Mapping[str, Any], name: str) -> Column:
         key = f"other{self.others.index(name)}"

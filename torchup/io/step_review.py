@@ -50,7 +50,7 @@ class StepReview:
 
     def look_at_first(self, steps: Piece) -> None:
         roles, options = self._roles, self._options
-        if "count" in roles or "state" not in roles:
+        if "count" in roles or roles.one_decision:
             return
         if options.autoreset is None:
             for doubt in self._evidence.doubts_of_resets():
@@ -72,7 +72,7 @@ class StepReview:
 
     def look_at_last(self, rows: Piece, last: np.ndarray) -> None:
         zero = (rows["reward"] == 0) & ~rows["terminated"] & ~rows["truncated"]
-        if "count" in self._roles or not zero[-1]:
+        if "count" in self._roles or self._roles.one_decision or not zero[-1]:
             return
         for name in rows.keys() & {"state", "next", "action"}:
             if name in self._words:
@@ -89,12 +89,12 @@ class StepReview:
 
     def conclude(self, has_episodes: bool, breaks_start: bool) -> None:
         roles, counts = self._roles, self.counts
-        if "time" in roles:
+        if "time" in roles and not roles.one_decision:
             self._check_times()
         if self._derived and not has_episodes and counts["kept"]:
             self._warn(
                 "there is no next-state column and nothing marks episodes, so the rows are taken "
-                "as one unbroken run, without its last action. If they are not, name a column "
+                "as one unbroken run. If they are not, name a column "
                 "with --next-state or --episode."
             )
         elif counts["lost"]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchup.errors import InputError
 from torchup.io.database import Piece
-from torchup.io.episodes import EpisodeRules, absent, changes, mark_steps, with_neighbours
+from torchup.io.episodes import EMPTY, EpisodeRules, absent, changes, mark_steps, with_neighbours
 from torchup.io.fields import nothing
 from torchup.io.options import ReadOptions
 from torchup.io.ordering import PER_FILE, put_in_order
@@ -47,13 +47,14 @@ class StepStream:
         self._columns = [name for name, _ in types if name not in ("wanted", "origin", "place")]
         texts = [name for name, kind in types if kind == "VARCHAR"]
         protected = any(file.table.is_text for file in files)
-        shared = {name: [name] for name in texts if name != "next"}
-        shared |= {"state": ["state", "next"]} if "next" in texts else {}
+        twins = {name: name.replace("next", "state") for name in texts}
+        shared = {name: [c for c in texts if twins[c] == name] for name in twins.values()}
         self.words = {
             name: Vocabulary(self._database, self._wanted, columns, protected=protected)
             for name, columns in shared.items()
         }
-        self.words |= {"next": self.words["state"]} if "next" in texts else {}
+        self._words_of = {column: self.words[name] for column, name in twins.items()}
+        self.features = self.roles.names("state") if options.features else []
         self._derived = self.roles.derives_next_state
         self.has_episodes = False
         self.final_states_found: set[str] = set()
@@ -64,7 +65,9 @@ class StepStream:
             return
         evidence = RowEvidence(head[0], ids_are_streams="episode" not in self.roles)
         rules = self._rules(evidence)
-        review = StepReview(self.name, self.roles, self._options, self._rows, self.words, evidence)
+        review = StepReview(
+            self.name, self.roles, self._options, self._rows, self._words_of, evidence
+        )
         for rows, own in chain([head], windows):
             steps = mark_steps(rows, rules)
             self._refuse_faults(steps, own)
@@ -84,23 +87,33 @@ class StepStream:
         review.conclude(self.has_episodes, rules.breaks_start)
 
     def _fetch(self) -> Iterator[Piece]:
-        select = {c: self.words[c].sql(c) if c in self.words else c for c in self._columns}
+        coded = self._words_of
+        select = {c: coded[c].sql(c) if c in coded else c for c in self._columns}
         for piece in self._database.pieces(self._wanted, self._rows.n_places, select):
-            piece |= {name: words.decode(piece[name]) for name, words in self.words.items()}
+            for name, words in coded.items():
+                codes = words.decode(piece[name])
+                is_feature = re.fullmatch(r"(state|next)\d+", name)
+                piece[name] = np.where(codes < 0, np.nan, codes) if is_feature else codes
             for name in ("state", "next", "amount"):
                 if parts := [column for column in piece if re.fullmatch(rf"{name}\d+", column)]:
                     piece[name] = np.stack([piece.pop(part) for part in parts], axis=1)
+            if self.features:
+                piece["state"][np.isnan(piece["state"])] = EMPTY
+                if "next" in piece:
+                    gaps = np.isnan(piece["next"])
+                    piece["next"][gaps & ~gaps.all(axis=1, keepdims=True)] = EMPTY
+            if self.roles.one_decision:
+                piece["next"] = piece["state"]
             yield piece
 
     def _rules(self, evidence: RowEvidence) -> EpisodeRules:
         roles, options = self.roles, self._options
         marks = roles.of("terminated", "truncated", "last", "time", "unit", "stream")
-        marked = (
-            bool(marks or options.episode_end or options.terminal_states) or "state" not in roles
-        )
+        marked = bool(marks or options.episode_end or options.terminal_states) or roles.one_decision
         loose = not (self._derived or roles.of("episode", "count")) and options.episode is None
         breaks_start = loose and (evidence.breaks_are_final() or evidence.mostly_chained())
         ordered = "episode" in roles or self._derived or ("count" not in roles and marked)
+        ordered |= roles.one_decision
         paid_by = set(roles.inputs("reward"))
         rules = EpisodeRules(
             ordered=ordered or breaks_start,
@@ -111,6 +124,8 @@ class StepStream:
             ids_are_streams="episode" not in roles,
             final_states=None,
             autoreset=options.autoreset,
+            empty_reward=options.empty_reward,
+            keeps_last=self._derived and not (marked or "episode" in roles),
         )
         if options.terminal_states is None:
             return rules
@@ -152,7 +167,8 @@ class StepStream:
         name = " or ".join(map(repr, file.roles.names(role)[:5]))
         name = f"the reward ({name})" if role == "reward" else name
         need = {
-            "reward": "but must be a number",
+            "reward": "but must be a number. If nothing was earned there, pass --empty-reward "
+            "zero; if the outcome was not seen, --empty-reward missing",
             "next_state": "and its episode does not end there",
         }
         problem = f"{name} is {nothing(file.table)}, {need.get(role, 'but must be a label')}"

@@ -1,10 +1,10 @@
 """From a source's cells to a typed table with fixed names.
 
     state, action, next, unit    text, with a tuple's parts joined
-    state0…, next0…              numbers, in place of those of a vector state
+    state0…, next0…              numbers or categories, in place of those of a vector state
     amount0…                     those of a continuous action, whose `action` is always 'any'
     id0…                         the texts that tell episodes apart
-    reward, terminated, truncated, moment (the time), repeats (the count), propensity
+    reward, terminated, truncated, moment (the time), repeats (the count), propensity, weight
     other0…                      the other columns
     place, wanted                where the row stands, and whether it counts
 
@@ -21,7 +21,6 @@ from torchup.data.formula import simplify
 from torchup.data.other_columns import Column
 from torchup.io import cells
 from torchup.io.bins import interval_sql
-from torchup.io.features import mostly_numbers
 from torchup.io.fields import NUMBER, Field, check_cells, or_nan, show_rows, store_cells
 from torchup.io.limits import MAX_OTHER_LABELS
 from torchup.io.options import ReadOptions
@@ -39,7 +38,10 @@ _TIME = (
 class TypedTable:
     """Reads the source, keeps the wanted rows, computes the formulas and checks every cell."""
 
-    def __init__(self, roles: ColumnRoles, options: ReadOptions, vector: bool) -> None:
+    def __init__(
+        self, roles: ColumnRoles, options: ReadOptions, vector: bool, like: "TypedTable | None"
+    ) -> None:
+        """The features that are `categories` are those of the table that it is `like`."""
         self.roles, self.table, self._options, self._vector = roles, roles.table, options, vector
         table = self.table
         used = roles.inputs(*roles.columns)
@@ -50,7 +52,11 @@ class TypedTable:
         for column in set(roles.formulas) - set(roles.of("where")):
             self._compute(column)
         states = enumerate(roles.of("state") if options.features else ())
-        self._numeric = {i for i, column in states if mostly_numbers(table, column)}
+        self.categories: set[int] = (
+            like.categories
+            if like
+            else {i for i, c in states if not cells.mostly_numbers(table, c)}
+        )
         check_cells(table, self._fields(), roles.formulas)
         if "keep" in roles and table.delimiter != ",":
             cells.settle_notation(table, roles.of("keep", "reward"))
@@ -76,7 +82,7 @@ class TypedTable:
         columns = self._states(cuts) | {
             "action": self._label("action") if "action" in roles else "'none'",
             "reward": f"{'0 - ' * roles.is_cost}{or_nan(cells.number(table, *roles.of('reward')))}",
-            "terminated": terminated if "state" in roles else "true",
+            "terminated": "true" if roles.one_decision else terminated,
             "truncated": truncated,
         }
         if self._options.continuous_actions:
@@ -90,6 +96,7 @@ class TypedTable:
         if "unit" in roles:
             columns["unit"] = self._label("unit")
         names = {"time": "moment", "count": "repeats", "propensity": "propensity"}
+        names["weight"] = "weight"
         for field in self._fields():
             if field.kind in names:
                 value = field.sql(table)
@@ -136,7 +143,7 @@ class TypedTable:
         table, database = self.table, self.table.database
         formula, inputs = self.roles.formulas[column]
         is_reward = table.types[column] == "DOUBLE"
-        gap = cells.blank if is_reward else cells.absent
+        gap = cells.blank if is_reward and not self._options.empty_reward else cells.absent
         numbers = {
             name: Field(
                 "number or flag", [c], f"{NUMBER}, or be compared with quoted text", gap(table, c)
@@ -155,7 +162,12 @@ class TypedTable:
                 shown = table.columns[inputs[name]]
                 table.warn(f"{shown!r} is never {text!r}, which the formula compares it with.")
         select = {f"x{i}": sql for i, sql in enumerate(fetched.values())}
-        select["gap"] = " OR ".join(cells.blank(table, c) for c in inputs.values()) or "false"
+        select["gap"] = (
+            " OR ".join(
+                (gap if name in numbers else cells.blank)(table, c) for name, c in inputs.items()
+            )
+            or "false"
+        )
         values = database.store(f"SELECT NULL::{table.types[column]} AS c{column} LIMIT 0")
         rows = f"(SELECT *, rowid AS place FROM {self._stored})"
         for piece in database.pieces(rows, table.rows, select):
@@ -186,11 +198,16 @@ class TypedTable:
         if "closing" in roles:
             no_action += f" OR {self._flag('closing')}"
         numeric = roles.of("reward", *["action"] * self._options.continuous_actions)
-        fields = [Field("number", [c], NUMBER, cells.blank(table, c)) for c in numeric]
+        gap = cells.absent if self._options.empty_reward else cells.blank
+        fields = [Field("number", [c], NUMBER, gap(table, c)) for c in numeric]
         binned = set(map(simplify, bins)) if isinstance(bins, Mapping) else None
         for i, name in enumerate(roles.names("state")):
             in_bins = bins is not None and (binned is None or simplify(name) in binned)
-            if self._vector or in_bins or i in self._numeric:
+            if self._options.features:
+                both = [] if i in self.categories else roles.of("state", "next_state")
+                both = both[i :: len(roles.of("state"))]
+                fields += [Field("number", [c], NUMBER, cells.absent(table, c)) for c in both]
+            elif self._vector or in_bins:
                 fields.append(Field("number", [roles.of("state")[i]], NUMBER))
                 following = roles.of("next_state")[i : i + 1]
                 fields += [Field("number", [c], NUMBER, cells.blank(table, c)) for c in following]
@@ -211,22 +228,24 @@ class TypedTable:
         if "propensity" in roles:
             expected = "the chance of the logged action, above 0 and at most 1"
             fields.append(Field("propensity", roles.of("propensity"), expected, no_action))
+        for c in roles.of("weight"):
+            fields.append(Field("weight", [c], "a number, 0 or more", no_action))
         return fields
 
     def _states(self, cuts: Mapping[int, Sequence[float]]) -> dict[str, str]:
         if "state" not in self.roles:
-            return dict.fromkeys(("state", "next"), "'any'")
+            return {"state": "'any'"}
         table = self.table
         found: dict[str, str] = {}
         for name, role in (("state", "state"), ("next", "next_state")):
             columns = self.roles.of(role)
             numbers = [cells.number(table, column) for column in columns]
             if self._vector:
-                found |= {f"{name}{i}": or_nan(number) for i, number in enumerate(numbers)}
+                for i, (column, number) in enumerate(zip(columns, numbers, strict=True)):
+                    is_text = i in self.categories
+                    found[f"{name}{i}"] = cells.label(table, column) if is_text else or_nan(number)
             elif columns:
                 parts = [cells.label(table, column) for column in columns]
-                for i in self._numeric:
-                    parts[i] = f"({numbers[i]} + 0)::VARCHAR"
                 for i in cuts:
                     parts[i] = interval_sql(numbers[i], cuts[i])
                 found[name] = joined(parts)

@@ -146,12 +146,8 @@ def _warn_of_fixed_width(cells: set[str]) -> None:
         )
 
 
-def warn_of_odd_labels(
-    kind: str, labels: Labels, columns: Sequence[str], n_rows: int, *, numeric: bool = False
-) -> None:
-    """Warn of columns that look continuous, unless they may be `numeric`,
-    and of labels that look missing or alike.
-    """
+def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows: int) -> None:
+    """Warn of columns that look continuous, and of labels that look missing or alike."""
     parts = map(set, zip(*labels, strict=True)) if len(columns) > 1 else [labels]
     for column, part in zip(columns, parts, strict=False):
         texts = [label for label in part if isinstance(label, str)]
@@ -165,7 +161,7 @@ def warn_of_odd_labels(
                 f"{'numbers' if among_numbers else 'labels'}, which counts as one more {kind}. If "
                 "values are missing there, mend those rows or leave them out with --where."
             )
-        if not numeric and _looks_continuous(numbers, len(part), n_rows):
+        if _looks_continuous(numbers, len(part), n_rows):
             remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else _CONTINUOUS
             warn(
                 f"The {kind} column {column!r} looks continuous: it has {len(part):,} different "

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.data.formula import simplify
+from torchup.data.formula import match_names
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
 from torchup.errors import InputError, first_few
@@ -87,10 +87,11 @@ class Encoding:
 
     def encode(self, columns: Mapping[str, Any]) -> Tensor:
         """(N, D) states from {name: column}. Letter case and punctuation in names do not count."""
-        given = {simplify(str(name)): columns[name] for name in columns}
-        if absent := [name for name in self.names if simplify(name) not in given]:
+        given = {str(name): columns[name] for name in columns}
+        found = match_names(self.names, given)
+        if absent := [name for name in self.names if name not in found]:
             raise InputError(f"There is no column {first_few(absent)}, which the policy needs.")
-        chosen = [given[simplify(name)] for name in self.names]
+        chosen = [given[found[name]] for name in self.names]
         size = len(chosen[0].values if isinstance(chosen[0], Column) else chosen[0])
         pairs = zip(self.features, chosen, strict=True)
         return torch.cat([f.encode(Column.of(f.name, values, size)) for f, values in pairs], 1)

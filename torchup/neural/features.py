@@ -44,17 +44,26 @@ class Features:
     training = Training(adam_steps=1000, learning_rate=0.02)
 
     def __init__(self, log: Transitions, *, horizon: int | None = None) -> None:
-        if not isinstance(log, Transitions) or log.has_vector_states:
-            raise InputError("Features takes Transitions whose states are labels or tuples.")
+        if not isinstance(log, Transitions) or (log.has_vector_states and not log.features):
+            raise InputError("Features takes Transitions whose states are labels or features.")
         self.horizon = None if horizon is None else check_horizon(horizon)
+        log = log if log.open_ended is None else log[~log.open_ended]
         # A terminal state may be any placeholder.
-        onward = log.next_state.where(~log.terminated, log.state)
-        used, (here, there) = torch.stack([log.state, onward]).unique(return_inverse=True)
-        columns = _named_columns(Labels([log.states[i] for i in used.tolist()], log.states.columns))
+        if log.features:
+            onward = log.next_state.where(~log.terminated[:, None], log.state)
+            columns = log.state_columns(torch.cat([log.state, onward]))
+            here, there = torch.arange(2 * len(log), device="cpu").chunk(2)
+        else:
+            onward = log.next_state.where(~log.terminated, log.state)
+            used, (here, there) = torch.stack([log.state, onward]).unique(return_inverse=True)
+            labels = Labels([log.states[i] for i in used.tolist()], log.states.columns)
+            columns = _named_columns(labels)
         self.encoding = Encoding(tuple(Feature.of(*each) for each in columns.items()))
         _check_size(sum(each.width for each in self.encoding.features), log)
         states = self.encoding.encode(columns)
-        self.log = log.with_fields(state=states[here], next_state=states[there], states=Labels(()))
+        self.log = log.with_fields(
+            state=states[here], next_state=states[there], states=Labels(()), features={}
+        )
         if self.horizon is not None:
             self.log = _within(self.log, self.horizon)
             name = "steps_done" if "step" in map(simplify, columns) else "step"
