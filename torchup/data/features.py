@@ -50,6 +50,13 @@ def _by_name(table: Any) -> dict[Any, Any] | None:
     return None if names is None else {name: table[name] for name in names}
 
 
+def features_of(log: Any) -> FeatureKinds:
+    """Those of a log with vector states. Entries without a name are state_0, state_1 and so on."""
+    width = log.state[0].numel()
+    names = log.states.columns if len(log.states.columns) == width else ()
+    return log.features or dict.fromkeys(names or (f"state_{i}" for i in range(width)))
+
+
 def as_floats(column: Column) -> Tensor:
     """(N,) a column as a vector state holds it."""
     values = column.values

@@ -121,6 +121,13 @@ class Rules:
         ]
 
 
+def spelled_out(policy: Any) -> Any:
+    """The text "always=ACTION" as `Rules`. Any other policy stays as it is."""
+    word, equals, action = policy.partition("=") if isinstance(policy, str) else ("", "", "")
+    is_always = equals and word.strip().lower() == "always"
+    return Rules({}, otherwise=action.strip()) if is_always else policy
+
+
 def pairs_where(text: str, states: Labels, actions: Labels) -> Tensor:
     """(S, A) where a formula on the columns of the state and the action holds."""
     formula = Formula(text)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchup.data.labels import Labels, plain_label
 from torchup.data.policies import ByStep, PartialPolicy, is_logged
-from torchup.data.rules import Rules
+from torchup.data.rules import Rules, spelled_out
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
 from torchup.models.model import Model
@@ -40,7 +40,7 @@ def acted_in_states(model: Model) -> Labels:
 
 def from_rules(model: Model, policy: Any, horizon: int | None) -> Any:
     """`Rules` as mappings by state. Any other policy stays as it is."""
-    if not isinstance(policy, Rules):
+    if not isinstance(policy := spelled_out(policy), Rules):
         return policy
     each = policy.by_step(acted_in_states(model), horizon)
     steps = [PartialPolicy(choices, policy.otherwise) for choices in each]

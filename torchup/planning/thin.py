@@ -12,7 +12,8 @@ from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.horizon import after_step
 
-_WIDESPREAD = 0.1
+# A share of the steps without data that is worth a remark, and one that a verdict must survive.
+NOTABLE_SHARE, WIDESPREAD = 0.05, 0.1
 _SENTENCE = "it rests on state-action pairs seen never or once"
 
 
@@ -47,7 +48,7 @@ def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
     else:
         credit = _credit(breakdown, 0, policies[1], thin) - _credit(breakdown, 1, policies[0], thin)
     shares = [thin_shares(model, breakdown.occupancy(i)).share for i in range(len(policies))]
-    widespread = torch.maximum(shares[0], shares[-1]) > _WIDESPREAD
+    widespread = torch.maximum(shares[0], shares[-1]) > WIDESPREAD
     risk = widespread * (safe_sqrt(pairs) * thin).sum((-2, -1))
     return Evidence(
         estimate=estimate,

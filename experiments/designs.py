@@ -1,0 +1,61 @@
+"""Designs with one or two decisions and a known gain, most of them from the literature.
+
+Each function draws one log, and gives it with the arguments of `compare` and the true gain.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+import torchup as tu
+
+TREAT_ALL = {"new": "always=1", "old": "always=0", "horizon": 1}
+
+
+class Drawn(NamedTuple):
+    log: tu.Transitions
+    asking: dict[str, Any]
+    truth: float
+
+
+def coin(random: np.random.Generator, chance: Any, size: int) -> np.ndarray:
+    return (random.random(size) < chance).astype(np.int64)
+
+
+def covariate_effect(random: np.random.Generator, rows: int = 4000) -> Drawn:
+    """The effect differs from person to person, and is 0 on average."""
+    x, action = random.normal(size=rows), coin(random, 0.5, rows)
+    reward = action * x + 0.3 * random.normal(size=rows)
+    return Drawn(tu.Transitions({"x": x}, action, reward), TREAT_ALL, 0.0)
+
+
+def many_categories(random: np.random.Generator, rows: int = 20_000, levels: int = 400) -> Drawn:
+    """Each postcode has a hidden level that drives both the action and the reward."""
+    code = random.integers(levels, size=rows)
+    hidden = random.normal(size=levels)[code]
+    postcode = np.array([f"P{i}" for i in range(levels)])[code]
+    action, reward = coin(random, expit(hidden), rows), hidden + random.normal(size=rows)
+    return Drawn(tu.Transitions({"postcode": postcode}, action, reward), TREAT_ALL, 0.0)
+
+
+def two_stage(random: np.random.Generator, episodes: int = 2000) -> Drawn:
+    """As in the R package polle. Always treating earns 1, and never treating 0."""
+    l1, l2, l3 = random.normal(size=(3, episodes))
+    c1 = random.normal(l1)
+    a1 = coin(random, expit(c1), episodes)
+    c2 = random.normal(l1 / 2 + a1)
+    a2 = coin(random, expit(c2), episodes)
+
+    def rows(first: Any, second: Any) -> np.ndarray:
+        return np.stack([first, second], 1).ravel()
+
+    log = tu.Transitions(
+        {"l": rows(l1, l2), "c": rows(c1, c2)},
+        rows(a1, a2),
+        rows(l1 + a1 * c1, l2 + a2 * c2 + l3),
+        {"l": rows(l2, l2), "c": rows(c2, c2)},
+        terminated=np.tile([False, True], episodes),
+        episode=np.arange(episodes).repeat(2),
+    )
+    return Drawn(log, TREAT_ALL | {"horizon": 2}, 1.0)

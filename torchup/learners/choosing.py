@@ -1,0 +1,44 @@
+"""From what a user passes as `learner=` or `--learner` to a `Learner` that suits the task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.ensemble import RandomForestRegressor
+
+from torchup.errors import InputError, check_choice
+from torchup.learners.members import REGRESSIONS, Member, of_regressor
+from torchup.learners.stages import Stages
+from torchup.learners.task import Learner, Task
+
+NAMES = ("auto", "linear", "kernel", "boosting", "forest", "network")
+# Each stage costs a stack of its own, and multiplies the spread of the weights.
+MOST_STAGES = 5
+
+
+def learner_for(task: Task, given: Any = "auto") -> Learner:
+    if isinstance(given, Learner):
+        return given
+    if has_few_stages(task):
+        return Stages(members_of(given))
+    raise InputError("No learner takes this task yet.")
+
+
+def has_few_stages(task: Task) -> bool:
+    """Whether a regression for each stage serves, with weights from the episodes' beginnings."""
+    is_short = task.horizon is not None and int(task.step.max()) < MOST_STAGES
+    return is_short and not task.log.continuous_actions and task.given_starts is None
+
+
+def members_of(given: Any) -> Mapping[str, Member]:
+    """The regressions of a name or of a scikit-learn regressor."""
+    if not isinstance(given, str):
+        if isinstance(given, type) or not all(hasattr(given, name) for name in ("fit", "predict")):
+            raise InputError(
+                f"A learner is one of {', '.join(NAMES)}, a torch module, or a regressor with fit "
+                f"and predict, such as RandomForestRegressor(); got {given!r:.60}."
+            )
+        return {type(given).__name__: of_regressor(given)}
+    check_choice("learner", given, NAMES)
+    if given == "forest":
+        return {given: of_regressor(RandomForestRegressor(min_samples_leaf=5, max_features=1 / 3))}
+    return REGRESSIONS if given == "auto" else {given: REGRESSIONS[given]}

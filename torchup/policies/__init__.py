@@ -1,0 +1,1 @@
+"""Policies on real-valued states, in whatever form they are stated, behind one interface."""
