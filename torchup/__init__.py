@@ -4,11 +4,7 @@ The public names are the imports in `__init__.pyi`. Each loads on first use, so 
 `torchup --help` does not import torch.
 """
 
-from torchup.exports import lazy_exports
+import lazy_loader
 
 __version__ = "0.2.0"
-__all__, __getattr__ = lazy_exports(__name__)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

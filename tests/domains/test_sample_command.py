@@ -10,7 +10,12 @@ import torchup as tu
 def test_the_file_reads_back_as_the_log_that_python_draws(cli, tmp_path, name):
     out = tmp_path / name
     result = cli("sample", "deep-sea:size=3", "--episodes", 40, "--seed", 5, "--out", out, "--json")
-    assert json.loads(result.stdout) == {"transitions": 120, "episodes": 40, "gamma": 0.99}
+    assert json.loads(result.stdout) == {
+        "transitions": 120,
+        "episodes": 40,
+        "gamma": 0.99,
+        "warnings": [],
+    }
     drawn = tu.domains.sample(tu.domains.deep_sea(size=3), episodes=40, seed=5)
     read = tu.read_log(out)
     assert [read.states[s] for s in read.state.tolist()] == drawn.state.tolist()

@@ -185,3 +185,16 @@ def test_the_files_are_read_once(file):
     assert source.exact_model("cpu") is None
     path.write_text("")
     assert source.statistics().states is source.log().states
+
+
+def test_json_lists_the_warnings_of_its_own_command(cli, file):
+    run = cli("inspect", file("s,a,r\nx,0,1\ny,0,1\n"), "--json")
+    (warning,) = result(run)["warnings"]
+    assert "one unbroken run" in warning and warning in run.stderr
+    assert result(cli("inspect", file("s,a,r,sp\nx,0,1,x\n"), "--json"))["warnings"] == []
+
+
+def test_a_domain_too_large_to_explore_is_refused_before_a_step(cli, tmp_path):
+    run = cli("explore", "deep-sea:size=2300", "--logdir", tmp_path)
+    assert (run.exit_code, "past the limit" in run.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())

@@ -65,3 +65,16 @@ def test_a_loop_runs_where_no_cache_can_be_written(load, monkeypatch, tmp_path):
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     assert load()(10) == 21
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("size", [0, 40])
+def test_a_cache_that_was_cut_short_is_written_again(load, tmp_path, suffix, size):
+    assert load()(10) == 21
+    files = list(tmp_path.rglob(f"*.{suffix}"))
+    assert len(files) == 2
+    for path in files:
+        path.write_bytes(path.read_bytes()[:size])
+    assert load()(10) == 21
+    again = load()
+    assert again(10) == 21 and sum(again._on_cpu.stats.cache_hits.values()) == 1

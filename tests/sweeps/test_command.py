@@ -29,6 +29,7 @@ def test_the_flags_make_the_same_grid_as_python(sweep, tmp_path):
     )
     assert (result.exit_code, result.stderr, len(expected.rows)) == (0, "", 30)
     assert json.loads(result.stdout) == {
+        "warnings": [],
         "rows": list(expected.rows),
         "pooled": list(expected.pooled),
         "reused": 0,

@@ -37,21 +37,19 @@ def _torchup(
     """Error bars for reinforcement learning: from a log of transitions to Q ± σQ."""
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    # Other libraries colour their warnings; ours quote labels, which stay as written.
+    ours = isinstance(message, TorchupWarning)
+    output.warn(str(message) if ours else Text.from_ansi(str(message)).plain)
+
+
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
-        shown: set[str] = set()
-
-        def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
-            if str(message) not in shown:
-                shown.add(str(message))
-                # Other libraries colour their warnings; ours quote labels, which stay as written.
-                ours = isinstance(message, TorchupWarning)
-                output.warn(str(message) if ours else Text.from_ansi(str(message)).plain)
-
+        output.warned.clear()
         with warnings.catch_warnings():
             warnings.simplefilter("always", TorchupWarning)
-            warnings.showwarning = show_once
+            warnings.showwarning = _show_warning
             try:
                 command(*args, **kwargs)
             except BrokenPipeError:

@@ -20,6 +20,8 @@ from torchup.errors import InputError
 
 # A pipe has no width, and a table in one should not be folded.
 _PIPE_WIDTH = 10_000
+# What the running command has warned of. Its JSON and its report repeat that.
+warned: list[str] = []
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -39,7 +41,10 @@ def say(line: str = "", *, bold: bool = False) -> None:
 
 
 def warn(message: str) -> None:
-    _console(stderr=True).print(_text("Warning:", "bold yellow"), _text(message))
+    """Each warning is shown once."""
+    if message not in warned:
+        warned.append(message)
+        _console(stderr=True).print(_text("Warning:", "bold yellow"), _text(message))
 
 
 def complain(message: str) -> None:
@@ -47,7 +52,8 @@ def complain(message: str) -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    """Tensors and arrays become numbers and lists."""
+    """Tensors and arrays become numbers and lists. `warnings` has those shown so far."""
+    result = result | {"warnings": warned}
     try:
         text = json.dumps(result, allow_nan=False, default=lambda value: value.tolist())
     except ValueError as error:

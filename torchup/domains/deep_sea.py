@@ -5,7 +5,7 @@ import torch
 from torchup.data.scalars import check_whole
 from torchup.domains.domain import Domain
 from torchup.domains.draws import RandomStream
-from torchup.domains.limits import check_table
+from torchup.domains.limits import check_explorable, check_table
 from torchup.domains.rules import equally_likely
 
 
@@ -18,6 +18,7 @@ def deep_sea(*, size: int = 10, seed: int = 0) -> Domain:
     """
     n_states = check_whole("size", size) ** 2
     check_table("This deep sea", 2 * n_states, 1, "Choose a smaller size.")
+    check_explorable(n_states, 2)
     state = torch.arange(n_states, dtype=torch.int64, device="cpu").view(-1, 1, 1)
     row, column = state // size, state % size
     first_is_right = RandomStream(seed, "cpu")(n_states, 1, 1) < 0.5

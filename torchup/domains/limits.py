@@ -6,6 +6,8 @@ from torchup.errors import TooLargeError
 from torchup.numerics.memory import check_fits
 
 MAX_ENTRIES = 500_000_000
+# An agent sweeps its whole table between steps, which takes seconds at this size.
+MAX_EXPLORED_PAIRS = 10_000_000
 # What building a domain and drawing from it take at their peak.
 _BYTES_A_BRANCH, _BYTES_A_PAIR = 48, 64
 
@@ -18,6 +20,14 @@ def check_entries(
             f"{what} would hold {entries:,} entries; the limit is {MAX_ENTRIES:,}. {remedy}"
         )
     check_fits(entries * bytes_each, what, remedy, device)
+
+
+def check_explorable(n_states: int, n_actions: int) -> None:
+    if n_states * n_actions > MAX_EXPLORED_PAIRS:
+        raise TooLargeError(
+            f"{n_states:,} states × {n_actions:,} actions is past the limit of "
+            f"{MAX_EXPLORED_PAIRS:,} pairs that an agent's table may have. Choose a smaller domain."
+        )
 
 
 def check_table(what: str, pairs: int, branches: int, remedy: str) -> None:

@@ -3,6 +3,6 @@
 Each name loads on first use, so that duckdb is imported only where a table is read or written.
 """
 
-from torchup.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(__name__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

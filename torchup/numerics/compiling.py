@@ -5,6 +5,7 @@ Marking a loop imports nothing, so a job that calls none never waits for numba.
 
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import FunctionType
@@ -25,12 +26,33 @@ _built: dict[tuple[Compiler, str], Any] = {}
 def for_cpu(function: Callable[..., Any], options: Mapping[str, Any], inner: bool) -> Any:
     import numba
 
-    options = {**options, "no_cpython_wrapper": inner}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:
-        # Neither the package's folder nor the user's cache can be written to.
-        return numba.njit(function, **options)
+    compiled = numba.njit(function, **{**options, "no_cpython_wrapper": inner})
+    # numba raises where neither the package's folder nor the user's cache can be written to.
+    with suppress(RuntimeError):
+        compiled._cache = _forgiving_cache()(function)
+    return compiled
+
+
+@cache
+def _forgiving_cache() -> type:
+    """numba's own cache raises on a damaged file, in every run from then on."""
+    from numba.core.caching import FunctionCache
+
+    class ForgivingCache(FunctionCache):
+        def load_overload(self, *arguments: Any) -> Any:
+            try:
+                return super().load_overload(*arguments)
+            # A damaged pickle can raise anything.
+            except Exception:
+                with suppress(OSError):
+                    self.flush()
+                return None
+
+        def save_overload(self, *arguments: Any) -> None:
+            with suppress(OSError):
+                super().save_overload(*arguments)
+
+    return ForgivingCache
 
 
 class Loop:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchup.data.scalars import check_int64, check_whole
 from torchup.data.statistics import Statistics
 from torchup.domains.environment import allowing_some
+from torchup.domains.limits import check_explorable
 from torchup.domains.vectors import VectorSimulator
 from torchup.errors import ConvergenceError, InputError, import_extra
 from torchup.numerics.compiling import Loop
@@ -87,6 +88,7 @@ class Agent(Learner):
         if isinstance(simulator, VectorSimulator):
             raise InputError(simulator.why_no_table)
         task = {name: getattr(simulator, name) for name in ("n_states", "n_actions", "episodic")}
+        check_explorable(task["n_states"], task["n_actions"])
         if fixed := sorted(task.keys() & settings.keys()):
             raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
         if "reward_bounds" not in settings:

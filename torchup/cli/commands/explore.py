@@ -163,9 +163,7 @@ def command(
         run, interrupted = interruption.run, True
     if out is not None and run.steps:
         io.write_log(out, run.transitions())
-    if as_json:
-        output.print_json(_summary(run) | {"interrupted": interrupted})
-    else:
+    if not as_json:
         _show(run, logdir)
     if interrupted:
         again = ["torchup", "explore", "--resume", str(run.logdir)]
@@ -173,6 +171,9 @@ def command(
             if (value := (chosen | {"out": out})[flag]) not in (None, _LOGDIR, "cpu"):
                 again += [f"--{flag.replace('_', '-')}", str(value)]
         output.warn(f"Stopped after step {run.steps:,}. To go on: {shlex.join(again)}")
+    if as_json:
+        output.print_json(_summary(run) | {"interrupted": interrupted})
+    if interrupted:
         raise typer.Exit(_INTERRUPTED)
 
 

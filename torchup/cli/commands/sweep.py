@@ -137,9 +137,7 @@ def command(
             )
     except tu.SweepInterrupted as stopped:
         result, interruption = stopped.sweep, stopped
-    if as_json:
-        output.print_json(_summary(result) | {"interrupted": interruption is not None})
-    else:
+    if not as_json:
         _show(result, logdir, set(grid))
     if out is not None:
         result.write(out)
@@ -147,6 +145,9 @@ def command(
         output.warn(f"{failed:,} of {len(result.rows):,} cells failed.")
     if interruption:
         output.warn(f"{interruption} Run the same command again to go on.")
+    if as_json:
+        output.print_json(_summary(result) | {"interrupted": interruption is not None})
+    if interruption:
         raise typer.Exit(_INTERRUPTED)
     if not count(result, DONE):
         raise typer.Exit(_ALL_FAILED)
