@@ -100,6 +100,52 @@ def test_an_avoided_penalty_leaves_the_rest_nearly_alone(penalty, dtype):
     assert_close(tu.bellman(q.q, *model.tensors(), q.policy, 0.95), q.q, 1e-5)
 
 
+def log_with_a_pit(value, per_pair=50):
+    """The worst action of state 0 leads to a state that nothing leaves, at γ = 0.95."""
+    log = tu.domains.sample_pairs(tu.domains.garnet(states=30), per_pair, seed=0)
+    falls = (log.state == 0) & (log.action == tu.solve(tu.estimate(log), gamma=0.95).q[0].argmin())
+    pit = torch.full((4 * per_pair,), 30)
+    return tu.Transitions(
+        torch.cat([log.state, pit]),
+        torch.cat([log.action, torch.arange(len(pit)) % 4]),
+        torch.cat([log.reward, 0 * pit + 0.05 * value]),
+        torch.cat([log.next_state.masked_fill(falls, 30), pit]),
+    )
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("criterion", [{"gamma": 0.95}, {"horizon": 20}], ids=str)
+def test_an_avoided_state_of_a_huge_value_leaves_sigma_nearly_alone(criterion, storage):
+    mild, deep = (
+        tu.solve(tu.estimate(log_with_a_pit(value), storage=storage), start=1, **criterion)
+        for value in (0, -1e6)
+    )
+    assert 0.9 < deep.expected_return().std / mild.expected_return().std < 1.1
+
+
+def test_sigma_shows_what_a_thin_pair_borrows_of_that_state():
+    mild, deep = (
+        tu.solve(tu.estimate(log_with_a_pit(value, 3)), gamma=0.95, start=1) for value in (0, -1e6)
+    )
+    j = tu.evaluate(deep.model, mild.policy, gamma=0.95, start=1).expected_return()
+    assert 10 < mild.expected_return().value - j.value < 2 * j.std
+
+
+@pytest.mark.parametrize("criterion", [{"gamma": 0.5}, {"horizon": 3}], ids=str)
+def test_that_state_gives_every_method_and_batch_the_same_sigma(criterion):
+    log = random_log(0, states=6, rows=80, ending=0)
+    plain, model = (
+        tu.estimate(
+            log.with_fields(reward=log.reward - cost * (log.state == 2)), dead_ends="unknown"
+        )
+        for cost in (0, 1e4)
+    )
+    policy = torch.eye(3)[[0] * 6]
+    batch = tu.evaluate(tu.stack([plain, model]), policy, **criterion).q_std
+    for member, each in zip(batch, (plain, model), strict=True):
+        assert_close(member, tu.evaluate(each, policy, method="autodiff", **criterion).q_std)
+
+
 @pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")
 def test_a_guess_among_equal_rewards_is_not_passed_off_as_exact():
     log = log_of(*[("alive", "wait", 0.1, "alive")] * 8, *[("alive", "wait", 0.1, "dead")] * 2)

@@ -1,6 +1,6 @@
 """The default estimator, which takes its prior from the log itself."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torchup.models.dynamics import Dynamics
 from torchup.models.noise import Moments, ParameterNoise, squares_of_sum
-from torchup.models.outliers import find_outliers
+from torchup.models.outliers import find_outliers, ordinary_values
 from torchup.models.table import CountTable, EstimatedParameters
 from torchup.numerics.buffers import times
 from torchup.numerics.caching import cached_property
-from torchup.numerics.safe import safe_divide
+from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere
 
 # Below about this many observations, a sample's own spread understates its error.
@@ -67,7 +67,7 @@ class Empirical:
             return dynamics.mix(reward[..., None], log_reward)[..., 0]
 
         scatter = safe_divide(noise.reward_ss, n)
-        centre, mean, shrinkage = find_outliers(
+        centre, mean, shrinkage, limit = find_outliers(
             layout, table.frequencies, table.reward, n > 0, scatter, table.reward_offset
         )
         if not anywhere(far := shrinkage < 1):
@@ -82,8 +82,14 @@ class Empirical:
             outcome_weight=noise.outcome_weight * ~exposed,
         )
         reward = torch.where(exposed, with_borrowed(mean), with_borrowed(shift + shrinkage * mean))
-        noise = replace(noise, outcome_weight=noise.outcome_weight * exposed, tamed=tamed)
-        return EstimatedParameters(dynamics, reward, noise)
+        with_outliers = _NoiseWithOutliers(
+            **{field.name: getattr(noise, field.name) for field in fields(noise)},
+            exposed=replace(noise, outcome_weight=noise.outcome_weight * exposed),
+            tamed=tamed,
+            dynamics=dynamics,
+            reward_limit=limit,
+        )
+        return EstimatedParameters(dynamics, reward, with_outliers)
 
     @staticmethod
     def relative_variance(n: Tensor) -> Tensor:
@@ -106,8 +112,6 @@ class _EmpiricalNoise(ParameterNoise):
     visits: Tensor
     reward_ss: Tensor
     outcome_weight: Tensor
-    # The same log with its outliers shrunk, for the pairs that borrow from that one.
-    tamed: "_EmpiricalNoise | None" = None
 
     def added(self, continuation: Tensor, other: Tensor, moments: Moments | None = None) -> Tensor:
         """The covariance of one outcome of the state, fading with n.
@@ -116,8 +120,7 @@ class _EmpiricalNoise(ParameterNoise):
         """
         of_states = self._in_state(moments or self.moments(continuation, other), self._scatter)
         over_log = _pooled(of_states, self._state_visits, (-2, -1)).spread
-        own = self._faded(of_states.spread, over_log)
-        return own if self.tamed is None else own + self.tamed.added(continuation, other)
+        return self._faded(of_states.spread, over_log)
 
     def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
         in_state = []
@@ -134,10 +137,7 @@ class _EmpiricalNoise(ParameterNoise):
         g, shares = paid + layout.outcomes(continuations), safe_divide(arrivals, n[..., 0])
         between = squares_of_sum(weights, g - (shares * g).sum(-1, keepdim=True), shares)
         within = weights.sum(0) ** 2 * safe_divide(_total(unexplained + self.reward_ss), n)
-        added = self._faded(torch.cat(in_state, -1), within + between)
-        return (
-            added if self.tamed is None else added + self.tamed.added_to_sum(weights, continuations)
-        )
+        return self._faded(torch.cat(in_state, -1), within + between)
 
     @cached_property
     def _state_visits(self) -> Tensor:
@@ -155,6 +155,51 @@ class _EmpiricalNoise(ParameterNoise):
     def _faded(self, in_state: Tensor, over_log: Tensor) -> Tensor:
         unseen = _UNSEEN / self._state_visits.clamp(min=_UNSEEN)
         return self.outcome_weight * (in_state + unseen * over_log)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _NoiseWithOutliers(_EmpiricalNoise):
+    """Pairs pool their spread with the outliers shrunk, in the rewards and in the values.
+
+    What that cuts off the values counts only as far as it is in a pair's own backup.
+
+    Attributes:
+        exposed: the log as it is, for the outliers and the thin pairs of their states.
+        tamed: the log with its outlying rewards shrunk, for all other pairs.
+    """
+
+    exposed: _EmpiricalNoise
+    tamed: _EmpiricalNoise
+    dynamics: Dynamics
+    reward_limit: Tensor
+
+    def added(self, continuation: Tensor, other: Tensor, moments: Moments | None = None) -> Tensor:
+        x, x_errors = self._split(continuation)
+        y, y_errors = (x, x_errors) if other is continuation else self._split(other)
+        beyond = sum(map(torch.mul, x_errors, y_errors))
+        return self.exposed.added(x, y) + self.tamed.added(x, y) + beyond
+
+    def added_to_sum(self, weights: Tensor, continuations: Tensor) -> Tensor:
+        x, errors = self._split(continuations)
+        by_step = weights.movedim(0, -1)
+        beyond = sum((by_step * each.movedim(0, -1)).sum(-1) ** 2 for each in errors)
+        return self.exposed.added_to_sum(weights, x) + self.tamed.added_to_sum(weights, x) + beyond
+
+    def _split(self, continuation: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The ordinary values, and the σ of the independent errors that the rest brings a pair.
+
+        One is all that its borrowed outcomes move the backup by. What the log lends moves all S
+        states the same way, which S independent errors match if each is √S times as large. The
+        other is the pair's own share of the spread in its state.
+        """
+        layout, dynamics = self.layout, self.dynamics
+        near = ordinary_values(continuation, self._state_visits[..., 0] > 0, self.reward_limit)
+        if not anywhere((rest := continuation - near) != 0):
+            return near, ()
+        own = layout.apply(self.frequencies, layout.outcomes(rest)[..., None])[..., 0]
+        share = safe_sqrt(self.outcome_weight * safe_divide(self.visits, self._state_visits))
+        lender = replace(dynamics, base_share=dynamics.base_share * layout.n_states**0.5)
+        return near, (lender.expect(rest) - own, share * (own - rest[..., None]))
 
 
 def _pooled(

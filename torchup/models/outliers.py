@@ -17,11 +17,13 @@ class Outliers(NamedTuple):
     """`centre` is the (*batch, 1, 1) median of the pairs' (*batch, S, A) `mean` rewards.
 
     `shrinkage` is 1 for ordinary pairs. It brings an outlier's rewards to the limit of those.
+    `limit` is (*batch, 1, 1), and infinite for a log without outliers.
     """
 
     centre: Tensor
     mean: Tensor
     shrinkage: Tensor
+    limit: Tensor
 
     @property
     def penalties(self) -> Tensor:
@@ -45,7 +47,21 @@ def find_outliers(
     differs = distance > rounding + _MERGING_ERROR * offset.abs()[..., None, None]
     limit = _FAR * _median(distance, differs)
     far = differs & (distance > limit)
-    return Outliers(centre, mean, torch.where(far, safe_divide(limit, distance), 1))
+    shrinkage = torch.where(far, safe_divide(limit, distance), 1)
+    return Outliers(
+        centre, mean, shrinkage, limit.where(far.any((-2, -1), keepdim=True), torch.inf)
+    )
+
+
+def ordinary_values(values: Tensor, seen: Tensor, reward_limit: Tensor) -> Tensor:
+    """The (..., S) values, but no further from the median of the `seen` states than a limit.
+
+    An outlying reward spreads into the values of the states that cannot escape it.
+    """
+    values, seen = values[..., None], seen[..., None]
+    centre = _median(values, seen)
+    limit = _FAR * _median((values - centre).abs(), seen) + reward_limit
+    return values.clamp(centre - limit, centre + limit)[..., 0]
 
 
 def _median(values: Tensor, among: Tensor) -> Tensor:
