@@ -56,6 +56,7 @@ from .planning.solution import Solution as Solution
 from .planning.solving import solve as solve
 from .propagation.bellman import bellman as bellman
 from .propagation.general import Propagated as Propagated
+from .propagation.general import PropagatedFixedPoint as PropagatedFixedPoint
 from .propagation.general import fixed_point as fixed_point
 from .propagation.general import propagate as propagate
 from .propagation.general import propagate_fixed_point as propagate_fixed_point

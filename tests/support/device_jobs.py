@@ -87,6 +87,22 @@ def own_models(device, dtype):
     ]
 
 
+def own_operators(device, dtype):
+    """The second model has too many values for a Jacobian."""
+    figures = []
+    log = tu.domains.sample_pairs(tu.domains.garnet(states=50, actions=2), 20, seed=0)
+    for model in (
+        _model(device, dtype),
+        tu.estimate(log, tu.Dirichlet(0.01), storage="sparse", device=device, dtype=dtype),
+    ):
+        found = tu.evaluate(model, "logged", gamma=0.1, operator=tu.bellman)
+        figures += [*found.expected_return(), found.probe_std(probes=2, seed=0).q_std]
+    found = tu.solve(_model(device, dtype), gamma=0.1, operator=tu.bellman)
+    ones = found.q.new_ones(130)
+    x = tu.propagate_fixed_point(lambda x, r: r + x / 9, ones, lambda g: g, initial=ones)
+    return [*figures, found.q_std, tu.budget(found).variance, x.of(torch.sum).std]
+
+
 def assessment(device, dtype):
     log, options = random_log(0, rows=600), {"gamma": 0.9, "device": device, "dtype": dtype}
     comparison = tu.compare(log, random_policy(0), "logged", **options)
@@ -139,4 +155,14 @@ def neural(device, dtype):
     ]
 
 
-JOBS = [evaluation, planning, large_models, probes, own_models, assessment, online, neural]
+JOBS = [
+    evaluation,
+    planning,
+    large_models,
+    probes,
+    own_models,
+    own_operators,
+    assessment,
+    online,
+    neural,
+]

@@ -41,6 +41,8 @@ class _Pretending(TorchFunctionMode):
         kwargs, name = kwargs or {}, func.__name__
         if name == "__get__" and func.__self__ is Tensor.device:
             return self.side(args[0]) or PRETEND
+        if name == "__get__" and func.__self__ is Tensor.is_cpu:
+            return self.side(args[0]) == HOST
         given = _tensors((args, kwargs))
         first = self.side(given[0]) if given else None
         self.reads += name in _READS and first != HOST

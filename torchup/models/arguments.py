@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchup.data.labels import Labels, plain_label
 from torchup.errors import InputError
-from torchup.numerics.transforms import anywhere, peek
+from torchup.numerics.transforms import anywhere, peek, refuse
 
 # Wide enough for probabilities typed to three digits, and for finite differences.
 _SUM_TOLERANCE = 2e-3
@@ -43,16 +43,14 @@ def check_dtype(dtype: torch.dtype) -> None:
 def as_tensor(name: str, values: Any, like: Tensor | None = None) -> Tensor:
     """Finite floats, like `like`. Without it, a float32 tensor stays so; all else is float64."""
     values = _as_floats(name, values, like)
-    if anywhere(~values.isfinite()):
-        raise InputError(f"{name} holds NaN or infinity.")
+    refuse(~values.isfinite(), f"{name} holds NaN or infinity.")
     return values
 
 
 def as_rewards(name: str, values: Any) -> Tensor:
     """The same, but −inf may stand for what is forbidden."""
     values = _as_floats(name, values, None)
-    if anywhere(~(values < torch.inf)):
-        raise InputError(f"{name} holds NaN or infinity.")
+    refuse(~(values < torch.inf), f"{name} holds NaN or infinity.")
     return values
 
 
@@ -74,8 +72,7 @@ def _as_floats(name: str, values: Any, like: Tensor | None) -> Tensor:
 def as_amounts(name: str, values: Any, like: Tensor) -> Tensor:
     """Numbers from 0, broadcast to the shape of `like`."""
     amounts = broadcast(name, as_tensor(name, values, like), like.shape)
-    if anywhere(amounts < 0):
-        raise InputError(f"{name} must not be negative.")
+    refuse(amounts < 0, f"{name} must not be negative.")
     return amounts
 
 

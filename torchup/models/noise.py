@@ -66,6 +66,15 @@ class ParameterNoise:
         scatter, weight = self.reward_scatter, self.scatter_weight
         return scatter if weight is None else scatter * self.layout.at_pair(weight)
 
+    def to_dense(self) -> tuple[Tensor, Tensor, Tensor]:
+        """f, R and P² σR² as (*batch, S, A, K)."""
+        rest, dense = self.unstored, self.layout.to_dense
+        return (
+            dense(self.frequencies, rest.frequency if rest else None),
+            dense(self.reward, rest.reward if rest else None),
+            dense(self.reward_noise, rest.reward_noise if rest else None),
+        )
+
     @cached_property
     def scale(self) -> Tensor:
         """(*batch, S, A) the factor of diag f − f fᵀ."""

@@ -23,6 +23,11 @@ def outside_transforms() -> AbstractContextManager[Any]:
     return temporarily_clear_interpreter_stack()
 
 
+def assert_in_graph(holds: Tensor, message: str) -> None:
+    """A check that `torch.compile` keeps in its graph, whose C++ source takes ASCII only."""
+    torch._assert_async(holds, message)
+
+
 def standard_gamma(shape: Tensor, generator: torch.Generator) -> Tensor:
     """Gamma variates. `torch.distributions` takes no generator."""
     return torch._standard_gamma(shape, generator=generator)

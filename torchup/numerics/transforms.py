@@ -1,11 +1,14 @@
 """Looking at values from inside `torch.func` transforms, for checks and stopping rules."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from torchup.errors import InputError
-from torchup.numerics.torch_private import forward_mode_depth
+from torchup.numerics.torch_private import assert_in_graph, forward_mode_depth, outside_transforms
 
 
 def peek(tensor: Tensor) -> Tensor:
@@ -32,9 +35,24 @@ def anywhere(mask: Tensor) -> bool:
     return bool(peek(mask).any())
 
 
+def refuse(where: Tensor, message: str) -> None:
+    """Raise `InputError` if the mask holds anywhere. Compiled code raises torch's own error."""
+    if torch.compiler.is_compiling():
+        assert_in_graph(~where.any(), message)
+    elif anywhere(where):
+        raise InputError(message)
+
+
 def largest(values: Tensor) -> float:
     """The largest magnitude, also across the members of a `vmap`."""
     return float(peek(values.abs().max()).max())
+
+
+@contextmanager
+def plain_autograd() -> Iterator[None]:
+    """Leaves `no_grad`, inference mode and `torch.func`, for work that needs its own gradients."""
+    with outside_transforms(), torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def refuse_nested_forward_mode() -> None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
-from torchup.propagation import full
+from torchup.propagation import full, operators
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import OperatorPoint
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,21 +18,30 @@ class Breakdown:
     """The return of one policy, or the gain of the first over a second on the same model.
 
     Attributes:
-        state_occupancies: d(s) from `start`, (*batch, S) for each policy; under a horizon, with
-            the step in front.
+        adjoints: each point's `adjoint` from `start`.
     """
 
     points: tuple[FixedPoint, ...]
     start: Tensor
-    state_occupancies: tuple[Tensor, ...]
+    adjoints: tuple[Tensor, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.points) > 1:
+            self._check_linear()
 
     @property
     def model(self) -> Model:
         return self.points[0].model
 
+    @property
+    def state_occupancies(self) -> tuple[Tensor, ...]:
+        """d(s), (*batch, S) for each policy; under a horizon, with the step in front."""
+        self._check_linear()
+        return self.adjoints
+
     def occupancy_by_step(self, which: int) -> Tensor:
         """d(s,a), shaped like the policy."""
-        return self.state_occupancies[which][..., None] * self.points[which].policy
+        return self.points[which].occupancy(self.adjoints[which])
 
     def occupancy(self, which: int) -> Tensor:
         """d(s,a) over all steps, (*batch, S, A)."""
@@ -45,7 +56,9 @@ class Breakdown:
     @cached_property
     def terms(self) -> tuple[Tensor, Tensor]:
         """The variance of each pair (*batch, S, A), and of the logged policy (*batch,)."""
-        given = self.points, self.state_occupancies
+        if isinstance(point := self.points[0], OperatorPoint):
+            return operators.terms(point, self.adjoints[0])
+        given = self.points, self.adjoints
         pairs = full.pair_terms(*given)
         return pairs, full.logged_term(*given).expand(pairs.shape[:-2])
 
@@ -64,3 +77,10 @@ class Breakdown:
         """(*batch,) a difference that the arithmetic alone could cause."""
         sizes = [(self.start * point.start_values.abs()).sum(-1) for point in self.points]
         return torch.finfo(self.model.dtype).eps ** 0.6 * torch.maximum(sizes[0], sizes[-1])
+
+    def _check_linear(self) -> None:
+        if any(isinstance(point, OperatorPoint) for point in self.points):
+            raise InputError(
+                "Audits, gains and rankings need expected returns, which your own operator need "
+                "not give. Evaluate the solution's policy without operator= for them."
+            )

@@ -21,6 +21,7 @@ from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.general import Propagated, propagate
 from torchup.propagation.horizon import Horizon
 from torchup.propagation.methods import METHODS
+from torchup.propagation.operators import Operator, OperatorPoint, signature_of
 
 # Such as the policy, Q and the occupancy, which have one number for each step and pair.
 _TABLES_BY_STEP = 5
@@ -35,8 +36,14 @@ def evaluate(
     average: bool = False,
     method: str = "full",
     start: Any = None,
+    operator: Operator | None = None,
 ) -> Solution:
     """Q, V and their σ for a policy.
+
+    Q is the fixed point of the Bellman operator. An error in one pair's backup, of variance u,
+    reaches the return J = Σ start·V as often as the policy visits that pair, which is d times:
+
+        Q = R + γ P V,     V = Σₐ π Q,     Var J = Σ d² u
 
     Args:
         policy: (*batch, S, A) probabilities; (S,) action indices; "logged"; a mapping or a
@@ -48,6 +55,9 @@ def evaluate(
             episode that ends starts again.
         method: "full", its literal form "autodiff", or the diagonal approximation "duipi".
         start: (S,) probabilities, one label or a mapping; by default `model.start`.
+        operator: your own in place of `bellman`, with its arguments. σ follows by autodiff.
+
+    One uncertain reward is earned ten times, so its error adds up, and does not average out:
 
     >>> import torchup as tu
     >>> coin = tu.Model.from_tensors([[[1.0]]], [[2.0]], reward_std=0.1)
@@ -55,10 +65,30 @@ def evaluate(
     20.0 ± 1.0
     """
     criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
+    check_operator(operator, criterion, method)
     table, logged, _ = resolve_policy(model, policy, start, criterion.horizon)
     check_shape("start", start, (model.n_states,), criterion.first(table).shape[:-2])
-    point = FixedPoint(model, table, criterion, logged).starting_at(start)
-    return Solution(solved(point, start), method, start)
+    point = FixedPoint(model, table, criterion, logged)
+    if operator is not None:
+        point = OperatorPoint(
+            model, table, criterion, logged, operator=operator, hidden=model.forbidden
+        )
+    return Solution(solved(point.starting_at(start), start), method, start)
+
+
+def check_operator(operator: Operator | None, criterion: Criterion, method: str) -> None:
+    if operator is None:
+        return
+    try:
+        signature_of(operator).bind_partial(*range(5))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "The operator must be a function of q, p, r, policy and gamma, as bellman is."
+        ) from error
+    if not isinstance(criterion, Discounted):
+        raise InputError("An operator has a fixed point under a discount only. Give just gamma.")
+    if method == "duipi":
+        raise InputError("DUIPI is a formula for bellman alone. Use the method full.")
 
 
 def read_problem(

@@ -52,7 +52,7 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
         return highest_quantile(problem, length)
     model, limit = problem.model, problem.limit(_SWEEPS)
     first = policy_iteration(problem.as_subtask())
-    if problem.method == "full" and not exact_for_all_states(first):
+    if problem.method == "full" and problem.operator is None and not exact_for_all_states(first):
         return _follow_probes(problem, first, every_choice=every_choice)
     neutral = first.policy
     slow = problem.method == "full" and model.storage == "sparse" and model.n_states > QUICK_STATES

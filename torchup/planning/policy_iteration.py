@@ -1,5 +1,7 @@
 """The policy of the highest expected return."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,12 @@ from torchup.errors import ConvergenceError, InputError
 from torchup.models.backup import backup
 from torchup.planning import compiled_search
 from torchup.planning.backward_induction import highest_return
-from torchup.planning.policies import best_actions, deterministic, first_of, greedy
+from torchup.planning.policies import best_actions, deterministic, first_of, greedy, uniform
 from torchup.planning.problem import Problem
 from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import ending_actions, endless_states
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import OperatorPoint
 
 _DOUBT = 32
 _PLAIN_ROUNDS, _MOST_SWEEPS = 5, 256
@@ -22,6 +25,10 @@ def policy_iteration(problem: Problem) -> FixedPoint:
     """An action is replaced only by one that is better beyond rounding, so ties cannot cycle."""
     if length := problem.criterion.horizon:
         return highest_return(problem, length)
+    if problem.operator is not None:
+        point = problem.point(uniform(problem.model))
+        assert isinstance(point, OperatorPoint)
+        return point.improved(partial(greedy, problem.model))
     model, episodic, average = (
         problem.model,
         problem.criterion.needs_ends,

@@ -10,6 +10,7 @@ from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import made_to_end
 from torchup.propagation.criterion import Criterion
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import Operator, OperatorPoint
 
 Progress = Callable[[int, int], None]
 
@@ -25,13 +26,18 @@ class Problem:
     method: str
     max_iterations: int | None
     progress: Progress | None
+    operator: Operator | None = None
 
     @property
     def gamma(self) -> Tensor:
         return self.criterion.gamma
 
     def point(self, policy: Tensor, guess: Tensor | None = None) -> FixedPoint:
-        return FixedPoint(self.model, policy, self.criterion, guess=guess).starting_at(self.start)
+        given = self.model, policy, self.criterion
+        if self.operator is None:
+            return FixedPoint(*given, guess=guess).starting_at(self.start)
+        hidden = None if self.model.available.all() else ~self.model.available
+        return OperatorPoint(*given, operator=self.operator, hidden=hidden).starting_at(self.start)
 
     def at_every_step(self, policy: Tensor) -> Tensor:
         """One (*batch, S, A) policy, in the shape that the criterion and the start call for."""

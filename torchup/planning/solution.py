@@ -26,10 +26,11 @@ from torchup.planning.policies import ResolvedPolicy, by_label
 from torchup.planning.reuse import fits_the_noise
 from torchup.planning.rows import row_influence, row_values
 from torchup.planning.thin import evidence_of, thin_shares
-from torchup.propagation import direct, full
+from torchup.propagation import direct
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.methods import Propagation
+from torchup.propagation.operators import Operator, OperatorPoint
 from torchup.propagation.probes import ProbedStd, probe_std
 from torchup.propagation.sampling import sample_models, sample_q
 
@@ -67,7 +68,9 @@ class Solution:
     def __repr__(self) -> str:
         chosen = f", scheme={self.scheme!r}, xi={self.xi}" if self.scheme else ""
         remark = "" if self.q_is_return else "; its Q is not an expected return"
-        asked = f", horizon={self.horizon}" if self.horizon else ", average" * self.average
+        asked = f", horizon={self.horizon}" if self.horizon else ", average" if self.average else ""
+        if self.operator is not None:
+            asked = f", operator={getattr(self.operator, '__name__', self.operator)}"
         return f"Solution({self.model}{asked}, method={self.method!r}{chosen}{remark})"
 
     @property
@@ -87,6 +90,11 @@ class Solution:
     def average(self) -> bool:
         """Whether the return is the long-run reward a step."""
         return self.point.criterion.average
+
+    @property
+    def operator(self) -> Operator | None:
+        """The user's own Bellman operator, if Q is the fixed point of one."""
+        return self.point.operator if isinstance(self.point, OperatorPoint) else None
 
     @property
     def policy(self) -> Tensor:
@@ -127,7 +135,7 @@ class Solution:
     @property
     def cautions(self) -> tuple[Caution, ...]:
         """What else a reader must know of the return."""
-        return (_DUIPI,) * (self.method == "duipi")
+        return (_DUIPI,) if self.method == "duipi" else ()
 
     @property
     def q_is_return(self) -> bool:
@@ -180,7 +188,8 @@ class Solution:
         """
         own = self.starting_at(start)
         if self.method == "full":
-            variance = full.return_variance(own.point, own._state_occupancy)
+            pairs, logged = own.breakdown().terms
+            variance = pairs.sum((-2, -1)) + logged
         else:
             variance = (self if own.point is self.point else own)._propagation.return_variance(
                 own.start
@@ -296,8 +305,8 @@ class Solution:
 
     def breakdown(self, old: "Solution | None" = None) -> Breakdown:
         both = (self,) if old is None else (self, old)
-        occupancies = tuple(each._state_occupancy for each in both)
-        return Breakdown(tuple(each.point for each in both), self.start, occupancies)
+        adjoints = tuple(each._adjoint for each in both)
+        return Breakdown(tuple(each.point for each in both), self.start, adjoints)
 
     def evidence(self, old: "Solution | None" = None) -> Evidence:
         breakdown = self.breakdown(old)
@@ -324,8 +333,8 @@ class Solution:
         }
 
     @cached_property
-    def _state_occupancy(self) -> Tensor:
-        return self.point.state_occupancy(self.start)
+    def _adjoint(self) -> Tensor:
+        return self.point.adjoint(self.start)
 
     def _shown(self, values: Tensor, rank: int) -> Tensor:
         """The engine's tensors have the step in front, and the user's after the batch."""

@@ -1,5 +1,6 @@
 """Find a policy."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,8 @@ from torchup.data.scalars import check_whole
 from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_number
 from torchup.models.model import Model
-from torchup.planning.evaluation import read_problem
+from torchup.numerics.transforms import plain_autograd
+from torchup.planning.evaluation import check_operator, read_problem
 from torchup.planning.existence import solved
 from torchup.planning.greedy_rule import best_deterministic, damped
 from torchup.planning.mirror_ascent import mirror_ascent
@@ -19,9 +21,10 @@ from torchup.planning.q_modification import q_modification
 from torchup.planning.restrictions import restricted
 from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
-from torchup.planning.untracked import plain_autograd, untracked
+from torchup.planning.untracked import untracked
 from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import Operator, OperatorPoint
 
 _SEARCHES = {
     "policy-iteration": policy_iteration,
@@ -47,8 +50,13 @@ def solve(
     min_count: int | None = None,
     max_iterations: int | None = None,
     progress: Progress | None = None,
+    operator: Operator | None = None,
 ) -> Solution:
     """A policy that weighs return against uncertainty, with its Q and σQ.
+
+    With the return J of `evaluate`, it seeks the policy of the highest
+
+        J − ξ σJ
 
     The data that chose the policy also assess it, so its interval is optimistic. Gradients flow
     through the values of the policy found, not through its choice.
@@ -67,6 +75,9 @@ def solve(
             action's label, or a formula such as "action == 'keep' and miles >= 50000".
         min_count: choose only pairs seen at least so often. A state without one keeps the action
             seen most often.
+        operator: as in `evaluate`. At ξ = 0 each sweep hands it the greedy policy of its Q.
+
+    The best return of three steps in a small store, for each stock at the start:
 
     >>> import torchup as tu
     >>> store = tu.domains.make("inventory").model()
@@ -77,6 +88,9 @@ def solve(
     method = method or ("duipi" if scheme == "duipi-qm" else "full")
     criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
     scheme = _choose_scheme(scheme, method, xi)
+    check_operator(operator, criterion, method)
+    if operator is not None and scheme == "safe":
+        raise InputError("The scheme safe takes no operator. Use another scheme.")
     if scheme == "duipi-qm" and not isinstance(criterion, Discounted):
         raise InputError(
             "The scheme duipi-qm needs a discount, and no horizon. Use another scheme."
@@ -84,12 +98,18 @@ def solve(
     if max_iterations is not None:
         max_iterations = check_whole("max_iterations", max_iterations, least=1)
     search_method = "duipi" if method == "duipi" else "full"
-    problem = Problem(model, criterion, xi, start, search_method, max_iterations, progress)
+    problem = Problem(
+        model, criterion, xi, start, search_method, max_iterations, progress, operator
+    )
     with plain_autograd():
         plain = untracked(problem)
         narrowed = restricted(plain.model, forbid, min_count)
+    # What an operator holds may belong to a transform, and its greedy sweeps need no gradient.
+    with nullcontext() if operator and scheme == "policy-iteration" else plain_autograd():
         point, modified = _search(replace(plain, model=narrowed), scheme)
-    if plain is not problem:
+    if isinstance(point, OperatorPoint):
+        point = replace(point, model=model, criterion=criterion)
+    elif plain is not problem:
         point = problem.point(point.policy)
     elif narrowed is not model:
         point = problem.point(point.policy, point.centred_v)

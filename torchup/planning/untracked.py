@@ -1,24 +1,13 @@
 """A search for a policy is not differentiated, so it runs on plain copies of its inputs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchup.errors import InputError
 from torchup.numerics.pattern import Pattern
-from torchup.numerics.torch_private import outside_transforms
 from torchup.numerics.transforms import is_tracked, peek
-
-
-@contextmanager
-def plain_autograd() -> Iterator[None]:
-    """Leaves `no_grad`, inference mode and `torch.func`, so that a search can use gradients."""
-    with outside_transforms(), torch.inference_mode(False), torch.enable_grad():
-        yield
 
 
 def untracked(value: Any) -> Any:

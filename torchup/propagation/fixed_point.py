@@ -137,6 +137,14 @@ class FixedPoint:
         """d(s): the (..., S) discounted visits from a start distribution; one adjoint solve."""
         return self.system.occupancy(start)
 
+    def adjoint(self, start: Tensor) -> Tensor:
+        """What the one solve for a return's σ gives. Here that is d(s)."""
+        return self.state_occupancy(start)
+
+    def occupancy(self, adjoint: Tensor) -> Tensor:
+        """d(s,a), shaped like the policy."""
+        return adjoint[..., None] * self.policy
+
     def starting_at(self, start: Tensor) -> "FixedPoint":
         """The point whose return from `start` can be read; itself, unless that changes it."""
         criterion = self.criterion.starting_at(start)

@@ -9,9 +9,10 @@ from torch import Tensor
 from torchup.errors import InputError, TooLargeError
 from torchup.models.model import check_dense_size
 from torchup.numerics.caching import cached_property
-from torchup.propagation import autodiff, direct, duipi, full, stepwise
+from torchup.propagation import autodiff, direct, duipi, full, operators, stepwise
 from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import OperatorPoint
 
 METHODS = ("full", "duipi", "autodiff")
 # So few pairs are solved for in a model of any size.
@@ -32,7 +33,7 @@ class Propagation:
             return True
         if self.point.criterion.horizon:
             return stepwise.affordable(self.point, every_step=every_step)
-        return full.exact_for_all_states(self.point)
+        return self._closed_form.exact_for_all_states(self.point)
 
     @cached_property
     def variances(self) -> tuple[Tensor, Tensor]:
@@ -46,7 +47,7 @@ class Propagation:
         if self.method == "duipi":
             return duipi.variances(point)
         if not length:
-            return full.variances(point)
+            return self._closed_form.variances(point)
         stepwise.check_affordable(point, every_step=True)
         each = [stepwise.variances(point.from_step(step)) for step in range(length)]
         return torch.stack([q for q, _ in each]), torch.stack([v for _, v in each])
@@ -71,7 +72,9 @@ class Propagation:
         check_dense_size(size, "The covariance of Q", remedy)
         if self.method == "duipi":
             return torch.diag_embed(self.variances[0].flatten(-2))
-        return self._covariances[0] if self.method == "autodiff" else full.covariance(point)
+        if self.method == "autodiff":
+            return self._covariances[0]
+        return self._closed_form.covariance(point)
 
     def return_variance(self, start: Tensor) -> Tensor:
         """Var J by DUIPI or autodiff, which need no occupancy."""
@@ -108,10 +111,14 @@ class Propagation:
 
     @property
     def _closed_form(self) -> ModuleType:
+        if isinstance(self.point, OperatorPoint):
+            return operators
         return stepwise if self.point.criterion.horizon else full
 
     @cached_property
     def _covariances(self) -> tuple[Tensor, Tensor]:
+        if isinstance(self.point, OperatorPoint):
+            return operators.literal_covariances(self.point)
         if isinstance(self.point.criterion, Discounted):
             return autodiff.covariances(self.point)
         return direct.covariances(self.point, self.start)

@@ -55,15 +55,13 @@ class Parameters(ModelParameters):
 
 def model_parameters(model: Model, batch: Sequence[int]) -> Iterator[ModelParameters]:
     """Those of each member of the batch, without batch dimensions."""
-    noise, layout, rest = model.noise, model.layout, model.noise.unstored
-    p = model.dynamics.to_dense()
-    r = layout.to_dense(noise.reward, rest.reward if rest else None)
-    reward_noise = layout.to_dense(noise.reward_noise, rest.reward_noise if rest else None)
+    noise, p = model.noise, model.dynamics.to_dense()
+    f, r, reward_noise = noise.to_dense()
     ranked = (
         (p, 3),
         (r, 3),
         (model.centred_reward - (p * r).sum(-1), 2),
-        (layout.to_dense(noise.frequencies, rest.frequency if rest else None), 3),
+        (f, 3),
         (noise.weight, 2),
         (noise.concentration, 2),
         (noise.scale, 2),

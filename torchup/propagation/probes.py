@@ -17,10 +17,12 @@ from torchup.numerics.buffers import trim_heap
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
+from torchup.propagation import operators
 from torchup.propagation.bellman import state_values
 from torchup.propagation.criterion import Values
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.full import exact_for_all_states, sweep_work
+from torchup.propagation.operators import OperatorPoint
 
 # One draw gives the signs of so many probes, and so many are solved and tested together.
 _BLOCK, _GROUP = 16, 4
@@ -64,10 +66,13 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     # In this unit, the fourth powers of rewards of any size are in range.
     unit = max(largest(pair_std), largest(state_std)) or 1.0
     pair_std, state_std = pair_std / unit, state_std / unit
-    q, v = _Moments(pair_std), _Moments(state_std)
-    for of_q, of_v in _probed(
-        point, pair_std, state_std, probes, generator, exactly=exact_for_all_states(point)
-    ):
+    if isinstance(point, OperatorPoint):
+        draws = ((q / unit, v / unit) for q, v in operators.probed(point, probes, generator))
+    else:
+        exactly = exact_for_all_states(point)
+        draws = _probed(point, pair_std, state_std, probes, generator, exactly=exactly)
+    q, v = _Powers(pair_std), _Powers(state_std)
+    for of_q, of_v in draws:
         q.add(of_q)
         v.add(of_v)
     return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
@@ -130,7 +135,7 @@ class _Errors:
         return torch.addcmul(self.std, self.std, (self.bits >> probe & 1).to(self.std), value=-2)
 
 
-class _Moments:
+class _Powers:
     """Running sums of the squares and fourth powers of probes."""
 
     def __init__(self, like: Tensor) -> None:

@@ -1,5 +1,6 @@
 """Models drawn from the posterior, and their values: a check that does not linearise."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torchup.numerics.safe import safe_sqrt
 from torchup.propagation.bellman import state_values, targets
 from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.operators import OperatorPoint
 from torchup.propagation.parameters import Parameters, each_member, rebatch
 
 _CHUNK_ENTRIES = 2_000_000
@@ -31,8 +33,21 @@ def sample_q(point: FixedPoint, samples: int, seed: int) -> Tensor:
     check_dense_size(10 * entries, "Drawing dense models", "probe_std works at any size.")
     check_dense_size(samples * point.q.numel(), "The samples", "Draw fewer.")
     with torch.no_grad():
+        if isinstance(point, OperatorPoint):
+            return _operator_q(point, samples, rng)
         drawn = [draw_q(given, point.gamma, samples, rng) for given in each_member(point)]
         return rebatch(point, drawn).movedim(-3, 0) + point.level[..., None, None]
+
+
+def _operator_q(point: OperatorPoint, samples: int, rng: np.random.Generator) -> Tensor:
+    models = sample_models(point, samples, int(rng.integers(2**31)))
+    policy, visits = point.policy.expand(samples, *point.policy.shape), point.model.visits
+    if point.logged is not None and visits is not None:
+        n = visits.sum(-1, keepdim=True)
+        counts = (point.policy * (n - 1).clamp(min=1e-12)).double().cpu().numpy()
+        drawn = _dirichlet(counts, samples, rng).to(policy)
+        policy = torch.where(point.logged[..., None] & (n > 0), drawn, policy)
+    return replace(point, model=models, policy=policy, logged=None, initial=point.q).q
 
 
 def draw_q(given: Parameters, gamma: Tensor, samples: int, rng: np.random.Generator) -> Tensor:
