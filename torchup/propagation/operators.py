@@ -171,7 +171,9 @@ class OperatorPoint(FixedPoint):
     @functools.cached_property
     def _contraction(self) -> Contraction:
         initial = self.joined(0 if self.initial is None else self.initial, 0)
-        return Contraction(lambda x: self._next(x, *self.tables[:2], self.policy), initial)
+        return Contraction(
+            lambda x: self._next(x, self.tables.p, self.tables.r, self.policy), initial
+        )
 
     @functools.cached_property
     def _takes_at_next(self) -> bool:

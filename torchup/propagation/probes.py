@@ -66,6 +66,7 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     # In this unit, the fourth powers of rewards of any size are in range.
     unit = max(largest(pair_std), largest(state_std)) or 1.0
     pair_std, state_std = pair_std / unit, state_std / unit
+    draws: Iterator[tuple[Tensor, Tensor]]
     if isinstance(point, OperatorPoint):
         draws = ((q / unit, v / unit) for q, v in operators.probed(point, probes, generator))
     else:
