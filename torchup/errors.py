@@ -37,6 +37,11 @@ def first_few(items: Collection[object], limit: int = 5) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as `1 step` and `2,000 steps`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def did_you_mean(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for an unknown name."""
     choices = list(known)

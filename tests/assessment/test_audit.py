@@ -8,8 +8,8 @@ from support.episodes import always, episodic_log, trial
 
 import torchup as tu
 from torchup import domains
-from torchup.assessment.auditing.correction import _worth_its_noise
-from torchup.assessment.auditing.ladder import WeightedRung
+from torchup.inference.auditing.correction import _worth_its_noise
+from torchup.inference.auditing.ladder import WeightedRung
 from torchup.data import piecewise
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")

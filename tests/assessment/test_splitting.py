@@ -3,7 +3,7 @@ import torch
 
 import torchup as tu
 from torchup import domains
-from torchup.assessment.splitting import halve, learning_counts
+from torchup.inference.splitting import halve, learning_counts
 
 RUN = domains.sample(domains.make("river-swim"), steps=2000, seed=0)
 

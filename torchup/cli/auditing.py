@@ -9,7 +9,7 @@ import torchup as tu
 from torchup.cli import output
 
 if TYPE_CHECKING:
-    from torchup.assessment.measuring import AuditOptions
+    from torchup.inference.measuring import AuditOptions
 
 _PANEL = "The audit"
 
@@ -35,7 +35,7 @@ class AuditFlags:
     ] = None
 
     def options(self) -> "AuditOptions":
-        from torchup.assessment.measuring import AuditOptions
+        from torchup.inference.measuring import AuditOptions
 
         names = [name.strip() for name in (self.ignore or "").split(",")]
         return AuditOptions(not self.no_audit, [*filter(None, names)])

@@ -23,7 +23,7 @@ def reuse_notes(study: Study, *policies: str) -> list[str]:
 
 def warn_of_reliance(*policies: "Evaluated") -> list[str]:
     """Show, and give for the JSON, what a report's cautions say of one pair or an edge."""
-    from torchup.assessment.reliance import reliance
+    from torchup.inference.reliance import reliance
 
     for sentence in (found := reliance(*policies)):
         output.warn(sentence)
@@ -51,7 +51,7 @@ def describe_start(solution: Any) -> str:
 
 
 def describe_setting(*solutions: Any) -> str:
-    from torchup.assessment.wording import RESTARTS
+    from torchup.inference.wording import RESTARTS
 
     lead, starts = solutions[0], dict.fromkeys(map(describe_start, solutions))
     counts = f"γ = {float(lead.gamma):g}."
@@ -79,14 +79,14 @@ def describe_split(split: "tu.Split") -> str:
 
 
 def describe_range(estimate: "Estimate", level: float = 0.95) -> str:
-    from torchup.assessment.wording import span
+    from torchup.inference.wording import span
 
     return f"{100 * level:g}% interval: {span(estimate, level)}"
 
 
 def describe_audited(study: Study, quantity: str, audit: "tu.Audit", level: float = 0.95) -> str:
     """An estimate that the log cannot support is shown as the model's, and without an interval."""
-    from torchup.assessment.wording import figure
+    from torchup.inference.wording import figure
 
     if study.is_exact:
         return f"{quantity}: {figure(audit.estimate, exact=True)}"

@@ -65,7 +65,7 @@ class FeatureStudy(Study):
         return super().policy(text)
 
     def compare(self, new: str, old: str, *, xi: float, seed: int, level: float) -> "tu.Comparison":
-        from torchup.assessment.comparison import judge
+        from torchup.inference.comparison import judge
 
         policies = self.policy(new), self.policy(old)
         asked: dict[str, Any] = {"audit": self.audit, "further": self.extras.further()}

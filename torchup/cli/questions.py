@@ -9,7 +9,7 @@ import typer
 from torchup.errors import InputError, TorchupWarning, first_few
 
 if TYPE_CHECKING:
-    from torchup.assessment.side_results import Further
+    from torchup.inference.side_results import Further
     from torchup.data.labels import Labels
     from torchup.io.policies import Stated
 
@@ -171,7 +171,7 @@ class FurtherFlags:
     ] = None
 
     def further(self) -> "Further":
-        from torchup.assessment.side_results import Further
+        from torchup.inference.side_results import Further
         from torchup.data.derived import is_formula
 
         each = ([text] if is_formula(text) else text.split(",") for text in self.also or ())

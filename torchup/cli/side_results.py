@@ -28,7 +28,7 @@ def side_json(also: Results, by: Results) -> dict[str, Any]:
 
 
 def show_side_results(also: Results, by: Results, column: str | None, *, paired: bool) -> None:
-    from torchup.assessment.wording import side_table
+    from torchup.inference.wording import side_table
 
     for results, heading in ((also, None), (by, column)):
         if results:

@@ -174,7 +174,7 @@ def _show(study: Study, solution: "tu.Solution", audit: "tu.Audit") -> None:
 
 def print_q_table(whole: "tu.Solution") -> None:
     """Q ± σQ by label: all of it if it is short, else the states that the policy visits most."""
-    from torchup.assessment.wording import heading
+    from torchup.inference.wording import heading
     from torchup.data.estimate import rounded
 
     solution = whole.at_step(0)

@@ -27,9 +27,9 @@ from torchup.cli.reading import LogSource
 from torchup.errors import InputError, first_few
 
 if TYPE_CHECKING:
-    from torchup.assessment.measuring import AuditOptions
-    from torchup.assessment.table_learner import TableLearner
-    from torchup.assessment.wording import Outcome
+    from torchup.inference.measuring import AuditOptions
+    from torchup.inference.table_learner import TableLearner
+    from torchup.inference.wording import Outcome
     from torchup.data.evaluated import Evaluated
 
 _GROUPS: dict[str, Callable[..., Any]] = {
@@ -85,7 +85,7 @@ class Study:
 
     @property
     def outcome(self) -> "Outcome":
-        from torchup.assessment.wording import Outcome
+        from torchup.inference.wording import Outcome
 
         return Outcome(*self.source.outcome)
 
@@ -97,7 +97,7 @@ class Study:
     @cached_property
     def learner(self) -> "TableLearner":
         """It reads the files, once."""
-        from torchup.assessment.table_learner import TableLearner
+        from torchup.inference.table_learner import TableLearner
 
         options = self.flags.options(self.source)
         model, log = self._given_model(options), None
@@ -118,14 +118,14 @@ class Study:
         return completed(policy, self.stated.otherwise)
 
     def audited(self, policy: "Evaluated") -> "tu.Audit":
-        from torchup.assessment.measuring import measure
+        from torchup.inference.measuring import measure
 
         audit = measure(self.learner.log, [policy], self.audit).audit
         self.learner.advise_horizon(audit)
         return audit
 
     def compare(self, new: str, old: str, *, xi: float, seed: int, level: float) -> "tu.Comparison":
-        from torchup.assessment.comparison import judge
+        from torchup.inference.comparison import judge
 
         self.check_limits(new)
         policies, learner = (self.policy(new), self.policy(old)), self.learner

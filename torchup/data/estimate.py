@@ -1,8 +1,8 @@
 """A number with its error bar."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError
-from torchup.numerics import student
 
 
 def normal_quantile(level: float) -> float:
@@ -44,43 +43,59 @@ class Estimate:
 
     Attributes:
         degrees_of_freedom: where σ was estimated from few units, those of Student's t; else None.
+        sides: (..., 2) the σ that counts below and above the value, where the two differ, as for
+            rare events; else None.
     """
 
     value: Tensor
     std: Tensor
     degrees_of_freedom: Tensor | None = None
+    sides: Tensor | None = None
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
-        """The lower and upper end of the central interval: Gaussian, or Student's."""
-        half_width = self.quantile(level) * self.std
-        return self.value - half_width, self.value + half_width
+        """The lower and upper end of the interval: Gaussian, or Student's."""
+        width, (below, above) = self.quantile(level), self._sides.unbind(-1)
+        return self.value - width * below, self.value + width * above
 
     def quantile(self, level: float = 0.95) -> Tensor | float:
-        """Half the width of that interval, in σ."""
+        """How far that interval reaches, in σ."""
         gaussian = normal_quantile(level)
         if self.degrees_of_freedom is None:
             return gaussian
-        widths = student.half_width(level, self.degrees_of_freedom.cpu().numpy())
+        from scipy.special import stdtrit
+
+        widths = stdtrit(self.degrees_of_freedom.cpu().numpy().clip(max=1e9), (1 + level) / 2)
         return torch.as_tensor(widths, dtype=self.std.dtype, device=self.std.device)
+
+    def holding(self, low: Tensor, high: Tensor, level: float) -> "Estimate":
+        """The same value, with its interval widened to hold these ends. σ grows with the width."""
+        needed = torch.stack([self.value - low, high - self.value], -1) / self.quantile(level)
+        growth = (needed - self._sides).clamp(min=0)
+        return replace(self, std=self.std + growth.mean(-1), sides=self._sides + growth)
+
+    def __neg__(self) -> "Estimate":
+        return replace(self, value=-self.value, sides=self._sides.flip(-1))
 
     def member(self, index: Any) -> "Estimate":
         """A member of a batch."""
-        freedom = None if self.degrees_of_freedom is None else self.degrees_of_freedom[index]
-        return Estimate(self.value[index], self.std[index], freedom)
+        return Estimate(*(part[index] for part in self._parts))
 
     @staticmethod
     def stack(parts: Sequence["Estimate"]) -> "Estimate":
         """Several estimates along a new first dimension."""
+        columns = zip(*(part._parts for part in parts), strict=True)
+        return Estimate(*(torch.stack(torch.broadcast_tensors(*each)) for each in columns))
 
-        def stacked(tensors: Iterable[Tensor]) -> Tensor:
-            return torch.stack(torch.broadcast_tensors(*tensors))
+    @property
+    def _sides(self) -> Tensor:
+        return torch.stack([self.std, self.std], -1) if self.sides is None else self.sides
 
-        value, std = stacked(part.value for part in parts), stacked(part.std for part in parts)
-        freedoms = [part.degrees_of_freedom for part in parts]
-        if all(each is None for each in freedoms):
-            return Estimate(value, std)
-        endless = torch.full_like(std[0], math.inf).detach()
-        return Estimate(value, std, stacked(endless if each is None else each for each in freedoms))
+    @property
+    def _parts(self) -> tuple[Tensor, ...]:
+        freedom = self.degrees_of_freedom
+        freedom = torch.full_like(self.std, math.inf).detach() if freedom is None else freedom
+        value, std, freedom = torch.broadcast_tensors(self.value, self.std, freedom)
+        return value, std, freedom, self._sides.expand(*value.shape, 2)
 
     def __str__(self) -> str:
         return repr(self) if self.value.ndim else plus_minus(self.value.item(), self.std.item())

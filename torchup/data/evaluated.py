@@ -1,6 +1,6 @@
-"""What the judge needs to know of an evaluated policy, be it a table's or a network's."""
+"""What the judge needs to know of an evaluated policy, on a table or on features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -42,85 +42,82 @@ class Evidence:
         estimate: with the σ of independent steps.
         rounding: a difference that the arithmetic, or an unfinished fit, could cause.
         start_variance: what the estimate leaves out where its start was counted from episodes.
-        thin_variance, firm_variance: the parts of its variance from thin data, and from the rest.
+        thin_variance: the part of its variance from thin data: pairs seen never or once.
         thin_credit: what it owes to thin data being as good as they look.
         thin_risk: how much further thin data could move it either way; it may be infinite.
-        thin_sentence: what thin data are, for the user.
     """
 
     estimate: Estimate
     rounding: Tensor
-    start_variance: Tensor
-    thin_variance: Tensor
-    firm_variance: Tensor
-    thin_credit: Tensor
-    thin_risk: Tensor
-    thin_sentence: str
+    start_variance: Tensor | float = 0.0
+    thin_variance: Tensor | float = 0.0
+    thin_credit: Tensor | float = 0.0
+    thin_risk: Tensor | float = 0.0
 
-    def without_trusting_thin_data(self, sign: Tensor | int) -> Estimate:
-        """The estimate after thin data have turned against a claim that it is high (`sign` 1)."""
-        loss = sign * ((sign * self.thin_credit).relu() + self.thin_risk)
-        value = self.estimate.value - loss.masked_fill(loss.isnan(), 0)
-        return Estimate(value, safe_sqrt(self.firm_variance))
-
-
-class Approximation(NamedTuple):
-    """What the audit must know of values that are not a table's own.
-
-    Attributes:
-        included: the Σ w δ by which the estimate is already corrected.
-        surprise: (*batch, N) the TD errors, less those of the rows with the nearest state and
-            action. Under a horizon, a table gives its own without the estimator's prior.
-        tolerance: how far a predictor could seem to move those, as neighbours' states differ.
-    """
-
-    included: float
-    surprise: ndarray
-    tolerance: float
+    def without_trusting_thin_data(self, estimate: Estimate, sign: Tensor | int) -> Estimate:
+        """An estimate after thin data have turned against a claim that it is high (`sign` 1)."""
+        zero = torch.zeros_like(estimate.value)
+        loss = sign * ((zero + sign * self.thin_credit).relu() + self.thin_risk)
+        value = estimate.value - loss.masked_fill(loss.isnan(), 0)
+        return Estimate(value, safe_sqrt(estimate.std**2 - self.thin_variance))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowValues:
-    """What a policy's values say of each row of a log, for the audit. All are on the CPU.
+    """What one policy's values say of each row of a log, for the audit, as (N,) arrays.
 
     Attributes:
-        cell: (N,) numbers from 0, the same for rows whose states count as alike.
-        ends: (N,) true where nothing after the row counts.
-        td_error: (*batch, N) δ = r + γ V(s') − Q(s,a).
-        q, v: (*batch, N) Q(s,a) and V(s), up to one constant.
-        policy: (*batch, N) π(a|s) of the logged action.
-        logged: (*batch, N) true where the policy is the logged one, whatever that is.
-        weight: (*batch, N) w, for these rows alone; a table's is d(s,a) / n(s,a).
-        occupancy, start: (*batch, N) the discounted visits d and the start share μ of the cell.
-        total: (*batch,) Σ d over all states, also those that no row shows.
+        value: Σ μV, to which Σ w `error` adds the correction.
+        cell: numbers from 0, the same for rows whose states and steps count as alike.
+        ends: true where nothing after the row counts.
+        error: δ = r + γ V(s′) − Q(s,a), with V(s) for Q where the action is left to the log.
+        surprise: δ with Q throughout, and without what an estimator's prior adds to it.
+        v: V(s), up to one constant.
+        policy: π(a|s) of the logged action.
+        logged: true where the policy is the logged one, whatever that is.
+        weight: w; a table's is d(s,a)/n(s,a), or d(s)/n(s) where the action is left to the log.
+        start: the start's share μ of the row's cell; 0 where an episode cannot begin.
+        start_term: the row's term as a start, as in `Influence.starts`.
+        total: Σ d over all states, also those that no row shows.
         discount: γ.
+        chance, basis: with features, these give the logging policy's chance of each row's action,
+            and (N, P) functions of the state by which rows are alike.
     """
 
-    cell: Tensor
-    ends: Tensor
-    td_error: Tensor
-    q: Tensor
-    v: Tensor
-    policy: Tensor
-    logged: Tensor
-    weight: Tensor
-    occupancy: Tensor
-    start: Tensor
-    total: Tensor
+    value: float
+    cell: ndarray
+    ends: ndarray
+    error: ndarray
+    surprise: ndarray
+    v: ndarray
+    policy: ndarray
+    logged: ndarray
+    weight: ndarray
+    start: ndarray
+    start_term: ndarray
+    total: float
     discount: float
-    approximation: Approximation | None = None
+    chance: Callable[[], ndarray] | None = None
+    basis: Callable[[], ndarray] | None = None
 
 
 @runtime_checkable
 class Evaluated(Protocol):
-    """A policy with its values. A `Solution` is one, and so is a network's `Fit`."""
+    """A policy with its values. A `Solution` is one, and so is a `Fit`."""
 
     @property
     def gamma(self) -> Any: ...
 
     @property
+    def horizon(self) -> int | None: ...
+
+    @property
     def logged(self) -> bool:
         """Whether it is the policy that made the log, and so itself an estimate."""
+
+    @property
+    def learned_here(self) -> bool:
+        """Whether its own record says that it was learned on the rows that assess it."""
 
     @property
     def optimistic(self) -> bool:
@@ -150,11 +147,5 @@ class Evaluated(Protocol):
     def influence(self, log: Transitions) -> Influence:
         """Of its return, on the log that it was evaluated on, or on a piece of that."""
 
-    def along(self, log: Transitions, step: Tensor) -> RowValues:
-        """On that log or a sample of it. `step` is each row's number in its episode, from 0."""
-
-    def logged_models(self) -> Mapping[str, tuple["Evaluated", float | None]]:
-        """What the model says of the logged policy, as far as that is cheap, by what is measured.
-
-        Each comes with the reward that it takes every row to pay, or None for the log's own.
-        """
+    def along(self, log: Transitions, step: Tensor) -> list[RowValues]:
+        """For each member of a batch, on that log or a sample of it, with each row's step."""

@@ -22,7 +22,7 @@ class Statistics:
     Attributes:
         pair: (E,) int32, state · A + action.
         outcome: (E,) int32.
-        count: (E,) positive; integers, though estimators also take floats.
+        count: (E,) positive; integers, or floats where rows are reweighted.
         reward_mean, reward_ss: (E,) float64: the mean and the centred sum of squares.
         start_counts: (S,) episodes that began in each state; all zero without episodes.
         largest_reward: the largest absolute reward.
@@ -113,6 +113,11 @@ class Statistics:
         total = self.count.new_zeros(shape[0] * shape[1])
         return total.index_add(0, self.pair, self.count).reshape(shape)
 
+    @property
+    def starts(self) -> Tensor:
+        """(S,) `start_counts`. Where a log shows no starts, its states count as they occur."""
+        return self.start_counts if self.start_counts.any() else self.visits.detach().sum(-1)
+
     @cached_property
     def dead_ends(self) -> Tensor:
         """(S,) true for the states that episodes went on to, but that were never acted in."""
@@ -141,11 +146,11 @@ class Statistics:
         parts = (self, *others)
         states = Labels.union([part.states for part in parts])
         actions = Labels.union([part.actions for part in parts])
-        start_counts = self.start_counts.new_zeros(len(states))
+        start_counts = torch.cat([part.start_counts for part in parts]).new_zeros(len(states))
         state, action, outcome = [], [], []
         for part in parts:
             moved = states.positions_of(part.states).to(self.pair.device)
-            start_counts.index_add_(0, moved, part.start_counts)
+            start_counts.index_add_(0, moved, part.start_counts.to(start_counts))
             state.append(moved[part.state])
             action.append(actions.positions_of(part.actions).to(moved.device)[part.action])
             outcome.append(torch.cat([moved, moved.new_full((1,), len(states))])[part.outcome])

@@ -12,6 +12,7 @@ from torchup.data import columns, given_columns
 from torchup.data.features import columns_in, named_states, recoded, shared_features
 from torchup.data.labels import Labels, check_size
 from torchup.data.other_columns import Column
+from torchup.data.reweighting import in_pairs, in_starts, with_unequal_weights
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError
 
@@ -225,22 +226,23 @@ class Transitions:
         return self
 
     def statistics(self) -> Statistics:
-        """Counts and reward moments: all that an estimator needs."""
+        """Counts and reward moments, with the rows weighed by `weight` and by 1 / `propensity`."""
         if self.has_vector_states:
             raise InputError(_VECTOR_STATES)
-        count = self.counted
-        starts = count.new_zeros(self.n_states)
-        return Statistics.from_entries(
+        count, relative = self.counted, in_pairs(self)
+        begun = (self.repeats * in_starts(self))[self.first]
+        found = Statistics.from_entries(
             state=self.state,
             action=self.action,
             outcome=self.outcome,
-            count=count,
+            count=count if relative is None else count * relative,
             reward_mean=self.reward,
             states=self.states,
             actions=self.actions,
-            start_counts=starts.index_add_(0, self.state[self.first], count[self.first]),
+            start_counts=begun.new_zeros(self.n_states).index_add_(0, self.state[self.first], begun),
             marks_termination=self.marks_termination,
         )
+        return found if relative is None else with_unequal_weights(found, self, relative)
 
     def state_columns(self, states: Tensor | None = None) -> dict[str, Column]:
         """{name: column} of the `features` in (N, D) states, by default those of the rows."""

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from torchup.assessment.auditing.result import Audit
+from torchup.inference.auditing.result import Audit
 from torchup.errors import InputError
 from torchup.figures.style import (
     BLUE,

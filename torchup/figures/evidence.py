@@ -3,7 +3,7 @@
 import torch
 from matplotlib.figure import Figure
 
-from torchup.assessment.wording import action_text, state_text
+from torchup.inference.wording import action_text, state_text
 from torchup.errors import InputError
 from torchup.figures.focus import Focus, Policy, Result
 from torchup.figures.style import (

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.assessment.allocation import Budget, budget
-from torchup.assessment.auditing.result import Audit
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.reliance import time_shares
-from torchup.assessment.scores import from_start
-from torchup.assessment.wording import Outcome, figure, is_exact
+from torchup.inference.allocation import Budget, budget
+from torchup.inference.auditing.result import Audit
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.reliance import time_shares
+from torchup.inference.scores import from_start
+from torchup.inference.wording import Outcome, figure, is_exact
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated
 from torchup.errors import InputError

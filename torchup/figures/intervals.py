@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.side_results import SideResult
-from torchup.assessment.wording import action_text, state_text
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.side_results import SideResult
+from torchup.inference.wording import action_text, state_text
 from torchup.errors import InputError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (

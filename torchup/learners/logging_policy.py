@@ -16,6 +16,11 @@ from torchup.policies.choices import Choices
 from torchup.policies.functions import DRAWS
 
 
+def least_chance(n_rows: int) -> float:
+    """Below 5 / (√n ln n), a learned chance cannot be told from 0 (Gruber and others, 2022)."""
+    return min(5 / (np.sqrt(n_rows) * np.log(n_rows + 1)), 1 / 2)
+
+
 class LoggingPolicy:
     """Nothing is fitted until it is needed, and known propensities often make that needless."""
 
@@ -50,12 +55,9 @@ class LoggingPolicy:
 
     @cached_property
     def floor(self) -> Array:
-        """(A,) below this, a learned chance cannot be told from 0.
-
-        It is 5 / (√n ln n), after Gruber and others (2022), and less for an action that is rare.
-        """
-        n, counts = max(len(self._log), 2), self._counts
-        return min(5 / (np.sqrt(n) * np.log(n)), 1 / 2) * np.minimum(counts.clip(1) / n, 1 / 2) * 2
+        """(A,) the `least_chance` of each action, and less for one that is rare in all rows."""
+        shares = self._counts.clip(min=1) / len(self._log)
+        return least_chance(len(self._log)) * np.minimum(2 * shares, 1)
 
     def choices(self, inputs: Encoded, fold: Array | None = None) -> Choices:
         """At other rows. Continuous actions are spread as a Gaussian around their mean."""

@@ -59,7 +59,7 @@ def linear(sample: Sample) -> Predict:
 
 def kernel(sample: Sample) -> Predict:
     sample = sample.at_most(_MOST_KERNEL_ROWS)
-    return _ridge(sample, _kernel_basis(sample))
+    return _ridge(sample, _kernel_basis(sample.inputs, sample.seed))
 
 
 def boosting(sample: Sample) -> Predict:
@@ -110,7 +110,7 @@ def logistic(sample: Sample) -> Predict:
 
 def kernel_logistic(sample: Sample) -> Predict:
     sample = sample.at_most(_MOST_KERNEL_ROWS)
-    return _classifier(sample, _kernel_basis(sample), LogisticRegression(tol=1e-3).fit)
+    return _classifier(sample, _kernel_basis(sample.inputs, sample.seed), LogisticRegression(tol=1e-3).fit)
 
 
 def boosted_classifier(sample: Sample) -> Predict:
@@ -133,6 +133,14 @@ CLASSIFIERS: dict[str, Member] = {
     "kernel": kernel_logistic,
     "boosting": boosted_classifier,
 }
+
+
+def smooth_basis(inputs: Encoded, seed: int) -> Array:
+    """(N, P) a constant, the numbers themselves and, if they are few enough, the kernel's basis."""
+    parts = [np.ones((len(inputs.scores), 1)), inputs.standard]
+    if len(inputs.scores) <= 10 * _MOST_KERNEL_ROWS:
+        parts.append(_kernel_basis(inputs, seed)(inputs))
+    return np.hstack(parts)
 
 
 def _ridge(sample: Sample, basis: Callable[[Encoded], Array]) -> Predict:
@@ -161,12 +169,12 @@ def _slopes(gram: Any, inputs: Array, target: Array) -> Array:
     return axes @ (along / (sizes + _PENALTIES[::-1][error[::-1].argmin()]))
 
 
-def _kernel_basis(sample: Sample) -> Callable[[Encoded], Array]:
+def _kernel_basis(rows: Encoded, seed: int) -> Callable[[Encoded], Array]:
     """The normal scores, and Gaussian bumps as wide as the typical distance between two rows."""
-    scores = sample.inputs.scores
+    scores = rows.scores
     width = max(2 * scores.var(0).sum(), 1.0)
     count = min(_LANDMARKS, _LANDMARKS_A_COLUMN * scores.shape[1], len(scores))
-    bumps = Nystroem(gamma=1 / width, n_components=count, random_state=sample.seed).fit(scores)
+    bumps = Nystroem(gamma=1 / width, n_components=count, random_state=seed).fit(scores)
     return lambda inputs: np.hstack([inputs.scores, bumps.transform(inputs.scores)])
 
 

@@ -13,6 +13,7 @@ from torchup.data.evaluated import Caution
 from torchup.data.features import features_of
 from torchup.data.folds import FOLDS, Folds, Progress
 from torchup.data.order import Order
+from torchup.data.other_columns import Column
 from torchup.data.policies import check_horizon
 from torchup.data.scalars import check_seed
 from torchup.data.study_end import study_length
@@ -35,10 +36,12 @@ class Task:
     Attributes:
         order: the rows, one for each observation, with each episode's together. Under a horizon
             it has each episode's first steps alone, and the last of them is terminated.
+        origin: (N,) each row's index in the log that was given.
         given_starts: (M, ...) equally likely start states that count as known, if there are any.
     """
 
     order: Order
+    origin: Tensor
     gamma: float
     horizon: int | None
     folds: Folds
@@ -65,9 +68,15 @@ class Task:
         if horizon is None and (discount == 0 or log.terminated.all()):
             horizon = 1
         horizon = None if horizon is None else check_horizon(horizon)
+        # The rows are reordered, repeated and dropped, and their numbers go along.
+        numbers = {"": Column(torch.arange(len(log), device="cpu"))}
+        log = log.with_fields(other_columns={**log.other_columns, **numbers})
         order = _within(_one_row_each(log), horizon)
+        others = dict(order.log.other_columns)
+        origin = others.pop("").values
+        order = replace(order, log=order.log.with_fields(other_columns=others))
         dealt = Folds.of(order.log, count=folds, seed=check_seed(seed), progress=progress)
-        task = Task(order=order, gamma=discount, horizon=horizon, folds=dealt, seed=seed)
+        task = Task(order=order, origin=origin, gamma=discount, horizon=horizon, folds=dealt, seed=seed)
         return task.starting_at(start)
 
     @property

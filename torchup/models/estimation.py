@@ -70,14 +70,14 @@ def estimate(
     episodic = layout.n_outcomes > layout.n_states
     live = (observed.visits.sum(-1) > 0).to(device) | (not (final and episodic))
     largest = torch.tensor(statistics.largest_reward, dtype=dtype, device=device)
-    starts = statistics.start_counts.double()
+    starts = statistics.starts.double()
     model = fit_model(
         _table(layout, *moments, live, largest, dtype),
         estimator,
         statistics.states,
         statistics.actions,
         available,
-        starts / starts.sum() if starts.any() else None,
+        starts / starts.sum(),
     )
     return replace(model, statistics=statistics, dead_ends=dead_ends or "unknown")
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
+from torchup.numerics.transforms import peek
 from torchup.propagation import full, operators
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import OperatorPoint
@@ -63,14 +64,18 @@ class Breakdown:
         return pairs, full.logged_term(*given).expand(pairs.shape[:-2])
 
     @property
+    def counted_starts(self) -> float:
+        """From how many episodes `start` was counted, or without episodes from how many rows."""
+        seen = self.model.statistics if self.start is self.model.start else None
+        return float(peek(seen.starts.sum())) if seen else 0.0
+
+    @property
     def start_variance(self) -> Tensor:
-        """(*batch,) what the variance leaves out, if `start` was counted from episodes."""
-        model, start, values = self.model, self.start, self.start_values
-        statistics = model.statistics if start is model.start else None
-        episodes = int(statistics.start_counts.sum()) if statistics else 0
+        """(*batch,) what the variance leaves out, if `start` was counted from the log."""
+        start, values = self.start, self.start_values
         mean = (start * values).sum(-1, keepdim=True)
         spread = (start * (values - mean) ** 2).sum(-1)
-        return spread / episodes if episodes else torch.zeros_like(spread)
+        return spread / self.counted_starts if self.counted_starts else torch.zeros_like(spread)
 
     @property
     def rounding(self) -> Tensor:

@@ -1,37 +1,62 @@
-"""Notice a policy that was chosen on the data that now assess it."""
+"""Notice a policy that is the greedy one of the data that now assess it."""
 
 import torch
 from torch import Tensor
+from torch.special import log_ndtr, ndtri
 
 from torchup.models.backup import backup
-from torchup.numerics.safe import safe_sqrt
+from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.policies import tie_tolerance
 from torchup.propagation.fixed_point import FixedPoint
 
-_LEAST_CLOSE_CALLS = 20
+# The share of logs on which a test may find a fault by chance, here and in the audit.
+SIGNIFICANCE = 0.005
+
+
+def fits_the_noise(point: FixedPoint) -> Tensor:
+    """(*batch,) true where a policy from elsewhere would hardly have won all its close calls.
+
+    Noise decides those, so even the best policy loses a fair share of them. This catches the
+    greedy policy of a large model; it cannot prove that a policy is independent of the log.
+    """
+    leads = _leads(point)
+    luck = log_ndtr(leads.amin(-1)).sum(-1)
+    return _is_greedy(leads) & (luck.exp() < SIGNIFICANCE)
+
+
+def log_rivals(point: FixedPoint) -> Tensor:
+    """(*batch,) the log of the number of policies that other noise could have made the greedy one.
+
+    It is 0 for a policy that is not greedy, or that takes one action everywhere.
+    """
+    leads = _leads(point)
+    open_calls = leads < -ndtri(SIGNIFICANCE / leads.isfinite().sum((-2, -1), keepdim=True).clamp(min=1))
+    first = point.criterion.first(point.policy)
+    taken = (first > 0) & leads.isfinite().any(-1, keepdim=True)
+    varies = taken.any(-2).sum(-1) > 1
+    return (_is_greedy(leads) & varies) * open_calls.sum(-1).double().log1p().sum(-1)
+
+
+def _is_greedy(leads: Tensor) -> Tensor:
+    return (leads > 0).flatten(-2).all(-1)
 
 
 @torch.no_grad()
-def fits_the_noise(point: FixedPoint) -> Tensor:
-    """(*batch,) true where the policy wins every one of at least 20 close calls.
+def _leads(point: FixedPoint) -> Tensor:
+    """(*batch, S, A) by how many σ the policy's action beats each tried rival; else infinite.
 
-    A close call is a state where the policy's action and its best tried rival differ by less than
-    σ. Noise decides those, so a policy from elsewhere loses a fair share of them. This catches
-    the greedy policy of a log; it cannot prove that a policy is independent of the log. Under
-    a horizon it looks at the first step.
+    Under a horizon it looks at the first step.
     """
     visits, first = point.model.visits, point.criterion.first
+    policy = first(point.policy)
     if visits is None:
-        return torch.zeros(point.batch_shape, dtype=torch.bool, device=point.model.device)
+        return torch.full_like(policy, torch.inf)
     # A backup of its own, so that the point does not keep this Q.
-    q = backup(point.model, first(point.continuation)).mean
-    u, policy = point.backup.variance, first(point.policy)
+    q, u = backup(point.model, first(point.continuation)).mean, point.backup.variance
     tried, own = (visits > 0).expand_as(policy), policy.argmax(-1, keepdim=True)
     if point.logged is not None:
         tried = tried & ~first(point.logged)[..., None]
-    rival_q, rival = torch.where(tried.scatter(-1, own, False), q, -torch.inf).max(-1, keepdim=True)
     own_q = q.gather(-1, own)
-    lead = own_q - rival_q
-    noise = safe_sqrt(u.gather(-1, own) + u.gather(-1, rival))
-    close = (lead.abs() < noise) & (lead.abs() > tie_tolerance(own_q))
-    return (close.sum((-2, -1)) >= _LEAST_CLOSE_CALLS) & ~(close & (lead < 0)).any(-2)[..., 0]
+    lead, noise = own_q - q, safe_sqrt(u.gather(-1, own) + u)
+    is_call = tried & (lead.abs() > tie_tolerance(own_q)) & ((noise > 0) | (lead < 0))
+    return torch.where(is_call, safe_divide(lead, noise), torch.inf)

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
-from torchup.data.evaluated import Approximation, RowValues
+from torchup.data.evaluated import RowValues
 from torchup.data.influence import Influence
+from torchup.data.reweighting import in_pairs, in_starts, in_states
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.models.model import Model
@@ -53,32 +55,62 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
     """ψ = d(s,a)/n(s,a) · δ, as far as the estimator follows the pair's own observations.
 
     The logged policy adds d(s)/n(s) · (Q(s,a) − V(s)). Under a horizon, a row informs every step,
-    so both are sums over the steps.
+    so both are sums over the steps. A model of reweighted rows is not that of the logged policy,
+    which keeps the rows' own mix, so there the value is corrected by Σ ψ.
     """
     (point,), model = breakdown.points, breakdown.model
     places, table, count = _Places(model, log), model.table, log.counted.to(model.device)
     if table is None or (places.at_pairs(table.visits == 0) & (count > 0)).any():
         raise InputError("An influence needs the log that the model was estimated from.")
-    steps = point.criterion.steps
-    share, rows = safe_divide(model.dynamics.own_share, table.visits), estimate.std.new_zeros(())
-    for d, x in zip(steps(breakdown.occupancy_by_step(0)), steps(point.continuation), strict=True):
+    steps, zero = point.criterion.steps, estimate.std.new_zeros(())
+    share, rows, weights = safe_divide(model.dynamics.own_share, table.visits), zero, zero
+    reweighted, own, sampled = _relative_weights(log, model)
+    logged = steps(point.logged) if reweighted and point.logged is not None else None
+    occupancies, continuations = steps(breakdown.occupancy_by_step(0)), steps(point.continuation)
+    for t, (d, x) in enumerate(zip(occupancies, continuations, strict=True)):
+        weight = places.at_pairs(d * share)
+        if reweighted:
+            weight = weight * (own if logged is None else own.where(~logged[t][..., places.state], sampled))
         observed = places.at_pairs(_observed_backup(model, x))
-        rows = rows + places.at_pairs(d * share) * (
-            places.targets(x.index_select(-1, places.next_state)) - observed
-        )
+        rows = rows + weight * (places.targets(x.index_select(-1, places.next_state)) - observed)
+        weights = weights + weight
+    errors = safe_divide(rows, weights)
     if (exposure := point.logged_exposure(breakdown.state_occupancies[0])) is not None:
-        rows = rows + places.at_pairs(safe_divide(exposure, table.visits.sum(-1, keepdim=True)))
+        exposure = safe_divide(exposure, table.visits.sum(-1, keepdim=True))
+        rows = rows + sampled * places.at_pairs(exposure)
     found = Influence(
-        value=estimate.value,
+        value=estimate.value + (0 if logged is None else (count * rows).sum(-1)),
         rows=rows,
-        weights=places.at_pairs(breakdown.occupancy(0) * share),
+        weights=weights,
+        errors=errors,
+        starts=_start_terms(breakdown, places, log),
         count=count,
         rest=estimate.std**2,
+        cell=places.pair,
     )
     return found.filled_to(estimate.std)
 
 
-def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValues:
+def _relative_weights(log: Transitions, model: Model) -> tuple[bool, Tensor, Tensor]:
+    """Whether rows are reweighted, and their (N,) weights in their pair and in their state."""
+    own, ones = in_pairs(log), log.reward.new_ones(len(log))
+    found = (each.to(model.device, model.dtype) for each in (ones if own is None else own, ones * in_states(log)))
+    return own is not None or log.weight is not None, *found
+
+
+def _start_terms(breakdown: Breakdown, places: _Places, log: Transitions) -> Tensor | float:
+    """(V(s₀) − J)/N for each of the N rows that the start was counted from."""
+    if not (counted := breakdown.counted_starts):
+        return 0.0
+    assert breakdown.model.statistics is not None
+    values, begins = breakdown.start_values, log.first * in_starts(log)
+    if not breakdown.model.statistics.start_counts.any():
+        begins = torch.ones_like(begins)
+    centred = values - (breakdown.start * values).sum(-1, keepdim=True)
+    return centred.index_select(-1, places.state) * begins.to(values) / counted
+
+
+def row_values(breakdown: Breakdown, value: Tensor, log: Transitions, step: Tensor) -> list[RowValues]:
     """Under a horizon H, a row has the values of its step modulo H, and from H on no weight."""
     (point,), model = breakdown.points, breakdown.model
     places, criterion = _Places(model, log), point.criterion
@@ -92,40 +124,50 @@ def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> RowValue
         place = place if length == 1 else own_step * by_step.shape[-1] + place
         return by_step.flatten(-2).index_select(-1, place)
 
+    def shares(weight: Tensor, group: Tensor) -> Tensor:
+        return safe_divide(weight, group.bincount(weight).index_select(0, group))
+
     occupancy = breakdown.state_occupancies[0].clamp(min=0)
     q, policy = (at(each, places.pair, 2) for each in (point.centred_q, point.policy))
-    reached = at(occupancy, places.state) * counts
-    td_error = places.targets(at(point.continuation, places.next_state)) - q
+    v, reached = at(point.centred_v, places.state), at(occupancy, places.state) * counts
+    targets = places.targets(at(point.continuation, places.next_state))
     ends = places.terminated | model.terminal.index_select(-1, places.next_state)
     starts = step == 0
     if (gain := point.values.gain) is not None:
-        td_error, ends = td_error - gain[..., None], torch.zeros_like(ends)
+        targets, ends = targets - gain[..., None], torch.zeros_like(ends)
         starts = ends
     elif criterion.horizon:
         ends = ends | (own_step == length - 1)
-    alike = cell * model.n_actions + places.action
-    figures: dict[str, Any] = {
-        "td_error": td_error,
-        "q": q,
-        "v": at(point.centred_v, places.state),
-        "policy": policy,
-        "weight": reached * policy / alike.bincount().index_select(0, alike),
-        "occupancy": reached,
-        "start": (breakdown.start.index_select(-1, places.state) * starts).expand_as(reached),
-        "total": (criterion.total(occupancy) * ~model.terminal).sum(-1),
-    }
     logged = torch.zeros_like(ends) if point.logged is None else at(point.logged, places.state)
-    approximation = None
-    if criterion.horizon and model.table is not None:
-        # The prior shifts δ by another amount at each step, which a test would take for a clock.
-        observed = criterion.each_step(lambda x: _observed_backup(model, x), point.continuation)
-        surprise = td_error + q - at(observed, places.pair, 2)
-        approximation = Approximation(0.0, peek(surprise).cpu().double().numpy(), 0.0)
-    return RowValues(
-        approximation=approximation,
-        cell=cell.cpu(),
-        ends=ends.cpu(),
-        logged=logged.cpu(),
-        discount=float(peek(point.gamma)),
-        **{name: peek(values).cpu().double() for name, values in figures.items()},
-    )
+    _, own, sampled = _relative_weights(log, model)
+    of_pair = policy * shares(own, cell * model.n_actions + places.action)
+    # The prior shifts δ by another amount at each step, which a test would take for a clock.
+    observed = criterion.each_step(lambda x: _observed_backup(model, x), point.continuation)
+    by_row = {
+        "ends": ends,
+        "error": targets - torch.where(logged, v, q),
+        "surprise": targets - at(observed, places.pair, 2),
+        "v": v,
+        "policy": policy,
+        "logged": logged,
+        "weight": reached * torch.where(logged, shares(sampled, cell), of_pair),
+        "start": breakdown.start.index_select(-1, places.state) * starts,
+        "start_term": _start_terms(breakdown, places, log) + 0 * v,
+    }
+    total = (criterion.total(occupancy) * ~model.terminal).sum(-1).expand(value.shape)
+
+    def array(values: Tensor) -> Any:
+        plain = peek(values).cpu()
+        return (plain.double() if plain.is_floating_point() else plain).numpy()
+
+    arrays = {name: array(each.expand(*value.shape, len(log))) for name, each in by_row.items()}
+    return [
+        RowValues(
+            value=float(peek(value)[member]),
+            total=float(peek(total)[member]),
+            cell=array(cell),
+            discount=float(peek(point.gamma)),
+            **{name: each[member] for name, each in arrays.items()},
+        )
+        for member in np.ndindex(*value.shape)
+    ]

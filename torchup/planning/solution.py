@@ -1,6 +1,6 @@
 """A policy, its values, and their error bars."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,6 @@ from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.breakdown import Breakdown
 from torchup.planning.existence import solved
-from torchup.planning.logged import logged_points
 from torchup.planning.mappings import never_acted_in
 from torchup.planning.policies import ResolvedPolicy, by_label
 from torchup.planning.reuse import fits_the_noise
@@ -52,9 +51,10 @@ class Solution:
         method: how σ is propagated.
         start: (*batch, S), the start distribution that `expected_return` uses by default.
         xi, scheme: how `solve` chose the policy; None from `evaluate`.
+        learned_here: whether the policy's own record says that it was learned on this log.
 
     `point`, `modified` (DUIPI-QM's Q and σQ²), `one_step` and `breakdown` are the engine's own.
-    So are `evidence`, `along` and `logged_models`, which `Evaluated` explains.
+    So are `evidence` and `along`, which `Evaluated` explains.
     """
 
     point: FixedPoint
@@ -64,6 +64,7 @@ class Solution:
     scheme: str | None = None
     modified: tuple[Tensor, Tensor] | None = None
     one_step: bool = False
+    learned_here: bool = False
 
     def __repr__(self) -> str:
         chosen = f", scheme={self.scheme!r}, xi={self.xi}" if self.scheme else ""
@@ -114,7 +115,7 @@ class Solution:
     @property
     def optimistic(self) -> bool:
         """Whether the data that assess the policy also chose it, so that it looks too good."""
-        return self.scheme is not None and self.model.visits is not None
+        return self.learned_here or (self.scheme is not None and self.model.visits is not None)
 
     @property
     def logged(self) -> bool:
@@ -322,15 +323,8 @@ class Solution:
         gain = (self.start * breakdown.start_values).sum(-1)
         return evidence_of(breakdown, Estimate(gain, safe_sqrt(variance)))
 
-    def along(self, log: Transitions, step: Tensor) -> RowValues:
-        return row_values(self.breakdown(), log, step)
-
-    def logged_models(self) -> Mapping[str, tuple["Solution", float | None]]:
-        start = self.model.start
-        return {
-            name: (Solution(point, "full", start), reward)
-            for name, (point, reward) in logged_points(self.model, self.point.criterion).items()
-        }
+    def along(self, log: Transitions, step: Tensor) -> list[RowValues]:
+        return row_values(self.breakdown(), self.expected_return().value, log, step)
 
     @cached_property
     def _adjoint(self) -> Tensor:

@@ -14,7 +14,6 @@ from torchup.propagation.horizon import after_step
 
 # A share of the steps without data that is worth a remark, and one that a verdict must survive.
 NOTABLE_SHARE, WIDESPREAD = 0.05, 0.1
-_SENTENCE = "it rests on state-action pairs seen never or once"
 
 
 def seen_at_most(model: Model, times: int) -> Tensor:
@@ -40,7 +39,7 @@ def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
     their errors need not average out. If nothing in the log varies, that σ has no scale, and the
     loss no limit.
     """
-    model, (pairs, logged) = breakdown.model, breakdown.terms
+    model, pairs = breakdown.model, breakdown.terms[0]
     thin = seen_at_most(model, 1)
     policies = [each.policy for each in breakdown.points]
     if len(policies) == 1:
@@ -55,10 +54,8 @@ def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
         rounding=breakdown.rounding,
         start_variance=breakdown.start_variance,
         thin_variance=(pairs * thin).sum((-2, -1)),
-        firm_variance=(pairs * ~thin).sum((-2, -1)) + logged,
         thin_credit=credit,
         thin_risk=torch.where(widespread & _nothing_varies(breakdown.points[0]), torch.inf, risk),
-        thin_sentence=_SENTENCE,
     )
 
 

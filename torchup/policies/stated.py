@@ -79,9 +79,8 @@ def _on_columns(stated: Any, log: Transitions, horizon: int | None) -> Policy:
         columns = named_columns(log, states, step if horizon else None)
         return Choices(*stated.probabilities(columns, log.actions))
 
-    if isinstance(stated, Rules) and "step" in stated.names and not horizon:
-        if step_name(log) == "step":
-            raise InputError("A rule names the step, which needs --horizon (horizon=).")
+    if isinstance(stated, Rules) and step_name(log) in stated.names and not horizon:
+        raise InputError("A rule names the step, which needs --horizon (horizon=).")
     return choose
 
 

@@ -1,9 +1,9 @@
 """What a result takes for granted, in words."""
 
-from torchup.assessment.auditing.result import Audit
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.wording import RESTARTS, counted, state_text
+from torchup.inference.auditing.result import Audit
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.wording import RESTARTS, counted, state_text
 from torchup.data.evaluated import Evaluated
 from torchup.figures.focus import Focus
 from torchup.figures.style import shorten

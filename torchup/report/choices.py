@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.wording import action_text
+from torchup.inference.comparison import Comparison
+from torchup.inference.wording import action_text
 from torchup.data.estimate import rounded
 from torchup.data.labels import Labels
 from torchup.errors import TorchupError

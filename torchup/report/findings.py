@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from torchup.assessment.allocation import Budget
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.reliance import reliance
-from torchup.assessment.wording import counted, span
+from torchup.inference.allocation import Budget
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.reliance import reliance
+from torchup.inference.wording import counted, span
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.evaluated import Evaluated
 from torchup.figures.focus import Focus, Policy

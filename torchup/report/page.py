@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 
 import torchup
 from torchup import figures
-from torchup.assessment.allocation import Budget
-from torchup.assessment.auditing.result import Audit
-from torchup.assessment.comparison import Comparison
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.side_results import SideResult
-from torchup.assessment.wording import Outcome, counted
+from torchup.inference.allocation import Budget
+from torchup.inference.auditing.result import Audit
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.side_results import SideResult
+from torchup.inference.wording import Outcome, counted
 from torchup.data.estimate import normal_quantile
 from torchup.figures.focus import Focus, Result
 from torchup.io.files import PathLike, atomic_write, check_output

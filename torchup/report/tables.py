@@ -6,9 +6,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from torchup.assessment.allocation import Budget
-from torchup.assessment.ranking import Ranking
-from torchup.assessment.wording import action_text, counted, figure, heading
+from torchup.inference.allocation import Budget
+from torchup.inference.ranking import Ranking
+from torchup.inference.wording import action_text, counted, figure, heading
 from torchup.data.estimate import rounded
 from torchup.figures.style import percent, shorten
 from torchup.report.assumptions import score_text

@@ -105,7 +105,7 @@ def command(
 
 
 def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
-    from torchup.assessment.wording import heading
+    from torchup.inference.wording import heading
     from torchup.data.estimate import rounded
     from torchup.data.labels import label_text
 

@@ -83,7 +83,7 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
 
 
 def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
-    from torchup.assessment.wording import figure
+    from torchup.inference.wording import figure
 
     exact, is_cost = study.is_exact, study.outcome.is_cost
     output.say(f"Verdict: {result.verdict}", bold=True)

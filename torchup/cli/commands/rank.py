@@ -45,7 +45,7 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
-    from torchup.assessment.ranking import rank_on_learners
+    from torchup.inference.ranking import rank_on_learners
 
     study = with_features(study)
     study.check_outputs(policy, out, report)
@@ -89,7 +89,7 @@ def command(
 
 def _candidates(given: list[str], studies: list[Study], all_states: bool) -> dict[str, Any]:
     """(learner, policy) by name. A policy that is assessed on several logs is named after each."""
-    from torchup.assessment.tables import check_one_log_each
+    from torchup.inference.tables import check_one_log_each
 
     check_one_log_each(len(studies), len(given))
     candidates = {}
@@ -141,7 +141,7 @@ def _audit_word(audit: "tu.Audit") -> str:
 
 
 def _show(study: Study, ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
-    from torchup.assessment.wording import figure
+    from torchup.inference.wording import figure
     from torchup.data.estimate import rounded
 
     order, returns, exact = ranking.order.tolist(), ranking.returns, study.is_exact

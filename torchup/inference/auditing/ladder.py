@@ -1,0 +1,233 @@
+"""The ladder of estimates J + Σ wδ that rely less and less on a Markov state.
+
+With ρ = π/b, rung k takes
+
+    wₜ = γᵏ · d(sₜ₋ₖ)/n(sₜ₋ₖ) · ρₜ₋ₖ ⋯ ρₜ    for t ≥ k
+    wₜ = γᵗ · μ(s₀)/n₀(s₀) · ρ₀ ⋯ ρₜ         for t < k
+
+so it trusts the model only for where the policy was k steps ago. The last rung never does, and is
+the per-decision doubly robust estimate of Jiang and Li (2016).
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from torchup.data.evaluated import RowValues
+from torchup.inference.auditing.dependence import indicators, predicts_action, shapes
+from torchup.inference.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
+
+MEMORIES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
+# A mean of fewer rows than this is too far from Gaussian for its interval.
+LEAST_EFFECTIVE_ROWS = 30
+_MOST_LOST = 0.2
+
+
+class Weighting(NamedTuple):
+    """One policy's (N,) weights.
+
+    Attributes:
+        second_moment: the Σ w² to expect. The observed one looks fine exactly when the rare large
+            weights are missing.
+        lost: the share of the policy's steps that lead where the log does not follow.
+    """
+
+    weights: Array
+    second_moment: float
+    lost: float = 0.0
+
+    def plus(self, other: "Weighting") -> "Weighting":
+        return Weighting(
+            self.weights + other.weights,
+            self.second_moment + other.second_moment,
+            self.lost + other.lost,
+        )
+
+    @property
+    def effective_rows(self) -> float:
+        squares = max(self.weights @ self.weights, self.second_moment)
+        return float(self.weights.sum() ** 2 / squares) if squares > 0 else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Height:
+    """One rung's weights for each policy. A `memory` of None stands for whole episodes."""
+
+    memory: int | None
+    weights: tuple[Array, ...]
+    effective_rows: float
+    lost: float
+
+    @property
+    def supported(self) -> bool:
+        return self.effective_rows >= LEAST_EFFECTIVE_ROWS and self.lost <= _MOST_LOST
+
+
+class Chances(NamedTuple):
+    """The logging policy's chance b of each row's action.
+
+    Attributes:
+        opening: for the first row of a stretch, whose past is left open.
+        onward: for a later row.
+        cell: the rows that have the same logging policy, as far as the log shows.
+        rescale: from a table's own weights to those that divide by `opening`.
+    """
+
+    opening: Array
+    onward: Array
+    cell: Array
+    rescale: Array | float = 1.0
+
+    @staticmethod
+    def of(steps: Steps, lead: RowValues, tested: Steps) -> "Chances":
+        """Without propensities, a table counts the actions in each state. It also goes by the
+        step, the date and the previous action, where they predict the action in the `tested` rows.
+        """
+        if lead.chance is not None:
+            return Chances(lead.chance(), lead.chance(), steps.cell)
+        cell = steps.cell
+        for name in ("step", "age"):
+            if getattr(tested, name) is not None:
+                bins = quantile_bins(getattr(tested, name), BINS)
+                if predicts_action(tested, tested.cell, shapes(bins, True)):
+                    cell = combined(cell, quantile_bins(getattr(steps, name), BINS))
+        later = cell
+        if predicts_action(tested, tested.cell, indicators(tested.previous_action)):
+            later = combined(cell, steps.previous_action)
+        if steps.log.propensity is not None:
+            return Chances(steps.log.propensity.numpy(), steps.log.propensity.numpy(), later)
+        opening = _frequencies(cell, steps.action)
+        onward = opening if later is cell else _frequencies(later, steps.action)
+        rescale = 1.0 if cell is steps.cell else _frequencies(steps.cell, steps.action) / opening
+        return Chances(opening, onward, later, rescale)
+
+
+class Ladder:
+    """The rungs of one policy, or of two."""
+
+    def __init__(self, steps: Steps, values: Sequence[RowValues], chances: Chances) -> None:
+        self._steps, self._flows = steps, [_Flow(steps, each, chances) for each in values]
+        self.has_whole_episodes = all(each.from_beginnings for each in self._flows)
+        self._only_logged = all(each.logged.all() for each in values)
+
+    @cached_property
+    def heights(self) -> list[Height]:
+        """Up to the first that the log cannot support, and then the last."""
+        deepest = int(self._steps.step.max()) - self.has_whole_episodes
+        found = []
+        for height in islice(self._climb(), min(MEMORIES[-1], max(deepest, 0)) + 1):
+            if height.memory in MEMORIES:
+                found.append(height)
+                # The logged policy's own episodes leave nothing for the rungs between to add.
+                if not height.supported or (self._only_logged and self.has_whole_episodes):
+                    break
+        return [*found, self.at(None)] if self.has_whole_episodes else found
+
+    def at(self, memory: int | None) -> Height:
+        if memory is None:
+            return _height(None, [each.whole_episodes() for each in self._flows])
+        return next(islice(self._climb(), min(memory, int(self._steps.step.max())), None))
+
+    def _climb(self) -> Iterator[Height]:
+        for memory, each in enumerate(zip(*(flow.rungs() for flow in self._flows), strict=True)):
+            yield _height(memory, each)
+
+
+def _height(memory: int | None, each: Sequence[Weighting]) -> Height:
+    rows, lost = min(x.effective_rows for x in each), max(x.lost for x in each)
+    return Height(memory, tuple(x.weights for x in each), rows, lost)
+
+
+class _Flow:
+    """One policy's weights, on their way from row to row."""
+
+    def __init__(self, steps: Steps, values: RowValues, chances: Chances) -> None:
+        self._steps, self._values, self._chances = steps, values, chances
+        self._ratio = np.where(values.logged, 1, values.policy / chances.onward)
+        self._carried = steps.discount * steps.follows
+        self._cut = steps.discount * (~steps.ends & ~np.roll(steps.follows, -1))
+        self._squares = mean_by(chances.cell, self._ratio**2)[chances.cell]
+        # Where a cell never shows the policy's action, its mean ratio falls short of 1.
+        self._shortfall = (1 - mean_by(chances.cell, self._ratio))[chances.cell]
+        shown = self._start_weights(steps.first).sum()
+        self.from_beginnings = bool(
+            steps.has_episodes and shown > 0.99 * self._start_weights(True).sum() > 0
+        )
+
+    def rungs(self) -> Iterator[Weighting]:
+        """Rungs 0, 1, 2, and so on. With few episodes, every visit to the start begins one."""
+        values, chances = self._values, self._chances
+        weights = values.weight * np.where(values.logged, 1, chances.rescale)
+        settled = Weighting(weights, weights @ weights)
+        yield settled
+        start = self._start_weights(self._steps.first if self.from_beginnings else True)
+        opening = np.where(values.logged, 1, values.policy / chances.opening)
+        early = begun = self._taken(start, self._ratio if self.from_beginnings else opening)
+        while True:
+            settled = self._advanced(settled)
+            yield early.plus(settled)
+            begun = self._advanced(begun)
+            early = early.plus(begun._replace(lost=0.0))
+
+    def whole_episodes(self) -> Weighting:
+        steps, start = self._steps, self._start_weights(self._steps.first)
+        weights = _recurrence(self._carried * self._ratio, start * self._ratio)
+        arriving = start + self._carried * np.roll(weights, 1)
+        if not steps.has_propensities:
+            kept = _quotient(np.bincount(steps.step, weights), np.bincount(steps.step, arriving))
+            weights = weights / np.cumprod(np.where(kept > 0, kept, 1))[steps.step]
+            arriving = start + self._carried * np.roll(weights, 1)
+        before = np.append(1, np.bincount(steps.step, weights**2)[:-1])
+        growth = _quotient(np.bincount(steps.step, arriving**2 * self._squares), before)
+        with np.errstate(over="ignore", invalid="ignore"):
+            second_moment = np.nansum(np.cumprod(growth))
+        return Weighting(weights, second_moment, arriving @ self._shortfall + self._cut @ weights)
+
+    def _start_weights(self, rows: Array | bool) -> Array:
+        steps, start = self._steps, self._values.start
+        chosen = (start > 0) & rows
+        mass = chosen if steps.log.weight is None else chosen * steps.log.weight.numpy()
+        return _quotient(mass * start, np.bincount(steps.cell, mass)[steps.cell])
+
+    def _taken(self, arriving: Array, ratio: Array, surplus: float = 1.0) -> Weighting:
+        """From visits to states to visits to pairs. Estimated ratios are scaled to lose none."""
+        weights = arriving * ratio
+        if not self._steps.has_propensities and (total := weights.sum()) > 0:
+            weights *= arriving.sum() / total
+        second_moment = surplus * (arriving @ (arriving * self._squares))
+        return Weighting(weights, second_moment, arriving @ self._shortfall / self._values.total)
+
+    def _advanced(self, flow: Weighting) -> Weighting:
+        """One step on. What was cut off is made up by the rows that go on."""
+        arriving = self._carried * np.roll(flow.weights, 1)
+        shown, cut = arriving.sum(), self._cut @ flow.weights
+        if not shown > 0:
+            return Weighting(arriving, 0.0, flow.lost + cut / self._values.total)
+        arriving *= 1 + cut / shown
+        taken = self._taken(arriving, self._ratio, flow.second_moment / (flow.weights @ flow.weights))
+        return taken._replace(lost=flow.lost + taken.lost)
+
+
+def _frequencies(cell: Array, action: Array) -> Array:
+    """The share of each row's action among the rows of its cell."""
+    pair = combined(cell, action)
+    return np.bincount(pair)[pair] / np.bincount(cell)[cell]
+
+
+def _quotient(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, np.zeros(len(top)), where=bottom > 0)
+
+
+def _recurrence(factor: Array, source: Array) -> Array:
+    """w with wₜ = factorₜ · wₜ₋₁ + sourceₜ, in passes that each double the reach."""
+    factor, weights, reach = factor.copy(), source.copy(), 1
+    while factor.any():
+        weights[reach:] += factor[reach:] * weights[:-reach]
+        factor[reach:] = factor[reach:] * factor[:-reach]
+        factor[:reach] = 0
+        reach *= 2
+    return weights

@@ -1,0 +1,210 @@
+"""Run every check on a return or a gain, and choose the interval to act on."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchup.data.estimate import Estimate
+from torchup.data.evaluated import RowValues
+from torchup.data.order import Order
+from torchup.data.units import Units
+from torchup.inference.auditing.agreement import episodes_agree, keeps_to_the_pattern, ladder_agrees
+from torchup.inference.auditing.causes import Causes
+from torchup.inference.auditing.findings import Finding, Need, failed, skipped
+from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS, Chances, Height, Ladder
+from torchup.inference.auditing.predictors import Predictors
+from torchup.inference.auditing.result import Allowance, Audit, Rung, memory_text
+from torchup.inference.auditing.steps import Steps
+from torchup.inference.auditing.subject import Subject
+
+# Unless a check fails, a memory is allowed for as far as a rung keeps this share of the rows.
+KEPT_SHARE = 1 / 5
+# The tests of a table run on about so many rows. The ladder takes all.
+_TESTED_ROWS = 200_000
+_PARTS = slice(None), slice(1), slice(1, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Auditor:
+    """The audit of one member of a batch.
+
+    Attributes:
+        subjects: a return, or a gain followed by the two returns.
+        logged: the logged policy's return, where a model gives it cheaply.
+        memory: "auto", a number of steps, or None for whole episodes.
+    """
+
+    order: Order
+    subjects: Sequence[Subject]
+    logged: Subject | None
+    memory: int | str | None
+    checking: bool
+    ignore: Collection[str]
+
+    def run(self) -> tuple[Audit, list[Estimate]]:
+        subject, steps = self.subjects[0], self.subjects[0].steps
+        tested = self._tested()
+        ladder = None
+        if steps.follows.any() and not steps.log.continuous_actions:
+            ladder = Ladder(steps, subject.values, Chances.of(steps, subject.values[0], tested[0]))
+        heights = [] if ladder is None else ladder.heights
+        findings, observed = self._findings(heights, *tested) if self.checking else ([], None)
+        need = max((each.need for each in findings), default=Need.NOTHING)
+        chosen, guarding, lack = self._choose(ladder, need)
+        if lack and need < Need.MORE_THAN_THE_LOG_HAS:
+            findings = [*findings[:-1], Finding(failed("support", lack), Need.NOTHING)]
+        rivals = [each for each in findings if each.has_rival]
+        found = [self._figure(part, chosen, guarding, rivals) for part in range(len(self.subjects))]
+        estimates = [estimate for estimate, _ in found]
+        rungs = [Rung(x.memory, subject.by_unit(x.weights), x.effective_rows, x.supported) for x in heights]
+        rung = None
+        if chosen is not None:
+            rung = Rung(chosen.memory, subject.estimate(chosen.weights), chosen.effective_rows, True)
+            rungs = [rung if each.memory == rung.memory else each for each in rungs]
+        faults = [each for each in findings if not each.check.passed]
+        gravest = max(faults, key=lambda each: (each.need, each.has_rival), default=None)
+        audit = Audit(
+            estimate=estimates[0],
+            model_estimate=subject.model,
+            units=steps.units,
+            sentence="",
+            checks=tuple(each.check for each in findings),
+            advice="" if gravest is None else gravest.check.sentence,
+            supported=not lack,
+            ladder=tuple(rungs),
+            rung=rung,
+            allowances=found[0][1],
+            assumes_markov=self.memory == "auto" and not (chosen or guarding or steps.ends.all()),
+            observed=observed,
+        )
+        return replace(audit, sentence=self._sentence(audit, need, guarding)), estimates
+
+    def _tested(self) -> tuple[Steps, Sequence[RowValues]]:
+        """Some whole units of a large table's log."""
+        steps, values = self.subjects[0].steps, self.subjects[0].values
+        every = min(len(steps) // _TESTED_ROWS, (steps.unit.max() + 1) // LEAST_EFFECTIVE_ROWS)
+        if every < 2 or steps.log.has_vector_states:
+            return steps, values
+        rows = (np.random.default_rng(0).integers(every, size=len(steps)) == 0)[steps.unit]
+        order, some = self.order[torch.from_numpy(rows)], [_at(each, rows) for each in values]
+        return Steps(order, some[0], Units.of(order.log), steps.horizon), some
+
+    def _findings(
+        self, heights: Sequence[Height], tested: Steps, values: Sequence[RowValues]
+    ) -> tuple[list[Finding], Any]:
+        subject, test = self.subjects[0], Predictors(tested, values)
+        steps = subject.steps
+        findings = [test.memory(), test.clock(), test.drift(self.ignore, steps)]
+        causes = Causes(tested, test.all_rows, values[0].surprise)
+        others = [causes.columns(self.ignore), causes.hidden_cause()]
+        if tested is not steps and any(each.has_rival for each in others):
+            # A rival needs every row.
+            whole = Predictors(steps, subject.values).all_rows
+            causes = Causes(steps, whole, subject.values[0].surprise)
+            others = [causes.columns(self.ignore), causes.hidden_cause()]
+        episodes, observed = episodes_agree(self.logged)
+        agrees = skipped("ladder", "The log has no steps to reweight.")
+        findings += [*others, causes.propensity(), episodes]
+        findings.append(ladder_agrees(subject, heights) if heights else agrees)
+        return [*findings, keeps_to_the_pattern(tested, values)], observed
+
+    def _choose(self, ladder: Ladder | None, need: Need) -> tuple[Height | None, Height | None, str]:
+        """The rung that gives the estimate, one that the interval must reach, or what is lacking."""
+        if need == Need.MORE_THAN_THE_LOG_HAS:
+            return None, None, "No correction can make up for that."
+        if self.memory == 0 or self.subjects[0].steps.ends.all():
+            return None, None, ""
+        if ladder is None:
+            is_needed = need > Need.NOTHING or self.memory != "auto"
+            return None, None, "The log has no discrete steps to reweight." if is_needed else ""
+        lowest, *deeper = ladder.heights
+        if need == Need.WHOLE_EPISODES or self.memory is None:
+            if not ladder.has_whole_episodes:
+                return None, None, "The log has too few whole episodes from the start."
+            wanted = deeper[-1]
+        elif isinstance(self.memory, int):
+            wanted = ladder.at(self.memory)
+        elif not deeper:
+            return None, None, "The log has too few steps to reweight." if need else ""
+        elif need == Need.NOTHING:
+            kept = _deepest(deeper, KEPT_SHARE * lowest.effective_rows)
+            return None, kept if kept.supported else None, ""
+        else:
+            # Both the memory and the rows that count then grow with the log.
+            wanted = _deepest(deeper, math.sqrt(LEAST_EFFECTIVE_ROWS * lowest.effective_rows))
+        if not wanted.supported:
+            return None, None, _lack(wanted)
+        return wanted, _deepest(deeper, 0) if self.memory == "auto" else None, ""
+
+    def _figure(
+        self, part: int, chosen: Height | None, guarding: Height | None, rivals: Sequence[Finding]
+    ) -> tuple[Estimate, tuple[Allowance, ...]]:
+        subject, policies = self.subjects[part], _PARTS[part]
+        weights = [x.weight for x in subject.values] if chosen is None else chosen.weights[policies]
+        base = subject.model if chosen is None else subject.estimate(weights)
+        ranges = []
+        if (deepest := guarding or chosen) is not None:
+            other = subject.by_unit(deepest.weights[policies])
+            sentence = (
+                f"The log cannot rule out {memory_text(deepest.memory)}, which gives {other}."
+            )
+            ranges.append(("memory", sentence, other.value - other.std, other.value + other.std))
+        for finding in rivals:
+            own = weights
+            if finding.reweigh is not None:
+                own = [*map(finding.reweigh, weights, (x.logged for x in subject.values))]
+            other = subject.estimate(own, finding.explained, finding.owner)
+            ranges.append((finding.check.name, finding.check.sentence, *other.interval(subject.level)))
+        estimate, allowances = base, []
+        for name, sentence, low, high in ranges:
+            estimate = estimate.holding(low, high, subject.level)
+            allowances.append(Allowance(name, sentence, base.holding(low, high, subject.level)))
+        return estimate, tuple(allowances)
+
+    def _sentence(self, audit: Audit, need: Need, guarding: Height | None) -> str:
+        ran = sum(check.result != "skipped" for check in audit.checks)
+        if audit.failures:
+            said = [f"Checks that failed: {', '.join(check.name for check in audit.failures)}."]
+        elif not ran:
+            said = ["No check applies to this log." if self.checking else "The audit is turned off."]
+        elif 2 * ran > len(audit.checks):
+            said = ["All checks against the episodes passed."]
+        else:
+            names = ", ".join(each.name for each in audit.checks if each.result == "passed")
+            said = [f"Most checks do not apply to this log. These passed: {names}."]
+        model = audit.model_estimate
+        if not audit.supported:
+            said.append("The log cannot support a correction, so do not rely on the figures.")
+        elif audit.rung is not None:
+            said.append(f"The result allows for {audit.rung.name}; the model alone says {model}.")
+        elif self.memory == 0 and need > Need.NOTHING:
+            said.append("The result takes the state to be Markov all the same, as --memory 0 says.")
+        elif guarding is not None and audit.allowances[0].estimate.std > model.std:
+            said.append(f"The interval allows for {memory_text(guarding.memory)}.")
+        return " ".join(said)
+
+
+def _deepest(heights: Sequence[Height], rows: float) -> Height:
+    """The deepest supported rung that keeps so many rows; else the first."""
+    keeping = [each for each in heights if each.supported and each.effective_rows >= rows]
+    return keeping[-1] if keeping else heights[0]
+
+
+def _lack(height: Height) -> str:
+    allowing = f"Allowing for {memory_text(height.memory)}"
+    if height.effective_rows >= LEAST_EFFECTIVE_ROWS:
+        return f"{allowing}, the policy too often goes on where the log does not."
+    return (
+        f"{allowing}, the rows that resemble the policy are worth {height.effective_rows:,.0f}, and "
+        f"an interval needs {LEAST_EFFECTIVE_ROWS}. Log more, or assess a policy that is closer to "
+        "the logged one."
+    )
+
+
+def _at(values: RowValues, rows: np.ndarray) -> RowValues:
+    arrays: dict[str, Any] = {k: x[rows] for k, x in vars(values).items() if isinstance(x, np.ndarray)}
+    return replace(values, **arrays)
