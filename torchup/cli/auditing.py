@@ -1,44 +1,60 @@
 """The audit's flags, and how the commands show its outcome."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import torchup as tu
 from torchup.cli import output
+from torchup.errors import InputError
 
-if TYPE_CHECKING:
-    from torchup.inference.measuring import AuditOptions
 
-_PANEL = "The audit"
+def _flag(name: str, explanation: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=explanation, metavar=metavar, rich_help_panel="The audit")
 
 
 @dataclass(frozen=True)
 class AuditFlags:
-    no_audit: Annotated[
-        bool,
-        typer.Option(
-            "--no-audit",
-            help="Do not check the model against the episodes.",
-            rich_help_panel=_PANEL,
+    memory: Annotated[
+        str,
+        _flag(
+            "--memory",
+            "How many past steps may matter beside the state: 0 if it is Markov, a number, all, "
+            "or auto for what the log cannot rule out.",
+            "STEPS",
         ),
+    ] = "auto"
+    randomised: Annotated[
+        bool, _flag("--randomised", "The actions were drawn with chances that depend on nothing.")
     ] = False
+    reward_range: Annotated[
+        str | None,
+        _flag("--reward-range", "The lowest and highest possible reward, seen or not.", "LOW,HIGH"),
+    ] = None
+    no_audit: Annotated[bool, _flag("--no-audit", "Do not check the model against the log.")] = (
+        False
+    )
     ignore: Annotated[
         str | None,
-        typer.Option(
-            "--ignore",
-            metavar="COLUMNS",
-            help="Unused columns that the audit passes over, such as results of the action.",
-            rich_help_panel=_PANEL,
-        ),
+        _flag("--ignore", "Unused columns to pass over, such as results of the action.", "COLUMNS"),
     ] = None
 
-    def options(self) -> "AuditOptions":
-        from torchup.inference.measuring import AuditOptions
-
-        names = [name.strip() for name in (self.ignore or "").split(",")]
-        return AuditOptions(not self.no_audit, [*filter(None, names)])
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of `compare` that say what an interval allows for."""
+        names, memory = (self.ignore or "").split(","), self.memory.strip().lower()
+        try:
+            ends = self.reward_range and tuple(map(float, self.reward_range.split(",")))
+        except ValueError as error:
+            raise InputError(
+                f"--reward-range takes LOW,HIGH; got {self.reward_range!r}."
+            ) from error
+        return {
+            "audit": not self.no_audit,
+            "ignore": [*filter(None, map(str.strip, names))],
+            "memory": int(memory) if memory.isdecimal() else memory,
+            "reward_range": ends,
+        }
 
 
 def estimate_json(estimate: "tu.Estimate", level: float = 0.95) -> dict[str, Any]:
@@ -63,6 +79,7 @@ def audit_json(audit: "tu.Audit", level: float = 0.95) -> dict[str, Any]:
             "passed": audit.passed,
             "supported": audit.supported,
             "sentence": audit.sentence,
+            "assumes_markov": audit.assumes_markov,
             "model_estimate": estimate_json(audit.model_estimate, level),
             "checks": [asdict(check) for check in audit.checks],
             "ladder": ladder,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torchup as tu
 from torchup.cli import output
 from torchup.cli.study import Study, is_file
+from torchup.errors import counted
 
 if TYPE_CHECKING:
     from torchup.data.estimate import Estimate
@@ -17,8 +18,10 @@ IF_LEARNED_HERE = (
 
 
 def reuse_notes(study: Study, *policies: str) -> list[str]:
-    """The caution that a policy file needs, as nothing in it tells which log it came from."""
-    return [IF_LEARNED_HERE] * (any(map(is_file, policies)) and not study.is_exact)
+    """The caution that a policy file needs, unless it tells which log it came from."""
+    files = [study.policy(each) for each in policies if is_file(each)]
+    is_open = any(not getattr(each, "learned_on", None) for each in files)
+    return [IF_LEARNED_HERE] if is_open and not study.is_exact else []
 
 
 def warn_of_reliance(*policies: "Evaluated") -> list[str]:
@@ -34,19 +37,31 @@ def thin_json(thin: "tu.ThinData") -> dict[str, Any]:
     return {"never": thin.never, "once": thin.once, "share": thin.share}
 
 
-def question_json(study: Study) -> dict[str, Any]:
+def question_json(study: Study, policy: "Evaluated") -> dict[str, Any]:
+    from torchup.inference.wording import method_text
+
     outcome = {"name": study.outcome.name, "is_cost": study.outcome.is_cost}
     criterion = {"horizon": study.goal.horizon, "average": study.goal.average}
-    return {"outcome": outcome, **criterion, "exact": study.is_exact}
+    return {
+        "outcome": outcome,
+        **criterion,
+        "exact": study.is_exact,
+        "learner": method_text(policy),
+    }
 
 
 def describe_start(solution: Any) -> str:
     if not isinstance(solution, tu.Solution):
-        return solution.start_text
+        if solution.task.start_rows is None:
+            return f"{counted(len(solution.task.starts), 'given state')}"
+        if solution.log.first.all() or not solution.log.first.any():
+            return "the cases of the log's rows"
+        return f"as the log's {counted(len(solution.task.starts), 'episode')} begin"
     starts, model = solution.start > 0, solution.model
-    count, counted = int(starts.sum()), model.statistics and model.statistics.start_counts.any()
-    if count > 1 and counted and solution.start is model.start:
-        return f"as the log's episodes begin, in {count:,} states"
+    if (count := int(starts.sum())) > 1 and model.statistics and solution.start is model.start:
+        if model.statistics.start_counts.any():
+            return f"as the log's episodes begin, in {count:,} states"
+        return f"the log's {count:,} states, as often as they occur"
     return "all states equally" if count == len(starts) > 1 else model.states.first_few(starts)
 
 
@@ -55,9 +70,17 @@ def describe_setting(*solutions: Any) -> str:
 
     lead, starts = solutions[0], dict.fromkeys(map(describe_start, solutions))
     counts = f"γ = {float(lead.gamma):g}."
+    if lead.horizon == 1:
+        counts = ""
     if getattr(lead, "average", False):
         counts = RESTARTS * any(each.model.episodic for each in solutions)
     return f"Start: {'; '.join(starts)}. {counts}".strip()
+
+
+def describe_learner(*policies: "Evaluated") -> str:
+    from torchup.inference.wording import method_text
+
+    return f"Learner: {method_text(policies[0])}."
 
 
 def describe_outcome(study: Study, policy: "Evaluated") -> str:
@@ -91,5 +114,10 @@ def describe_audited(study: Study, quantity: str, audit: "tu.Audit", level: floa
     if study.is_exact:
         return f"{quantity}: {figure(audit.estimate, exact=True)}"
     if audit.supported:
-        return f"{quantity}: {audit.estimate} ({describe_range(audit.estimate, level)})"
+        found = f"{quantity}: {audit.estimate} ({describe_range(audit.estimate, level)})"
+        return (
+            f"{found}, if the state is Markov"
+            if audit.assumes_markov and quantity != "Gain"
+            else found
+        )
     return f"{quantity}: cannot tell. The model alone says {audit.estimate}."

@@ -9,8 +9,8 @@ import typer
 from torchup.errors import InputError, TorchupWarning, first_few
 
 if TYPE_CHECKING:
-    from torchup.inference.side_results import Further
     from torchup.data.labels import Labels
+    from torchup.inference.side_results import Further
     from torchup.io.policies import Stated
 
 
@@ -29,15 +29,19 @@ class GoalFlags:
     ] = None
     horizon: Annotated[
         int | None,
-        _flag("--horizon", "Count this many steps. --gamma is then 1 unless given.", "H"),
+        _flag(
+            "--horizon",
+            "Count this many steps; 1 is one decision a row. --gamma is 1 unless given.",
+            "H",
+        ),
     ] = None
     average: Annotated[bool, _flag("--average", "Measure the long-run reward a step.")] = False
     start: Annotated[
         list[str] | None,
         _flag(
             "--start",
-            "The start state; repeat it for several. By default the episodes' first states, or all "
-            "states equally.",
+            "The start state; repeat it for several. By default the episodes' first states, or "
+            "the states as often as they occur.",
             "LABEL",
         ),
     ] = None
@@ -171,8 +175,8 @@ class FurtherFlags:
     ] = None
 
     def further(self) -> "Further":
-        from torchup.inference.side_results import Further
         from torchup.data.derived import is_formula
+        from torchup.inference.side_results import Further
 
         each = ([text] if is_formula(text) else text.split(",") for text in self.also or ())
         return Further.of((text.strip() for texts in each for text in texts), self.by)
@@ -182,5 +186,18 @@ class FurtherFlags:
 class FeatureFlags:
     features: Annotated[
         str | None,
-        _flag("--features", "Fit a network on these columns, in place of --state.", "COLUMNS"),
+        _flag(
+            "--features",
+            "Columns of numbers or categories to learn from, in place of --state.",
+            "COLUMNS",
+        ),
     ] = None
+    learner: Annotated[
+        str,
+        _flag(
+            "--learner",
+            "With --features: auto, which mixes several by their held-out error; or linear, "
+            "kernel, boosting, forest or network.",
+            "NAME",
+        ),
+    ] = "auto"

@@ -1,6 +1,6 @@
 """How solve and evaluate show, write and report a solution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +14,6 @@ from torchup.cli.study import Study
 if TYPE_CHECKING:
     from torch import Tensor
 
-_NOTICEABLE = 1.02
 _MOST_ROWS = 60
 # Past the size limit of exact σQ, every row that is shown costs a solve.
 _MOST_SOLVED_ROWS = 12
@@ -51,7 +50,7 @@ class Outputs:
     def deliver(
         self,
         study: Study,
-        solution: "tu.Solution",
+        solution: "tu.Solution | tu.Fit",
         audit: "tu.Audit",
         about: str,
         also: Results,
@@ -60,15 +59,16 @@ class Outputs:
         """Write the files first, so that a failure there is the only thing printed."""
         from torchup.io import write_table
 
+        if isinstance(solution, tu.Fit):
+            return self._deliver_fit(study, solution, audit, about, also, by)
         table, probe_error = self._table(solution) if self.json or self.out else ({}, None)
         if self.out is not None:
             write_table(self.out, table)
-        start_note = _start_note(solution, audit.estimate)
-        study.write_report(solution, self.report, about, start_note, audit=audit, also=also, by=by)
+        study.write_report(solution, self.report, about, audit=audit, also=also, by=by)
         reliance, notes = describing.warn_of_reliance(solution), _notes(study, solution)
         if self.json:
-            found = _as_json(solution, audit, table) | describing.question_json(study)
-            found |= {"q_std_error": probe_error, "notes": notes + start_note + reliance}
+            found = _as_json(solution, audit, table) | describing.question_json(study, solution)
+            found |= {"q_std_error": probe_error, "notes": notes + reliance}
             output.print_json(found | side_json(also, by))
             return
         _show(study, solution, audit)
@@ -81,6 +81,31 @@ class Outputs:
             output.say(f"\n{note}")
         if probe_error is not None:
             output.say(f"The σQ in {self.out} is from probes, with an error of {probe_error:.0%}.")
+
+    def _deliver_fit(
+        self, study: Study, fit: "tu.Fit", audit: "tu.Audit", about: str, also: Results, by: Results
+    ) -> None:
+        study.write_report(fit, self.report, about, audit=audit, also=also, by=by)
+        notes = _notes(study, fit)
+        if self.json:
+            found = (
+                _fit_json(fit, audit) | describing.question_json(study, fit) | side_json(also, by)
+            )
+            output.print_json(found | {"notes": notes})
+            return
+        if any(caution.blocks for caution in fit.cautions):
+            audit = replace(audit, supported=False)
+        output.say(describing.describe_audited(study, "Return", audit), bold=True)
+        auditing.show_audit(audit)
+        output.say(describing.describe_outcome(study, fit))
+        output.say(f"{describing.describe_setting(fit)} {describing.describe_units(study, audit)}")
+        output.say(
+            f"{describing.describe_learner(fit)} The log corrects its return by "
+            f"{fit.correction:+.3g}, with the weight of {fit.effective_rows:,.0f} rows."
+        )
+        show_side_results(also, by, study.extras.by, paired=False)
+        for note in notes:
+            output.say(f"\n{note}")
 
     def _table(self, solution: "tu.Solution") -> tuple[dict[str, Any], float | None]:
         """The columns for all pairs of interest, and the relative error of a probed σQ."""
@@ -118,21 +143,11 @@ def _pairs_of_interest(solution: "tu.Solution") -> "Tensor":
     return acted_in & (solution.model.available | (solution.policy > 0))
 
 
-def _start_note(solution: "tu.Solution", j: "tu.Estimate") -> list[str]:
-    whole = tu.Estimate(j.value, j.std.hypot(solution.start_std))
-    if not whole.std > _NOTICEABLE * j.std:
-        return []
-    return [
-        f"That is for the log's own mix of start states. The mix is an estimate too, and with its "
-        f"error the return is {whole}."
-    ]
-
-
-def _notes(study: Study, solution: "tu.Solution") -> list[str]:
+def _notes(study: Study, solution: "tu.Solution | tu.Fit") -> list[str]:
     notes = {
         OPTIMISTIC: solution.optimistic,
         describing.IF_LEARNED_HERE: not (solution.optimistic or solution.logged or study.is_exact),
-        _MODIFIED_Q: not solution.q_is_return,
+        _MODIFIED_Q: isinstance(solution, tu.Solution) and not solution.q_is_return,
     }
     return [note for note, applies in notes.items() if applies]
 
@@ -153,20 +168,32 @@ def _as_json(solution: "tu.Solution", audit: "tu.Audit", table: dict[str, Any]) 
     }
 
 
+def _fit_json(fit: "tu.Fit", audit: "tu.Audit") -> dict[str, Any]:
+    return {
+        "return": auditing.estimate_json(audit.estimate),
+        **auditing.audit_json(audit),
+        "thin": describing.thin_json(fit.thin),
+        "gamma": fit.gamma,
+        "optimistic": fit.optimistic,
+        "features": [*fit.log.features],
+        "correction": fit.correction,
+        "effective_rows": fit.effective_rows,
+        "cautions": [caution._asdict() for caution in fit.cautions],
+    }
+
+
 def _show(study: Study, solution: "tu.Solution", audit: "tu.Audit") -> None:
     visits, thin = solution.model.visits, solution.thin
     output.say(describing.describe_audited(study, "Return", audit), bold=True)
     if visits is not None:
         auditing.show_audit(audit)
-    for note in _start_note(solution, audit.estimate):
-        output.say(note)
     output.say(describing.describe_outcome(study, solution))
     chosen = f"ξ = {solution.xi:g} by {solution.scheme}. " if solution.scheme else ""
-    how = "" if visits is None else f"{chosen}Method: {solution.method}."
+    how = "" if visits is None else f"{chosen}Learner: a table. Method: {solution.method}."
     output.say(f"{describing.describe_setting(solution)} {how}".strip())
     if visits is not None:
         output.say(
-            f"Data: {int(visits.sum()):,} transitions. Of the policy's steps, "
+            f"Data: {visits.sum():,.0f} transitions. Of the policy's steps, "
             f"{thin.never:.1%} are on pairs never seen and {thin.once:.1%} on pairs seen once."
         )
     output.say(describing.describe_units(study, audit))
@@ -174,8 +201,8 @@ def _show(study: Study, solution: "tu.Solution", audit: "tu.Audit") -> None:
 
 def print_q_table(whole: "tu.Solution") -> None:
     """Q ± σQ by label: all of it if it is short, else the states that the policy visits most."""
-    from torchup.inference.wording import heading
     from torchup.data.estimate import rounded
+    from torchup.inference.wording import heading
 
     solution = whole.at_step(0)
     model, pairs, visits = solution.model, _pairs_of_interest(solution), solution.model.visits

@@ -1,6 +1,7 @@
-"""What evaluate, solve, compare, rank and budget share: from their flags to a `Learner`."""
+"""What evaluate, solve, compare, rank and budget share: from their flags to a question."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -27,10 +28,11 @@ from torchup.cli.reading import LogSource
 from torchup.errors import InputError, first_few
 
 if TYPE_CHECKING:
-    from torchup.inference.measuring import AuditOptions
-    from torchup.inference.table_learner import TableLearner
-    from torchup.inference.wording import Outcome
     from torchup.data.evaluated import Evaluated
+    from torchup.inference.evaluators import CrossFit
+    from torchup.inference.measuring import Standards
+    from torchup.inference.wording import Outcome
+    from torchup.learners.table import Data, Table
 
 _GROUPS: dict[str, Callable[..., Any]] = {
     "goal": GoalFlags,
@@ -41,10 +43,11 @@ _GROUPS: dict[str, Callable[..., Any]] = {
     "checking": AuditFlags,
     "flags": ModelFlags,
 }
+_ALWAYS = re.compile(r"\s*always\s*=", re.IGNORECASE)
 
 
 def is_file(policy: str) -> bool:
-    return policy not in ("logged", "learn")
+    return policy not in ("logged", "learn") and not _ALWAYS.match(policy)
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,45 @@ class Study:
     limits: LimitFlags = field(default_factory=LimitFlags)
     extras: FurtherFlags = field(default_factory=FurtherFlags)
     inputs: FeatureFlags = field(default_factory=FeatureFlags)
+    seed: int = 0
     warned: list[str] = field(default_factory=list)
 
     @staticmethod
     def open(source: LogSource, **groups: Any) -> "Study":
         """The question decides how the log is read."""
         study = Study(source, **groups)
-        keep, cut = study.extras.further().columns or None, study.problem["horizon"] is not None
-        options = replace(source.options, keep=keep, study_end_is_cut=cut)
-        return replace(study, source=replace(source, options=options))
+        horizon, gamma = study.problem["horizon"], study.problem["gamma"]
+        reading: dict[str, Any] = {
+            "keep": study.extras.further().columns or None,
+            "study_end_is_cut": horizon is not None,
+            "one_decision": horizon == 1 or gamma == 0,
+        }
+        if study.has_features:
+            study.check_no_table_flags()
+            reading |= {"state": study.inputs.features, "features": True, "vector": None}
+            reading["study_end_is_cut"] = False
+        return replace(study, source=replace(source, options=replace(source.options, **reading)))
+
+    @property
+    def has_features(self) -> bool:
+        return self.inputs.features is not None
+
+    def check_no_table_flags(self, **more: Any) -> None:
+        """`more` are a command's own flags that need a table."""
+        goal, given = (
+            self.goal,
+            more or {x: getattr(self.source.options, x) for x in ("state", "bins")},
+        )
+        given |= {"average": goal.average or None, "start": goal.start, "method": goal.method}
+        given["skip_unknown_states"] = self.stated.skip_unknown_states or None
+        for own, usual in ((self.flags, ModelFlags()), (self.limits, LimitFlags())):
+            given |= {
+                name: value for name, value in vars(own).items() if value != vars(usual)[name]
+            }
+        if flag := next((name for name, value in given.items() if value is not None), None):
+            raise InputError(f"--{flag.replace('_', '-')} is for a table, not for --features.")
+        if not self.source.paths or self.source.saved:
+            raise InputError("--features needs the rows of a log, not a model.")
 
     @property
     def problem(self) -> dict[str, Any]:
@@ -80,8 +113,10 @@ class Study:
         return self.goal.problem(usual)
 
     @property
-    def audit(self) -> "AuditOptions":
-        return self.extras.further().passing_over_outcomes(self.checking.options())
+    def standards(self) -> "Standards":
+        from torchup.inference.measuring import Standards
+
+        return self.extras.further().passing_over_outcomes(Standards(**self.checking.options()))
 
     @property
     def outcome(self) -> "Outcome":
@@ -89,60 +124,88 @@ class Study:
 
         return Outcome(*self.source.outcome)
 
-    @cached_property
+    @property
     def is_exact(self) -> bool:
         """Whether the model is given, so that nothing has a σ."""
-        return self.learner.model.visits is None
+        return isinstance(self.data, tu.Model) and self.data.visits is None
 
     @cached_property
-    def learner(self) -> "TableLearner":
-        """It reads the files, once."""
-        from torchup.inference.table_learner import TableLearner
+    def data(self) -> "Data":
+        """The rows, or else the statistics or the model. It reads the files, once."""
+        from torchup.data.derived import transformed
 
-        options = self.flags.options(self.source)
-        model, log = self._given_model(options), None
-        if model is None:
-            log, model = self.source.log(), tu.estimate(self.source.statistics(), **options)
-        model = replace(model, actions=self.goal.named(model.actions))
-        return TableLearner(model, log, options, self.problem, self.limits.options())
+        given = None if self.has_features else self._given_model()
+        if self.has_features:
+            log = self.source.transitions()
+            return log.with_fields(actions=self.goal.named(log.actions))
+        if given is not None or (rows := self.source.log()) is None:
+            found: Any = given or self.source.statistics()
+            return replace(found, actions=self.goal.named(found.actions))
+        if self.goal.action_names is None:
+            return rows
+        actions = self.goal.named(rows.sample().actions)
+        return transformed(rows, lambda piece: piece.with_fields(actions=actions))
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        """The arguments of `compare` and `rank` that say how a policy is evaluated."""
+        of_table = {} if self.has_features or self.is_exact else self.flags.options(self.source)
+        how = {"learner": self.inputs.learner, "randomised": self.checking.randomised}
+        return self.problem | of_table | how | {"seed": self.seed}
+
+    def evaluator(self, progress: Any = None) -> "Table | CrossFit":
+        from torchup.inference.evaluators import evaluator_for
+
+        return evaluator_for(self.data, progress=progress, **self.setting)
 
     def policy(self, text: str) -> Any:
         """A policy file, which may use the log's column names and encoding; or a word."""
+        from torchup.io.container import is_container
         from torchup.io.policies import completed, read_policy_beside
 
         if not is_file(text):
             return self._logged() if text == "logged" else text
+        if self.has_features and is_container(Path(text).expanduser()):
+            return tu.neural.load_policy(text)
         policy = read_policy_beside(text, self.source.options, self.goal.horizon)
         if self.stated.skip_unknown_states:
-            policy = without_unknown_states(policy, text, self.learner.model.states)
+            data: Any = self.data
+            states = data.states if hasattr(data, "states") else data.sample().states
+            policy = without_unknown_states(policy, text, states)
         return completed(policy, self.stated.otherwise)
 
-    def audited(self, policy: "Evaluated") -> "tu.Audit":
+    def audited(self, evaluator: "Table | CrossFit", policy: "Evaluated") -> "tu.Audit":
+        from torchup.inference.comparison import warn_of_cautions
         from torchup.inference.measuring import measure
+        from torchup.inference.questions import advise_horizon
 
-        audit = measure(self.learner.log, [policy], self.audit).audit
-        self.learner.advise_horizon(audit)
+        audit = measure(evaluator.log, [policy], self.standards).audit
+        warn_of_cautions({"The policy": policy})
+        advise_horizon(evaluator, audit)
         return audit
 
-    def compare(self, new: str, old: str, *, xi: float, seed: int, level: float) -> "tu.Comparison":
-        from torchup.inference.comparison import judge
+    def compare(self, new: str, old: str, **more: Any) -> "tu.Comparison":
+        """`more` are further arguments of `tu.compare`."""
+        from torchup.data.piecewise import PiecewiseLog
 
         self.check_limits(new)
-        policies, learner = (self.policy(new), self.policy(old)), self.learner
-        if new == "learn" and not isinstance(learner.log, tu.Transitions):
-            if learner.log is None:
-                what = "a saved model" if self.source.saved else "a model. For that, use solve"
-                raise InputError(f"learn splits the log, so it needs the log itself, not {what}.")
-            learner = replace(learner, log=self.source.transitions())
-        asked: dict[str, Any] = {"audit": self.audit, "further": self.extras.further()}
+        policies, data, further = (
+            (self.policy(new), self.policy(old)),
+            self.data,
+            self.extras.further(),
+        )
+        if new == "learn" and isinstance(data, PiecewiseLog):
+            data = self.source.transitions()
+        more |= self.setting | self.checking.options() | {"also": further.also, "by": further.by}
         with output.progress_bar("Learning" if new == "learn" else "Comparing") as progress:
-            learner = replace(learner, search=learner.search | {"xi": xi, "progress": progress})
-            result = judge(learner, *policies, level=level, seed=seed, **asked)
-        learner.advise_horizon(result.audit)
-        return result
+            return tu.compare(data, *policies, progress=progress, **self.limits.options(), **more)
 
     def check_policy_file(self, out: Path | None, *, learns: bool) -> None:
-        """Any policy of a table can be written."""
+        if out is not None and self.has_features and not learns:
+            raise InputError(
+                "With --features, --out writes the policy that solve or --new learn finds. "
+                "torchup apply then gives its action for any rows."
+            )
 
     def write_policy(self, out: Path, result: "tu.Comparison") -> None:
         tu.write_policy(out, result.policy_by_label())
@@ -189,7 +252,8 @@ class Study:
             result, path, source=f"{origin} · {about}", notes=[*self.warned, *notes], **more
         )
 
-    def _given_model(self, options: dict[str, Any]) -> "tu.Model | None":
+    def _given_model(self) -> "tu.Model | None":
+        options = self.flags.options(self.source)
         unused = replace(self.flags, device="cpu", dtype="float64")
         model: tu.Model | None
         if isinstance(self.source, DomainSource):
@@ -205,8 +269,8 @@ class Study:
 
     def _logged(self) -> Any:
         """A model that is given has no log, but may have a usual policy, or only one."""
-        model, source = self.learner.model, self.source
-        if model.visits is not None:
+        model, source = self.data, self.source
+        if not (self.is_exact and isinstance(model, tu.Model)):
             return "logged"
         if isinstance(source, DomainSource) and source.domain.logging_policy is not None:
             return source.domain.logging_policy

@@ -239,7 +239,9 @@ class Transitions:
             reward_mean=self.reward,
             states=self.states,
             actions=self.actions,
-            start_counts=begun.new_zeros(self.n_states).index_add_(0, self.state[self.first], begun),
+            start_counts=begun.new_zeros(self.n_states).index_add_(
+                0, self.state[self.first], begun
+            ),
             marks_termination=self.marks_termination,
         )
         return found if relative is None else with_unequal_weights(found, self, relative)

@@ -2,7 +2,6 @@
 
 from matplotlib.figure import Figure
 
-from torchup.inference.auditing.result import Audit
 from torchup.errors import InputError
 from torchup.figures.style import (
     BLUE,
@@ -17,6 +16,7 @@ from torchup.figures.style import (
     new_figure,
     tidy,
 )
+from torchup.inference.auditing.result import Audit
 
 _MOST_BINS = 40
 

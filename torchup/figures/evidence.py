@@ -3,7 +3,6 @@
 import torch
 from matplotlib.figure import Figure
 
-from torchup.inference.wording import action_text, state_text
 from torchup.errors import InputError
 from torchup.figures.focus import Focus, Policy, Result
 from torchup.figures.style import (
@@ -19,6 +18,7 @@ from torchup.figures.style import (
     shorten,
     tidy,
 )
+from torchup.inference.wording import action_text, state_text
 from torchup.numerics.safe import safe_divide
 
 MOST_PAIRS = 10

@@ -7,6 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from torchup.data.estimate import Estimate
+from torchup.data.evaluated import Evaluated
+from torchup.errors import InputError
 from torchup.inference.allocation import Budget, budget
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
@@ -14,9 +17,6 @@ from torchup.inference.ranking import Ranking
 from torchup.inference.reliance import time_shares
 from torchup.inference.scores import from_start
 from torchup.inference.wording import Outcome, figure, is_exact
-from torchup.data.estimate import Estimate
-from torchup.data.evaluated import Evaluated
-from torchup.errors import InputError
 from torchup.planning.solution import Solution
 
 Result = Evaluated | Comparison | Ranking | Budget

@@ -6,10 +6,6 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from torchup.inference.comparison import Comparison
-from torchup.inference.ranking import Ranking
-from torchup.inference.side_results import SideResult
-from torchup.inference.wording import action_text, state_text
 from torchup.errors import InputError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (
@@ -27,6 +23,10 @@ from torchup.figures.style import (
     shorten,
     tidy,
 )
+from torchup.inference.comparison import Comparison
+from torchup.inference.ranking import Ranking
+from torchup.inference.side_results import SideResult
+from torchup.inference.wording import action_text, state_text
 from torchup.planning.solution import Solution
 
 MOST_PANELS = 6

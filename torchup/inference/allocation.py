@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.inference.comparison import Comparison
-from torchup.inference.scores import from_start
 from torchup.data.estimate import Estimate, rounded
 from torchup.errors import InputError
+from torchup.inference.comparison import Comparison
+from torchup.inference.scores import from_start
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.numerics.buffers import trim_heap

@@ -103,7 +103,8 @@ def _strongest_feature(rows: Transitions) -> tuple[str | None, float]:
     of_action = _partial_shares(inputs, taken, encoding)
     biases = {i: math.sqrt(of_reward[i] * x / max(1 - x, 1e-9)) for i, x in of_action.items()}
     strongest = max(biases, key=biases.__getitem__)
-    return list(features)[strongest], _strength(biases[strongest])
+    strength = _strength(biases[strongest])
+    return (list(features)[strongest], strength) if round(strength, 3) else (None, 0.0)
 
 
 def _as_features(rows: Transitions) -> tuple[Array, FeatureKinds]:
@@ -116,7 +117,7 @@ def _as_features(rows: Transitions) -> tuple[Array, FeatureKinds]:
 
 
 def _partial_shares(inputs: Array, targets: Array, encoding: Encoding) -> dict[int, float]:
-    """For each feature, the share that it explains of what the others leave; the most of any target."""
+    """What each feature explains of what the others leave, in the target where that is most."""
     inputs, targets = inputs - inputs.mean(0), targets - targets.mean(0)
     inverse = np.linalg.pinv(inputs.T @ inputs, hermitian=True)
     slopes = inverse @ inputs.T @ targets

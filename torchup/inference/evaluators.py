@@ -1,6 +1,7 @@
 """A log, what counts in it and a learner: all that it takes to evaluate a policy."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import torch
@@ -16,7 +17,7 @@ from torchup.errors import InputError
 from torchup.inference.fit import Fit
 from torchup.inference.propensities import with_stated_chances
 from torchup.learners.table import Data, Table
-from torchup.learners.task import Task
+from torchup.learners.task import Learner, Task
 from torchup.learners.unseen import filled_by_features
 from torchup.policies.stated import as_policy, named_columns
 
@@ -65,18 +66,27 @@ class CrossFit:
             raise InputError("On features, a horizon starts where the episodes do.")
         return self.anew(self.given.with_fields(first=torch.zeros_like(self.given.first)))
 
-    def evaluate(self, policy: Any) -> Fit:
+    def greedy(self) -> Fit:
+        """The policy that takes the best action by each fold's own values."""
+        return Fit.of(self.task, self._learner, None)
+
+    @cached_property
+    def _learner(self) -> Learner:
         from torchup.learners.choosing import learner_for
 
+        return learner_for(self.task, self.learner)
+
+    def evaluate(self, policy: Any) -> Fit:
         task, like = self.task, self.log.reward
         if isinstance(self.learner, nn.Module):
             like = next(self.learner.parameters(), like)
         stated = as_policy(policy, self.log, horizon=task.horizon, like=like, seed=task.seed)
-        learner = task.shared("learner", lambda: learner_for(task, self.learner))
         if isinstance(rules := spelled_out(policy), Rules):
             step = task.step if task.horizon else None
             rules.warn_of_unused(named_columns(self.log, self.log.state, step))
-        return replace(Fit.of(task, learner, stated), learned_here=chosen_on(policy, self.given))
+        return replace(
+            Fit.of(task, self._learner, stated), learned_here=chosen_on(policy, self.given)
+        )
 
 
 def evaluator_for(
@@ -102,8 +112,7 @@ def evaluator_for(
         if for_tables:
             raise InputError(f"{for_tables[0]} is for a table, not for real-valued states.")
         settings = {"gamma": gamma, "horizon": horizon, "start": start, "folds": folds}
-        with torch.no_grad():
-            return CrossFit.of(data, learner, seed=seed, progress=progress, **settings)
+        return CrossFit.of(data, learner, seed=seed, progress=progress, **settings)
     if not (isinstance(learner, str) and learner in ("auto", "table")):
         raise InputError(
             "A learner needs real-valued states, but this log's are labels. Use --features in "

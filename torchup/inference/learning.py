@@ -12,7 +12,6 @@ from torchup.data.scalars import check_seed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.inference.evaluators import CrossFit, Evaluator
-from torchup.inference.fit import Fit
 from torchup.learners.table import Table
 
 # With fewer episodes than this, halving by episode gives very unequal parts.
@@ -38,7 +37,9 @@ def is_learn(policy: Any) -> bool:
     return isinstance(policy, str) and policy == "learn"
 
 
-def learn(evaluator: Evaluator, old: Any, *, seed: int, **search: Any) -> tuple[Any, Evaluator, Split]:
+def learn(
+    evaluator: Evaluator, old: Any, *, seed: int, **search: Any
+) -> tuple[Any, Evaluator, Split]:
     """A policy that is meant to beat `old`, and the evaluator of rows that did not choose it."""
     if not isinstance(evaluator.given, Transitions):
         raise InputError(
@@ -48,11 +49,8 @@ def learn(evaluator: Evaluator, old: Any, *, seed: int, **search: Any) -> tuple[
     if isinstance(evaluator, Table):
         learning, assessing = map(evaluator.on, parts)
         return learning.learn(assessing.evaluate(old), **search), assessing, split
-    from torchup.learners.choosing import learner_for
-
     assert isinstance(evaluator, CrossFit)
-    task = evaluator.anew(parts[0]).task
-    greedy = Fit.of(task, learner_for(task, evaluator.learner), None).greedy(xi=search["xi"])
+    greedy = evaluator.anew(parts[0]).greedy().greedy(xi=search["xi"])
     return greedy, evaluator.anew(parts[1]), split
 
 

@@ -86,7 +86,9 @@ class Measured:
         return self.audit.estimate
 
 
-def measure(log: StreamedLog | None, policies: Sequence[Evaluated], standards: Standards) -> Measured:
+def measure(
+    log: StreamedLog | None, policies: Sequence[Evaluated], standards: Standards
+) -> Measured:
     """`log` has the rows that the policies were evaluated on, if there are any."""
     evidence, room, units = policies[0].evidence(*policies[1:]), standards.room(log), Units.of(log)
     own = [each.evidence() for each in policies] if len(policies) > 1 else []
@@ -143,7 +145,9 @@ def _steps_matter(policy: Any) -> bool:
     if not isinstance(policy, Solution):
         return True
     seen = policy.model.statistics
-    return policy.model.visits is not None and not (seen and (seen.outcome == len(seen.states)).all())
+    return policy.model.visits is not None and not (
+        seen and (seen.outcome == len(seen.states)).all()
+    )
 
 
 def _audited(
@@ -170,9 +174,13 @@ def _audited(
         memory = None if standards.memory == "all" else standards.memory
         found = []
         for member in np.ndindex(*batch):
-            own = [_member(each, policy, member) for each, policy in zip(values, plain, strict=True)]
+            own = [
+                _member(each, policy, member) for each, policy in zip(values, plain, strict=True)
+            ]
             subjects = []
-            for part, model, alone in zip((own, own[:1], own[1:]), figures, independent, strict=False):
+            for part, model, alone in zip(
+                (own, own[:1], own[1:]), figures, independent, strict=False
+            ):
                 terms = signed([each.weight * each.error for each in part])
                 rest = float(_plain(alone, batch, member).std) ** 2 - share * terms @ terms
                 shown = _plain(model, batch, member), max(rest, 0.0)
@@ -216,7 +224,9 @@ def _logged(policy: Evaluated, order: Order, steps: Steps) -> Subject | None:
         found = evaluate(policy.model, "logged", gamma=policy.gamma, horizon=policy.horizon)
     except TorchupError:
         return None
-    return Subject(steps, found.along(order.log, order.step), _plain(found.expected_return(), (), ()))
+    return Subject(
+        steps, found.along(order.log, order.step), _plain(found.expected_return(), (), ())
+    )
 
 
 def _member(values: list[RowValues], policy: Evaluated, member: tuple[int, ...]) -> RowValues:

@@ -91,7 +91,9 @@ def compare(
     evaluator = evaluator_for(log, seed=seed, progress=progress, **options)
     search = {"xi": xi, "progress": progress, "min_count": min_count, "forbid": forbid}
     further = Further.of(also, by)
-    result = compare_on(evaluator, new, old, standards=standards, further=further, seed=seed, search=search)
+    result = compare_on(
+        evaluator, new, old, standards=standards, further=further, seed=seed, search=search
+    )
     advise_horizon(evaluator, result.audit)
     return result
 

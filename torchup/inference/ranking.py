@@ -93,7 +93,9 @@ def order_policies(
     """Rank evaluated policies, each given by name with the rows that it was evaluated on."""
     check_choice("score", score, SCORES)
     if (xi := as_number("xi", xi)) < 0:
-        raise InputError(f"xi must not be negative, or uncertainty would raise a score; got {xi:g}.")
+        raise InputError(
+            f"xi must not be negative, or uncertainty would raise a score; got {xi:g}."
+        )
     minimum = None if minimum is None else as_number("minimum", minimum)
     least = -torch.inf if minimum is None else minimum
     policies = tuple(policy for _, policy in candidates.values())
@@ -118,7 +120,9 @@ def order_policies(
         for i, (each, policy) in enumerate(both)
     )
     held_back = _stacked(_stacked(guard.applies for guard in each).any(0) for each in guards)
-    learned_here = _stacked(held_back.new_tensor(policy.learned_here).expand_as(scores[0]) for policy in policies)
+    learned_here = _stacked(
+        held_back.new_tensor(policy.learned_here).expand_as(scores[0]) for policy in policies
+    )
     warn_of_cautions({f"Policy {name!r}": policy for name, (_, policy) in candidates.items()})
     thin = [policy.thin for policy in policies]
     return Ranking(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchup.inference.wording import action_text, state_text
 from torchup.data.evaluated import Evaluated
 from torchup.data.formula import columns_of
 from torchup.data.labels import Labels, bin_edges, label_text
+from torchup.inference.wording import action_text, state_text
 from torchup.planning.solution import Solution
 
 # A pair carries a result if it has this share of the variance or of the steps, and few rows.

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
+from torchup.data.statistics import Statistics
+from torchup.data.streamed import StreamedLog
+from torchup.errors import InputError
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.fit import Fit
 from torchup.inference.measuring import Standards, measure
 from torchup.inference.scores import from_start
-from torchup.data.statistics import Statistics
-from torchup.data.streamed import StreamedLog
-from torchup.errors import InputError
 from torchup.models.model import Model
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torchup.inference.side_results import SideResult
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.labels import Labels, label_text
 from torchup.errors import counted
+from torchup.inference.side_results import SideResult
 
 RESTARTS = "An episode that ends starts again."
 

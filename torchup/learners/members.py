@@ -110,7 +110,9 @@ def logistic(sample: Sample) -> Predict:
 
 def kernel_logistic(sample: Sample) -> Predict:
     sample = sample.at_most(_MOST_KERNEL_ROWS)
-    return _classifier(sample, _kernel_basis(sample.inputs, sample.seed), LogisticRegression(tol=1e-3).fit)
+    return _classifier(
+        sample, _kernel_basis(sample.inputs, sample.seed), LogisticRegression(tol=1e-3).fit
+    )
 
 
 def boosted_classifier(sample: Sample) -> Predict:

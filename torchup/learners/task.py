@@ -76,7 +76,9 @@ class Task:
         origin = others.pop("").values
         order = replace(order, log=order.log.with_fields(other_columns=others))
         dealt = Folds.of(order.log, count=folds, seed=check_seed(seed), progress=progress)
-        task = Task(order=order, origin=origin, gamma=discount, horizon=horizon, folds=dealt, seed=seed)
+        task = Task(
+            order=order, origin=origin, gamma=discount, horizon=horizon, folds=dealt, seed=seed
+        )
         return task.starting_at(start)
 
     @property

@@ -1,7 +1,7 @@
 """Error bars for Q-functions that are neural networks, on logs with vector states."""
 
-from torchup.inference.comparison import Comparison
-from torchup.inference.ranking import Ranking
+from torchup.assessment.comparison import Comparison
+from torchup.assessment.ranking import Ranking
 from torchup.networks.corrected import Corrected
 from torchup.networks.fit import Fit
 from torchup.networks.fitting import correct, evaluate, solve

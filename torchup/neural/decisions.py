@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import nn
 
-from torchup.inference.comparison import Comparison, is_learn, judge
-from torchup.inference.measuring import AuditOptions
-from torchup.inference.ranking import Ranking, order_policies
+from torchup.assessment.comparison import Comparison, is_learn, judge
+from torchup.assessment.measuring import AuditOptions
+from torchup.assessment.ranking import Ranking, order_policies
 from torchup.data.policies import PartialPolicy, is_logged
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchup.inference.order import Order
+from torchup.assessment.order import Order
 from torchup.data.formula import columns_of, simplify
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column

@@ -30,7 +30,9 @@ def log_rivals(point: FixedPoint) -> Tensor:
     It is 0 for a policy that is not greedy, or that takes one action everywhere.
     """
     leads = _leads(point)
-    open_calls = leads < -ndtri(SIGNIFICANCE / leads.isfinite().sum((-2, -1), keepdim=True).clamp(min=1))
+    open_calls = leads < -ndtri(
+        SIGNIFICANCE / leads.isfinite().sum((-2, -1), keepdim=True).clamp(min=1)
+    )
     first = point.criterion.first(point.policy)
     taken = (first > 0) & leads.isfinite().any(-1, keepdim=True)
     varies = taken.any(-2).sum(-1) > 1

@@ -70,7 +70,9 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
     for t, (d, x) in enumerate(zip(occupancies, continuations, strict=True)):
         weight = places.at_pairs(d * share)
         if reweighted:
-            weight = weight * (own if logged is None else own.where(~logged[t][..., places.state], sampled))
+            weight = weight * (
+                own if logged is None else own.where(~logged[t][..., places.state], sampled)
+            )
         observed = places.at_pairs(_observed_backup(model, x))
         rows = rows + weight * (places.targets(x.index_select(-1, places.next_state)) - observed)
         weights = weights + weight
@@ -94,7 +96,10 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
 def _relative_weights(log: Transitions, model: Model) -> tuple[bool, Tensor, Tensor]:
     """Whether rows are reweighted, and their (N,) weights in their pair and in their state."""
     own, ones = in_pairs(log), log.reward.new_ones(len(log))
-    found = (each.to(model.device, model.dtype) for each in (ones if own is None else own, ones * in_states(log)))
+    found = (
+        each.to(model.device, model.dtype)
+        for each in (ones if own is None else own, ones * in_states(log))
+    )
     return own is not None or log.weight is not None, *found
 
 
@@ -110,7 +115,9 @@ def _start_terms(breakdown: Breakdown, places: _Places, log: Transitions) -> Ten
     return centred.index_select(-1, places.state) * begins.to(values) / counted
 
 
-def row_values(breakdown: Breakdown, value: Tensor, log: Transitions, step: Tensor) -> list[RowValues]:
+def row_values(
+    breakdown: Breakdown, value: Tensor, log: Transitions, step: Tensor
+) -> list[RowValues]:
     """Under a horizon H, a row has the values of its step modulo H, and from H on no weight."""
     (point,), model = breakdown.points, breakdown.model
     places, criterion = _Places(model, log), point.criterion

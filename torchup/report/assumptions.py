@@ -1,12 +1,13 @@
 """What a result takes for granted, in words."""
 
+from torchup.data.evaluated import Evaluated
+from torchup.errors import counted
+from torchup.figures.focus import Focus
+from torchup.figures.style import shorten
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
-from torchup.inference.wording import RESTARTS, counted, state_text
-from torchup.data.evaluated import Evaluated
-from torchup.figures.focus import Focus
-from torchup.figures.style import shorten
+from torchup.inference.wording import RESTARTS, state_text
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.planning.solution import Solution

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchup.inference.comparison import Comparison
-from torchup.inference.wording import action_text
 from torchup.data.estimate import rounded
 from torchup.data.labels import Labels
 from torchup.errors import TorchupError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
+from torchup.inference.comparison import Comparison
+from torchup.inference.wording import action_text
 from torchup.numerics.safe import safe_divide
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
@@ -60,8 +60,10 @@ def network_sections(focus: Focus) -> Iterator[Section]:
         return
     old: Any = focus.subject.old if isinstance(focus.subject, Comparison) else None
     today = old is None or old.logged
-    before = one_hot(log.action, log.n_actions).double() if today else old.choices_on(log)
-    change, share = new.choices_on(log) - before, log.repeats.double() / log.repeats.sum()
+    before = one_hot(log.action, log.n_actions).double() if today else old.held_out.choices.chances
+    own = new.held_out.choices
+    after = torch.where(own.logged[:, None] & today, before, own.chances)
+    change, share = after - before, log.repeats.double() / log.repeats.sum()
     gained = safe_divide(change.relu(), change.relu().sum(1, keepdim=True))
     moved = ((share[:, None] * (-change).relu()).T @ gained).flatten()
     rows = [

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
+from torchup.data.estimate import Estimate, rounded
+from torchup.data.evaluated import Evaluated
+from torchup.errors import counted
+from torchup.figures.focus import Focus, Policy
+from torchup.figures.style import percent, shorten
 from torchup.inference.allocation import Budget
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
 from torchup.inference.reliance import reliance
-from torchup.inference.wording import counted, span
-from torchup.data.estimate import Estimate, rounded
-from torchup.data.evaluated import Evaluated
-from torchup.figures.focus import Focus, Policy
-from torchup.figures.style import percent, shorten
+from torchup.inference.wording import span
 
 _NOTABLE_THIN_SHARE = 0.05
 _HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."

@@ -15,14 +15,15 @@ from matplotlib.figure import Figure
 
 import torchup
 from torchup import figures
+from torchup.data.estimate import normal_quantile
+from torchup.errors import counted
+from torchup.figures.focus import Focus, Result
 from torchup.inference.allocation import Budget
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
 from torchup.inference.side_results import SideResult
-from torchup.inference.wording import Outcome, counted
-from torchup.data.estimate import normal_quantile
-from torchup.figures.focus import Focus, Result
+from torchup.inference.wording import Outcome
 from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
 from torchup.report.assumptions import assumptions

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torchup import figures
+from torchup.figures.focus import Focus
+from torchup.figures.style import shorten
 from torchup.inference.comparison import Comparison
 from torchup.inference.side_results import SideResult
 from torchup.inference.wording import period_text, side_table
-from torchup.figures.focus import Focus
-from torchup.figures.style import shorten
 from torchup.report.tables import LABEL_WIDTH, Listing, Section
 
 Results = Mapping[Any, SideResult]

@@ -6,11 +6,12 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from torchup.data.estimate import rounded
+from torchup.errors import counted
+from torchup.figures.style import percent, shorten
 from torchup.inference.allocation import Budget
 from torchup.inference.ranking import Ranking
-from torchup.inference.wording import action_text, counted, figure, heading
-from torchup.data.estimate import rounded
-from torchup.figures.style import percent, shorten
+from torchup.inference.wording import action_text, figure, heading
 from torchup.report.assumptions import score_text
 
 MOST_ROWS = 10

@@ -1,5 +1,6 @@
 """torchup budget"""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -48,15 +49,16 @@ def command(
     if policy == "learn" and old is None:
         raise InputError("learn is assessed against another policy. Add --old logged.")
     study.check_limits(policy)
-    subject: tu.Solution | tu.Comparison
+    subject: Any
     with study.noting_warnings():
         if study.is_exact:
             raise InputError("This model is given, so it has no uncertainty to budget. Give a log.")
         if old is None:
-            subject = study.learner.evaluate(study.policy(policy), "new")
-            audit, policies, split = study.audited(subject), [subject], None
+            evaluator = study.evaluator()
+            subject = evaluator.evaluate(study.policy(policy))
+            audit, policies, split = study.audited(evaluator, subject), [subject], None
         else:
-            subject = study.compare(policy, old, xi=xi, seed=seed, level=0.95)
+            subject = replace(study, seed=seed).compare(policy, old, xi=xi)
             audit, policies, split = subject.audit, [subject.new, subject.old], subject.split
         plan = tu.budget(subject, observations=observations)
     if out is not None:
@@ -87,7 +89,7 @@ def command(
                 "std_after": plan.std_after,
                 "std_after_logging": plan.std_after_logging,
                 "logged_variance": plan.logged_variance,
-                **describing.question_json(study),
+                **describing.question_json(study, lead),
                 "notes": reliance + cautions,
                 "pairs": pairs,
             }
@@ -105,9 +107,9 @@ def command(
 
 
 def _show(plan: "tu.Budget", pairs: list[dict[str, Any]]) -> None:
-    from torchup.inference.wording import heading
     from torchup.data.estimate import rounded
     from torchup.data.labels import label_text
+    from torchup.inference.wording import heading
 
     if not pairs and not plan.logged_variance > 0:
         output.say("No pair adds any variance, so there is nothing to plan.")

@@ -1,6 +1,6 @@
 """torchup compare"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +8,6 @@ import typer
 
 import torchup as tu
 from torchup.cli import auditing, describing, options, output
-from torchup.cli.features import with_features
 from torchup.cli.side_results import show_side_results, side_json
 from torchup.cli.study import Study, asks
 
@@ -20,15 +19,16 @@ def command(
         str,
         typer.Option(
             "--new",
-            metavar="FILE|learn",
-            help="A file of a policy or of rules; or learn, on half of the log, for the rest to "
-            "assess.",
+            metavar="FILE|always=ACTION|learn",
+            help="A file of a policy or of rules, one action for all, or one to learn here.",
         ),
     ],
     old: Annotated[
         str,
         typer.Option(
-            "--old", metavar="FILE|logged", help="A policy file, or the policy that made the log."
+            "--old",
+            metavar="FILE|always=ACTION|logged",
+            help="The same, or the policy that made the log.",
         ),
     ] = "logged",
     level: options.Level = 0.95,
@@ -41,18 +41,18 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Is the new policy better than the old one?"""
-    study = with_features(study, seed)
+    study = replace(study, seed=seed)
     study.check_outputs((new, old), out, report)
     study.check_policy_file(out, learns=new == "learn")
     with study.noting_warnings():
-        result = study.compare(new, old, xi=xi, seed=seed, level=level)
+        result = study.compare(new, old, xi=xi, level=level)
     if out is not None:
         study.write_policy(out, result)
     study.write_report(result, report, f"new: {new} · old: {old}")
     reliance = describing.warn_of_reliance(result.new, result.old)
-    cautions = describing.reuse_notes(study, new, old)
+    cautions = [*result.doubts, *describing.reuse_notes(study, new, old)]
     if json:
-        asked = describing.question_json(study) | side_json(result.also, result.by)
+        asked = describing.question_json(study, result.new) | side_json(result.also, result.by)
         output.print_json(_as_json(result) | asked | {"notes": reliance + cautions})
         return
     _show(study, result, new, old)
@@ -70,6 +70,8 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
         "reason": result.reason,
         "gain": auditing.estimate_json(result.gain, result.level),
         **auditing.audit_json(result.audit, result.level),
+        "guards": [guard.name for guard in result.guards if guard.applies],
+        "robustness": result.robustness and asdict(result.robustness),
         "level": result.level,
         "optimistic": result.optimistic,
         "split": result.split and asdict(result.split),
@@ -86,7 +88,9 @@ def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
     from torchup.inference.wording import figure
 
     exact, is_cost = study.is_exact, study.outcome.is_cost
-    output.say(f"Verdict: {result.verdict}", bold=True)
+    is_conditional = result.audit.assumes_markov and result.direction
+    condition = ", if the state is Markov" if is_conditional else ""
+    output.say(f"Verdict: {result.verdict}{condition}", bold=True)
     if not exact:
         output.say(result.reason)
     elif result.verdict == "cannot tell":
@@ -96,11 +100,13 @@ def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
         auditing.show_audit(result.audit, said=result.reason)
     output.say()
     header = ["", "policy", "return"] + ["cost"] * is_cost
-    header += ["on pairs never seen", "seen once"] * (not exact)
+    thin_columns = ["on pairs never seen", "seen once"]
+    thin_columns = [] if exact else ["outside the log"] if study.has_features else thin_columns
+    header += thin_columns
     rows = [
         [side, name, figure(value, exact)]
         + [figure(study.outcome.amount(value), exact)] * is_cost
-        + [f"{thin.never:.1%}", f"{thin.once:.1%}"] * (not exact)
+        + [f"{thin.never:.1%}", f"{thin.once:.1%}"][: len(thin_columns)]
         for side, name, value, thin in (
             ("new", new, result.new_return, result.new_thin),
             ("old", old, result.old_return, result.old_thin),
@@ -111,5 +117,7 @@ def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
     output.say(f"\n{describing.describe_outcome(study, result.new)}")
     units = describing.describe_units(study, result.audit)
     output.say(f"{describing.describe_setting(result.new)} {units}")
+    if not exact:
+        output.say(describing.describe_learner(result.new))
     if result.split is not None:
         output.say(describing.describe_split(result.split))

@@ -1,10 +1,11 @@
 """torchup evaluate"""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from torchup.cli.features import FeatureStudy, with_features
+from torchup.cli import output
 from torchup.cli.solutions import Outputs, delivers_solution
 from torchup.cli.study import Study, asks
 
@@ -18,19 +19,19 @@ def command(
         str,
         typer.Option(
             "--policy",
-            metavar="FILE|logged",
-            help="A file of a policy or of rules, or the policy that made the log.",
+            metavar="FILE|always=ACTION|logged",
+            help="A file of a policy or of rules, one action for all, or the log's own policy.",
         ),
     ] = "logged",
 ) -> None:
     """The return, Q and σQ of a given policy."""
     study.check_outputs([policy], outputs.out, outputs.report)
-    if isinstance(study := with_features(study, outputs.seed), FeatureStudy):
-        return study.run(policy, outputs, f"policy: {policy}")
-    with study.noting_warnings():
-        given, further = study.policy(policy), study.extras.further()
-        further.check(study.learner.log)
-        solution = study.learner.evaluate(given, "new")
-        audit = study.audited(solution)
-        sides = further.results(study.learner, [given], 0.95, study.audit)
+    study.check_policy_file(outputs.out, learns=False)
+    study, further = replace(study, seed=outputs.seed), study.extras.further()
+    with study.noting_warnings(), output.progress_bar("Evaluating") as progress:
+        given, evaluator = study.policy(policy), study.evaluator(progress)
+        further.check(evaluator.given)
+        solution = evaluator.evaluate(given)
+        audit = study.audited(evaluator, solution)
+        sides = further.results(evaluator, [given], study.standards)
     outputs.deliver(study, solution, audit, f"policy: {policy}", *sides)

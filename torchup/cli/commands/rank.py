@@ -7,7 +7,6 @@ import typer
 
 import torchup as tu
 from torchup.cli import auditing, describing, options, output
-from torchup.cli.features import with_features
 from torchup.cli.study import Study, asks
 from torchup.errors import InputError
 
@@ -19,7 +18,9 @@ def command(
     study: Study,
     policy: Annotated[
         list[str],
-        typer.Option("--policy", metavar="FILE|logged", help="A policy; repeat it for each."),
+        typer.Option(
+            "--policy", metavar="FILE|always=ACTION|logged", help="A policy; repeat it for each."
+        ),
     ],
     score: Annotated[
         str,
@@ -40,33 +41,34 @@ def command(
     all_states: Annotated[
         bool, typer.Option("--all-states", help="Score by the mean over all states.")
     ] = False,
+    seed: options.Seed = 0,
     json: options.Json = False,
     out: options.Out = None,
     report: options.Report = None,
 ) -> None:
     """Rank policies. With --minimum, exit with 0 if one passes and with 1 if none does."""
-    from torchup.inference.ranking import rank_on_learners
-
-    study = with_features(study)
+    study = replace(study, seed=seed)
     study.check_outputs(policy, out, report)
     if "learn" in policy:
         raise InputError(
             "rank takes policy files and logged. To learn one, use compare --new learn."
         )
-    if all_states and study.goal.start:
-        raise InputError("Give either --start or --all-states.")
     studies = [study] * len(policy)
     if own_logs:
         studies = [
             replace(study, source=replace(study.source, paths=[x])) for x in study.source.paths
         ]
-    with study.noting_warnings():
-        candidates = _candidates(policy, studies, all_states)
-        ranking = rank_on_learners(
-            candidates, score=score, xi=xi, minimum=minimum, audit=study.audit
-        )
-        for each, audit in zip(studies, ranking.audits, strict=True):
-            each.learner.advise_horizon(audit)
+    with study.noting_warnings(), output.progress_bar("Ranking") as progress:
+        policies = _policies(policy, studies)
+        logs = [each.data for each in studies] if own_logs else study.data
+        asked: dict[str, Any] = {
+            "score": score,
+            "xi": xi,
+            "minimum": minimum,
+            "all_states": all_states,
+        }
+        asked |= studies[0].setting | study.checking.options()
+        ranking = tu.rank(logs, policies, progress=progress, **asked)
     study, rows = studies[0], _rows(ranking)
     if out is not None:
         from torchup.io import write_table
@@ -76,20 +78,22 @@ def command(
     reliance = describing.warn_of_reliance(ranking.solutions[ranking.leaders()[0]])
     cautions = describing.reuse_notes(study, *policy)
     if json:
-        settings = {"score": score, "xi": xi, "minimum": minimum} | describing.question_json(study)
+        settings = {"score": score, "xi": xi, "minimum": minimum} | describing.question_json(
+            study, ranking.solutions[0]
+        )
         notes = reliance + cautions
         output.print_json({"best": ranking.best, **settings, "notes": notes, "policies": rows})
     else:
         _show(study, ranking, rows)
         for caution in cautions:
             output.say(caution)
-    if ranking.best is None:
+    if ranking.best is None and minimum is not None:
         raise typer.Exit(1)
 
 
-def _candidates(given: list[str], studies: list[Study], all_states: bool) -> dict[str, Any]:
-    """(learner, policy) by name. A policy that is assessed on several logs is named after each."""
-    from torchup.inference.tables import check_one_log_each
+def _policies(given: list[str], studies: list[Study]) -> dict[str, Any]:
+    """By name. A policy that is assessed on several logs is named after each."""
+    from torchup.inference.questions import check_one_log_each
 
     check_one_log_each(len(studies), len(given))
     candidates = {}
@@ -98,8 +102,7 @@ def _candidates(given: list[str], studies: list[Study], all_states: bool) -> dic
         name = policy if alone else f"{policy} on {study.source.paths[0]}"
         if name in candidates:
             raise InputError(f"--policy {policy} is given twice for one log. Name each once.")
-        stated = study.policy(policy)
-        candidates[name] = study.learner.from_all_states() if all_states else study.learner, stated
+        candidates[name] = study.policy(policy)
     return candidates
 
 
@@ -137,12 +140,12 @@ def _gate(ranking: "tu.Ranking", index: int) -> str:
 def _audit_word(audit: "tu.Audit") -> str:
     if not audit.failures:
         return "passed" if audit.passed else "not checked"
-    return "corrected" if audit.supported else "failed"
+    return "allowed for" if audit.supported else "failed"
 
 
 def _show(study: Study, ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> None:
-    from torchup.inference.wording import figure
     from torchup.data.estimate import rounded
+    from torchup.inference.wording import figure
 
     order, returns, exact = ranking.order.tolist(), ranking.returns, study.is_exact
     scores = [rounded(ranking.scores[i].item(), returns.std[i].item()) for i in order]
@@ -152,18 +155,24 @@ def _show(study: Study, ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> No
     if not exact:
         columns["on thin data"] = [f"{row['thin']['share']:.1%}" for row in rows]
         columns["audit"] = [_audit_word(ranking.audits[i]) for i in order]
-    if ranking.minimum is not None:
+    if ranking.minimum is not None or not ranking.passes.all():
         columns["passes"] = [_gate(ranking, i) for i in order]
     numbers = columns.keys() - {"policy", "audit", "passes"}
     output.print_table([*columns], zip(*columns.values(), strict=True), right=numbers)
     output.say()
-    if ranking.best is None:
+    if ranking.best is None and ranking.minimum is None:
+        output.say("No policy can be judged on this log.", bold=True)
+    elif ranking.best is None:
         output.say(f"No policy is shown to reach {ranking.minimum:g}.", bold=True)
     else:
-        output.say(f"Best: {ranking.best}", bold=True)
+        is_conditional = ranking.audits[ranking.leaders()[0]].assumes_markov
+        condition = ", if the state is Markov" if is_conditional else ""
+        output.say(f"Best: {ranking.best}{condition}", bold=True)
     if not exact:
         shown = next((i for i in order if ranking.audits[i].failures), order[0])
         auditing.show_audit(ranking.audits[shown], of=f" of {ranking.names[shown]}")
     output.say(describing.describe_outcome(study, ranking.solutions[0]))
     units = describing.describe_units(study, *ranking.audits)
     output.say(f"{describing.describe_setting(*ranking.solutions)} {units}")
+    if not exact:
+        output.say(describing.describe_learner(*ranking.solutions))

@@ -1,11 +1,11 @@
 """torchup solve"""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 import typer
 
 from torchup.cli import output
-from torchup.cli.features import FeatureStudy, with_features
 from torchup.cli.solutions import Outputs, delivers_solution
 from torchup.cli.study import Study, asks
 
@@ -35,11 +35,18 @@ def command(
     """Find a policy, with its Q and σQ."""
     study.check_outputs((), outputs.out, outputs.report)
     search = {"scheme": scheme, "method": study.goal.method, "max_iterations": max_iterations}
-    if isinstance(study := with_features(study, outputs.seed, **search), FeatureStudy):
-        return study.run("learn", outputs, f"ξ = {xi:g}", xi)
-    with study.noting_warnings():
-        learner = study.learner
-        with output.progress_bar("Solving") as progress:
-            solution = learner.solve(xi=xi, progress=progress, **search)
-        audit = study.audited(solution)
+    from torchup.learners.table import Table
+
+    study = replace(study, seed=outputs.seed)
+    if study.has_features:
+        study.check_no_table_flags(**search)
+    with study.noting_warnings(), output.progress_bar("Solving") as progress:
+        evaluator = study.evaluator(progress)
+        if isinstance(evaluator, Table):
+            solution: Any = evaluator.solve(
+                xi=xi, progress=progress, **search, **study.limits.options()
+            )
+        else:
+            solution = evaluator.greedy()
+        audit = study.audited(evaluator, solution)
     outputs.deliver(study, solution, audit, f"ξ = {xi:g}", {}, {})

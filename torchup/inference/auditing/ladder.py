@@ -208,7 +208,9 @@ class _Flow:
         if not shown > 0:
             return Weighting(arriving, 0.0, flow.lost + cut / self._values.total)
         arriving *= 1 + cut / shown
-        taken = self._taken(arriving, self._ratio, flow.second_moment / (flow.weights @ flow.weights))
+        taken = self._taken(
+            arriving, self._ratio, flow.second_moment / (flow.weights @ flow.weights)
+        )
         return taken._replace(lost=flow.lost + taken.lost)
 
 

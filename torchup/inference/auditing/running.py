@@ -60,10 +60,15 @@ class Auditor:
         rivals = [each for each in findings if each.has_rival]
         found = [self._figure(part, chosen, guarding, rivals) for part in range(len(self.subjects))]
         estimates = [estimate for estimate, _ in found]
-        rungs = [Rung(x.memory, subject.by_unit(x.weights), x.effective_rows, x.supported) for x in heights]
+        rungs = [
+            Rung(x.memory, subject.by_unit(x.weights), x.effective_rows, x.supported)
+            for x in heights
+        ]
         rung = None
         if chosen is not None:
-            rung = Rung(chosen.memory, subject.estimate(chosen.weights), chosen.effective_rows, True)
+            rung = Rung(
+                chosen.memory, subject.estimate(chosen.weights), chosen.effective_rows, True
+            )
             rungs = [rung if each.memory == rung.memory else each for each in rungs]
         faults = [each for each in findings if not each.check.passed]
         gravest = max(faults, key=lambda each: (each.need, each.has_rival), default=None)
@@ -112,8 +117,10 @@ class Auditor:
         findings.append(ladder_agrees(subject, heights) if heights else agrees)
         return [*findings, keeps_to_the_pattern(tested, values)], observed
 
-    def _choose(self, ladder: Ladder | None, need: Need) -> tuple[Height | None, Height | None, str]:
-        """The rung that gives the estimate, one that the interval must reach, or what is lacking."""
+    def _choose(
+        self, ladder: Ladder | None, need: Need
+    ) -> tuple[Height | None, Height | None, str]:
+        """The rung that gives the estimate, one that the interval must reach, or what lacks."""
         if need == Need.MORE_THAN_THE_LOG_HAS:
             return None, None, "No correction can make up for that."
         if self.memory == 0 or self.subjects[0].steps.ends.all():
@@ -158,7 +165,9 @@ class Auditor:
             if finding.reweigh is not None:
                 own = [*map(finding.reweigh, weights, (x.logged for x in subject.values))]
             other = subject.estimate(own, finding.explained, finding.owner)
-            ranges.append((finding.check.name, finding.check.sentence, *other.interval(subject.level)))
+            ranges.append(
+                (finding.check.name, finding.check.sentence, *other.interval(subject.level))
+            )
         estimate, allowances = base, []
         for name, sentence, low, high in ranges:
             estimate = estimate.holding(low, high, subject.level)
@@ -170,7 +179,9 @@ class Auditor:
         if audit.failures:
             said = [f"Checks that failed: {', '.join(check.name for check in audit.failures)}."]
         elif not ran:
-            said = ["No check applies to this log." if self.checking else "The audit is turned off."]
+            said = [
+                "No check applies to this log." if self.checking else "The audit is turned off."
+            ]
         elif 2 * ran > len(audit.checks):
             said = ["All checks against the episodes passed."]
         else:
@@ -199,12 +210,14 @@ def _lack(height: Height) -> str:
     if height.effective_rows >= LEAST_EFFECTIVE_ROWS:
         return f"{allowing}, the policy too often goes on where the log does not."
     return (
-        f"{allowing}, the rows that resemble the policy are worth {height.effective_rows:,.0f}, and "
-        f"an interval needs {LEAST_EFFECTIVE_ROWS}. Log more, or assess a policy that is closer to "
-        "the logged one."
+        f"{allowing}, the rows that resemble the policy are worth {height.effective_rows:,.0f}, "
+        f"and an interval needs {LEAST_EFFECTIVE_ROWS}. Log more, or assess a policy that is "
+        "closer to the logged one."
     )
 
 
 def _at(values: RowValues, rows: np.ndarray) -> RowValues:
-    arrays: dict[str, Any] = {k: x[rows] for k, x in vars(values).items() if isinstance(x, np.ndarray)}
+    arrays: dict[str, Any] = {
+        k: x[rows] for k, x in vars(values).items() if isinstance(x, np.ndarray)
+    }
     return replace(values, **arrays)

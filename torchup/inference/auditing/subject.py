@@ -41,7 +41,9 @@ class Subject:
         each = []
         for w, values in zip(weights, self.values, strict=True):
             error = values.error if explained is None else values.error - explained
-            each.append(_influence(values.value + w @ error, w * error, w, error, values.start_term))
+            each.append(
+                _influence(values.value + w @ error, w * error, w, error, values.start_term)
+            )
         own = self.steps.unit if unit is None and not self.steps.units.are_rows else unit
         return self._spread(signed(each), own)
 
@@ -64,5 +66,7 @@ class Subject:
 def _influence(value: float, rows: Array, weights: Array, errors: Array, starts: Any) -> Influence:
     given = {"value": value, "rows": rows, "weights": weights, "errors": errors, "starts": starts}
     given |= {"count": np.ones(len(rows)), "rest": 0.0}
-    tensors: dict[str, Any] = {name: torch.from_numpy(np.array(x, copy=None)) for name, x in given.items()}
+    tensors: dict[str, Any] = {
+        name: torch.from_numpy(np.array(x, copy=None)) for name, x in given.items()
+    }
     return Influence(**tensors)

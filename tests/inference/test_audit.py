@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 from support.episodes import always, episodic_log, trial
+from torchup.inference.auditing.correction import _worth_its_noise
 
 import torchup as tu
 from torchup import domains
-from torchup.inference.auditing.correction import _worth_its_noise
-from torchup.inference.auditing.ladder import WeightedRung
 from torchup.data import piecewise
+from torchup.inference.auditing.ladder import WeightedRung
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")
 FATIGUE = domains.make("fatigue")
