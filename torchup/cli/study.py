@@ -189,16 +189,14 @@ class Study:
         from torchup.data.piecewise import PiecewiseLog
 
         self.check_limits(new)
-        policies, data, further = (
-            (self.policy(new), self.policy(old)),
-            self.data,
-            self.extras.further(),
-        )
+        after, before = self.policy(new), self.policy(old)
+        data, further = self.data, self.extras.further()
         if new == "learn" and isinstance(data, PiecewiseLog):
             data = self.source.transitions()
         more |= self.setting | self.checking.options() | {"also": further.also, "by": further.by}
+        more |= self.limits.options()
         with output.progress_bar("Learning" if new == "learn" else "Comparing") as progress:
-            return tu.compare(data, *policies, progress=progress, **self.limits.options(), **more)
+            return tu.compare(data, after, before, progress=progress, **more)
 
     def check_policy_file(self, out: Path | None, *, learns: bool) -> None:
         if out is not None and self.has_features and not learns:

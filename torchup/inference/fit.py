@@ -17,7 +17,6 @@ from torchup.data.spread import estimate_of
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.learners.encoding import Array
-from torchup.learners.members import smooth_basis
 from torchup.learners.task import HeldOut, Learner, QFunction, Task
 from torchup.models.arguments import as_number, as_tensor
 from torchup.numerics.safe import safe_divide
@@ -193,6 +192,8 @@ class Fit:
         return Evidence(estimate=Estimate(own.value, own.std), rounding=rounding)
 
     def along(self, log: Transitions, step: Tensor) -> list[RowValues]:
+        from torchup.learners.members import smooth_basis
+
         task, found, own = self.task, self.held_out, self._influence
         start, chances = np.zeros(len(log)), found.choices.chances.numpy()
         start[[] if task.start_rows is None else task.start_rows] = 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from scipy.special import ndtri_exp
 from torch import Tensor
 
 from torchup.data.estimate import Estimate
@@ -120,8 +121,6 @@ def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]
 
 def _survives_the_search(gain: Estimate, policy: Solution, level: float) -> Tensor:
     """By Bonferroni's rule over the policies that other noise could have made the greedy one."""
-    from scipy.special import ndtri_exp
-
     rivals = log_rivals(policy.point).cpu()
     needed = -ndtri_exp(math.log(1 - level) - rivals.clamp(min=math.log(2)).numpy())
     return gain.value.abs() > gain.std.new_tensor(needed * (rivals.numpy() > 0)) * gain.std
@@ -135,7 +134,8 @@ def _held_by_one_unit(measured: Measured) -> Tensor | bool:
     weights = influence.weights.detach().cpu() * rows.repeats
     cell = rows.action if influence.cell is None else influence.cell.cpu()
     unit = units.number(rows)
-    alone = units_share(unit, cell, rows.repeats.double()) == 1
+    # A single row is a matter of thin data.
+    alone = (units_share(unit, cell, rows.repeats.double()) == 1) & (cell.bincount()[cell] > 1)
     held = weights.new_zeros(*weights.shape[:-1], int(unit.max()) + 1)
     held = held.index_add(-1, unit, weights * alone).abs().amax(-1)
     whole = torch.maximum(weights.relu().sum(-1), (-weights).relu().sum(-1))
@@ -146,7 +146,7 @@ def _allowances(measured: Measured, claim: Tensor, level: float) -> Iterator[Gua
     """Where the model alone would give a verdict, what the interval allows for besides."""
     found: dict[str, Guard] = {}
     for index, audit in enumerate(measured.audit.members or (measured.audit,)):
-        alone = int(direction(audit.model_estimate, level))
+        alone = int(direction(audit.model_estimate, level)) if audit.allowances else 0
         for name, sentence, estimate in audit.allowances if alone else ():
             if name == "memory":
                 sentence += (

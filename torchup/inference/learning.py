@@ -43,7 +43,8 @@ def learn(
     """A policy that is meant to beat `old`, and the evaluator of rows that did not choose it."""
     if not isinstance(evaluator.given, Transitions):
         raise InputError(
-            '"learn" splits the log, so it needs the log itself, not its statistics or a model.'
+            '"learn" splits the log, so it needs the log itself with its transitions, not '
+            "its statistics or a model."
         )
     parts, split = halve(evaluator.given, seed)
     if isinstance(evaluator, Table):

@@ -32,8 +32,8 @@ class Encoded(NamedTuple):
 
     def beside(self, columns: Array) -> "Encoded":
         """With more standardised columns in both views."""
-        views = (np.hstack([view, columns]) for view in (self.standard, self.scores))
-        return Encoded(*views, self.codes)
+        standard, scores = (np.hstack([view, columns]) for view in (self.standard, self.scores))
+        return Encoded(standard, scores, self.codes)
 
 
 class Encoding:

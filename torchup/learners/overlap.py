@@ -30,7 +30,7 @@ def overlap_cautions(log: Transitions, missing: Array, total: float) -> tuple[Ca
 def for_whom(log: Transitions, marked: Array) -> str:
     """A formula of up to two conditions that fits most of the marked rows, and few others."""
     rows = slice(None, None, 1 + len(log) // _MOST_ROWS)
-    columns, wordings = [], []
+    columns, wordings = [], list[tuple[str, str | None]]()
     states = log.state.flatten(1).numpy()[rows]
     for (name, labels), values in zip(features_of(log).items(), states.T, strict=True):
         if labels is None:

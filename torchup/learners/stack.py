@@ -60,7 +60,7 @@ def regress(
     usable = np.ones(len(sample.arm), bool) if usable is None else usable
     fits, each = _cross_fitted(members, sample, folds, usable, sample.target[:, None])
     errors = (each[np.arange(len(each)), sample.arm] - sample.target[:, None])[usable]
-    root = np.linalg.qr(errors / (abs(errors).max() or 1), mode="r")
+    root = np.asarray(np.linalg.qr(errors / (abs(errors).max() or 1), mode="r"))
     # The last row asks for a sum of 1. However hard it asks, the proportions are the best ones.
     system = np.vstack([root / (np.linalg.norm(root) or 1), np.ones(len(members))])
     shares = nnls(system, np.eye(len(system))[-1])[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -20,10 +20,12 @@ from torchup.data.study_end import study_length
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.learners.encoding import Array, Encoded, Encoding
-from torchup.learners.logging_policy import LoggingPolicy
 from torchup.models.arguments import as_gamma, as_tensor
 from torchup.numerics.memory import check_fits
 from torchup.policies.choices import Choices, Policy
+
+if TYPE_CHECKING:
+    from torchup.learners.logging_policy import LoggingPolicy
 
 Shared = TypeVar("Shared")
 _BYTES_A_CELL = 80
@@ -162,7 +164,10 @@ class Task:
         return self.shared("inputs", lambda: self.encode(self.log.state, self.step))
 
     @property
-    def logging(self) -> LoggingPolicy:
+    def logging(self) -> "LoggingPolicy":
+        # It brings scikit-learn, which a table does without.
+        from torchup.learners.logging_policy import LoggingPolicy
+
         parts = self.log, lambda: self.inputs, self.folds, self.seed
         return self.shared("logging", lambda: LoggingPolicy(*parts))
 

@@ -96,11 +96,9 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
 def _relative_weights(log: Transitions, model: Model) -> tuple[bool, Tensor, Tensor]:
     """Whether rows are reweighted, and their (N,) weights in their pair and in their state."""
     own, ones = in_pairs(log), log.reward.new_ones(len(log))
-    found = (
-        each.to(model.device, model.dtype)
-        for each in (ones if own is None else own, ones * in_states(log))
-    )
-    return own is not None or log.weight is not None, *found
+    where: dict[str, Any] = {"device": model.device, "dtype": model.dtype}
+    of_pair, of_state = ones if own is None else own, ones * in_states(log)
+    return own is not None or log.weight is not None, of_pair.to(**where), of_state.to(**where)
 
 
 def _start_terms(breakdown: Breakdown, places: _Places, log: Transitions) -> Tensor | float:

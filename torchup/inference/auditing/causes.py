@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
 from torchup.data.other_columns import Column
 from torchup.errors import TorchupWarning, first_few
@@ -115,6 +113,9 @@ class Causes:
 
         It has the mean 0 in each state, so Σ w times it is the bias from leaving them out.
         """
+        from scipy import sparse
+        from scipy.sparse.linalg import lsqr
+
         steps, row = self._steps, np.arange(len(self._steps))
         blocks = [sparse.csr_array((np.ones(len(row)), (row, x))) for x in (*classes, steps.pair)]
         design = sparse.hstack(blocks if steps.basis is None else [*blocks, steps.basis], "csr")
