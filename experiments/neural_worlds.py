@@ -13,9 +13,6 @@ from torch import Tensor, nn
 
 import torchup as tu
 
-GAMMA = 0.95
-STEPS_THAT_COUNT = 200
-
 Policy = Callable[[Tensor], Any]
 Step = tuple[Tensor, Tensor, Tensor]
 
@@ -27,6 +24,7 @@ class World:
     start: Callable[[int], Tensor]
     step: Callable[[Tensor, Tensor], Step]
     n_actions: int | None
+    gamma: float = 0.95
 
     def runs(self, policy: Policy, state: Tensor, steps: int) -> Iterator[tuple[Tensor, ...]]:
         run = torch.arange(len(state))
@@ -55,9 +53,9 @@ class World:
         for block in starts.repeat(repeats, 1).split(20_000):
             returns.append(block.new_zeros(len(block)))
             for time, (_, _, reward, _, _, run) in enumerate(
-                self.runs(policy, block, STEPS_THAT_COUNT)
+                self.runs(policy, block, round(10 / (1 - self.gamma)))
             ):
-                returns[-1][run] += GAMMA**time * reward
+                returns[-1][run] += self.gamma**time * reward
         each = torch.cat(returns).view(repeats, len(starts))
         return tu.Estimate(each.mean(), (each.var(0).mean() / each.numel()).sqrt())
 

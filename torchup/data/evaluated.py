@@ -83,6 +83,7 @@ class RowValues:
         discount: γ.
         chance, basis: with features, these give the logging policy's chance of each row's action,
             and (N, P) functions of the state by which rows are alike.
+        misfit: gives the size of the learner's own error in a row's `surprise`.
     """
 
     value: float
@@ -100,6 +101,7 @@ class RowValues:
     discount: float
     chance: Callable[[], ndarray] | None = None
     basis: Callable[[], ndarray] | None = None
+    misfit: Callable[[], float] = float
 
 
 @runtime_checkable

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 
 import torch
-from torch import nn
 
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import chosen_on
@@ -77,16 +76,14 @@ class CrossFit:
         return learner_for(self.task, self.learner)
 
     def evaluate(self, policy: Any) -> Fit:
-        task, like = self.task, self.log.reward
-        if isinstance(self.learner, nn.Module):
+        task, like, learner = self.task, self.log.reward, self._learner
+        if hasattr(self.learner, "parameters"):
             like = next(self.learner.parameters(), like)
         stated = as_policy(policy, self.log, horizon=task.horizon, like=like, seed=task.seed)
         if isinstance(rules := spelled_out(policy), Rules):
             step = task.step if task.horizon else None
             rules.warn_of_unused(named_columns(self.log, self.log.state, step))
-        return replace(
-            Fit.of(task, self._learner, stated), learned_here=chosen_on(policy, self.given)
-        )
+        return replace(Fit.of(task, learner, stated), learned_here=chosen_on(policy, self.given))
 
 
 def evaluator_for(

@@ -1,5 +1,6 @@
 """A policy on real-valued states: its cross-fitted return J + Σ wδ, its Q and its σQ."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
@@ -116,6 +117,13 @@ class Fit:
         """The root mean square of the held-out TD errors."""
         return float(np.sqrt(np.mean((self._targets - self.held_out.q) ** 2)))
 
+    @property
+    def network(self) -> nn.Module:
+        """A copy of the trained module, which maps states, or states and actions, to Q."""
+        if not hasattr(self.q_function, "network"):
+            raise InputError("No network was fitted. Pass a torch module as the learner.")
+        return copy.deepcopy(self.q_function.network)
+
     def q(self, states: Any, actions: Any = None, *, step: Any = 0) -> Tensor:
         """(N, A) values; or for (N, K) continuous actions, (N,) values."""
         return self._asked(self.q_function.q, states, actions, step)
@@ -144,15 +152,18 @@ class Fit:
 
         return policy
 
-    def expected_return(self, start_states: Any = None) -> Estimate:
+    def expected_return(self, start_states: Any = None, *, corrected: bool = True) -> Estimate:
         """J and its σ over the log's units.
 
         By default the starts are the episodes' first states, or without episodes all the log's
         states, and σ includes that they are a sample. Given `start_states` count as known.
+        With `corrected=False`, J is the mean of V by `q` alone, and σ is `mean_value_std`.
         """
         fit = self.starting_at(start_states)
         for caution in fit.cautions:
             warnings.warn(caution.sentence, TorchupWarning, stacklevel=2)
+        if not corrected:
+            return Estimate(fit._over_starts(fit.q), fit.mean_value_std())
         return estimate_of(fit._influence, fit.log)
 
     def starting_at(self, start_states: Any) -> Self:
@@ -164,11 +175,7 @@ class Fit:
 
     def mean_value_std(self) -> Tensor:
         """Σ μ σV over the start states, with a state's actions taken to err together."""
-        if self.log.continuous_actions:
-            raise InputError("The score quantile needs discrete actions.")
-        starts = self.task.starts
-        std = (self.policy(starts) * self.q_std(starts).cpu()).sum(1).double()
-        return _tensor(self.task.start_shares) @ std
+        return self._over_starts(self.q_std)
 
     def influence(self, log: Transitions) -> Influence:
         """The term that each row adds to the error of the return, on the log that it came from."""
@@ -214,7 +221,8 @@ class Fit:
             start_term=np.asarray(own.starts),
             total=found.weight.sum() or 1.0,
             discount=self.gamma,
-            chance=lambda: task.logging.taken,
+            chance=found.chance or (lambda: task.logging.taken),
+            misfit=found.misfit,
             basis=lambda: task.shared("basis", lambda: smooth_basis(task.inputs, task.seed)),
         )
         return [values]
@@ -246,6 +254,14 @@ class Fit:
             rest=_tensor(found.guess),
             disagreement=_tensor(found.disagreement),
         )
+
+    def _over_starts(self, figure: Callable[..., Tensor]) -> Tensor:
+        starts, chosen = self.task.starts, self.policy(self.task.starts)
+        if self.log.continuous_actions:
+            each = torch.stack([figure(starts, actions) for actions in chosen.unbind(1)]).mean(0)
+        else:
+            each = (chosen * figure(starts)).sum(1)
+        return _tensor(self.task.start_shares) @ each
 
     def _asked(self, figure: Callable[..., Tensor], states: Any, actions: Any, step: Any) -> Tensor:
         batch = self.task.read_states(states)

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from sklearn.ensemble import RandomForestRegressor
+from torch import nn
 
 from torchup.errors import InputError, check_choice
 from torchup.learners.members import REGRESSIONS, Member, of_regressor
+from torchup.learners.network_stages import NetworkStages
+from torchup.learners.sources import Finished, Network, Regression
 from torchup.learners.stages import Stages
+from torchup.learners.steps import Steps
 from torchup.learners.task import Learner, Task
+from torchup.learners.training import Training
 
 NAMES = ("auto", "linear", "kernel", "boosting", "forest", "network")
 # Each stage costs a stack of its own, and multiplies the spread of the weights.
@@ -18,9 +23,15 @@ MOST_STAGES = 5
 def learner_for(task: Task, given: Any = "auto") -> Learner:
     if isinstance(given, Learner):
         return given
+    given = Network(given, Training()) if isinstance(given, nn.Module) else given
+    if isinstance(given, Network | Finished):
+        return NetworkStages(given) if has_few_stages(task) else Steps(given)
+    members = members_of(given)
     if has_few_stages(task):
-        return Stages(members_of(given))
-    raise InputError("No learner takes this task yet.")
+        return Stages(members)
+    if members is REGRESSIONS:
+        return Steps()
+    return Steps(Network() if given == "network" else Regression(members))
 
 
 def has_few_stages(task: Task) -> bool:

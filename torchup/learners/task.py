@@ -215,6 +215,9 @@ class HeldOut:
         unsupported: the share of the policy's steps that no logged row resembles.
         guess: the variance of the guess at what those steps earn.
         cautions: what a reader must know. One that blocks withholds a verdict.
+        chance: gives the logging policy's chance of each row's action, if the learner has its own.
+        misfit: gives the size of the learner's own error in a row's q, where it knows that. The
+            audit passes over smaller effects.
         q_function: makes the values at new states, when they are first asked for.
     """
 
@@ -230,6 +233,8 @@ class HeldOut:
     unsupported: float = 0.0
     guess: float = 0.0
     cautions: tuple[Caution, ...] = ()
+    chance: Callable[[], Array] | None = None
+    misfit: Callable[[], float] = float
 
 
 @runtime_checkable

@@ -1,6 +1,7 @@
 """A user's function from a batch of states to what is done there, with its answers checked."""
 
 import copy
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +17,6 @@ from torchup.policies.choices import Choices, Policy
 # How often a distribution over continuous actions is drawn from in each state.
 DRAWS = 6
 _BATCH_ROWS = 65_536
-# The log may have been simulated with the same seed, and its draws must not come again.
-_OWN_STREAM = 0x9E3779B9
 
 
 def from_function(
@@ -35,12 +34,14 @@ def from_function(
     @torch.no_grad()
     def answers(states: Tensor) -> Tensor:
         asked = [(_ask(function, part.to(like, copy=True)), part) for part in _batches(states)]
-        # A distribution takes no generator.
+        if not log.continuous_actions:
+            return _joined(asked, log)
+        # A distribution takes no generator. Other states must get other draws, or a simulated run
+        # would meet the same noise at every step.
         with torch.random.fork_rng(devices=range(torch.cuda.device_count() * like.is_cuda)):
             seeded = torch.manual_seed if like.is_cuda else torch.default_generator.manual_seed
-            seeded(seed ^ _OWN_STREAM)
-            read = [_read(answer, len(part), log) for answer, part in asked]
-        return torch.cat(read).to("cpu", torch.float64)
+            seeded(seed ^ zlib.crc32(states[:64].numpy().tobytes()))
+            return _joined(asked, log)
 
     def choose(states: Tensor, step: Tensor) -> Choices:
         given = answers(states)
@@ -63,6 +64,10 @@ def from_function(
 
 def _batches(states: Tensor) -> tuple[Tensor, ...]:
     return states.split(_BATCH_ROWS)
+
+
+def _joined(asked: list[tuple[Any, Tensor]], log: Transitions) -> Tensor:
+    return torch.cat([_read(x, len(part), log) for x, part in asked]).to("cpu", torch.float64)
 
 
 def _ask(function: Callable[[Tensor], Any], states: Tensor) -> Any:

@@ -45,7 +45,7 @@ def command(
     check_output(out, [policy, rows])
     learned = tu.neural.load_policy(policy)
     copied = [*filter(None, map(str.strip, (keep or "").split(",")))]
-    kinds = {each.name: each.texts is None for each in learned.encoding.features}
+    kinds = {name: labels is None for name, labels in learned.features.items()}
     columns = read_columns(rows, kinds, ReadOptions(decimal=decimal, encoding=encoding), copied)
     found = learned.apply(columns)
     if clashing := sorted(found.keys() & columns.keys()):

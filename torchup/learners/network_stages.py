@@ -1,0 +1,59 @@
+"""A network over a few stages, where the propensities give the weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from torchup.learners.dynamics import Rows
+from torchup.learners.encoding import Array
+from torchup.learners.overlap import overlap_cautions
+from torchup.learners.rollouts import choices_at
+from torchup.learners.sources import Source
+from torchup.learners.stages import stage_weights
+from torchup.learners.steps import Steps, best_of
+from torchup.learners.task import HeldOut, Task
+from torchup.policies.choices import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkStages:
+    """As `Stages`, with one Q-function for all stages in place of a regression for each."""
+
+    source: Source
+
+    def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
+        log, fold, rows = task.log, task.folds.fold, Rows.of(task)
+        next_state = torch.from_numpy(rows.next_state).view_as(log.state)
+        later = (task.step + 1).clamp(max=int(task.step.max()))
+        has_next = bool(rows.goes_on.any())
+        onward = task.choices(policy, next_state, later, fold) if policy and has_next else None
+
+        def predict(seen: Array, held_out: Array) -> Array:
+            values = self.source.fit(task, rows.at(seen), onward and choices_at(onward, seen))
+            both = (log.state, task.step), (next_state, later)
+            return np.stack([values(s[held_out], t[held_out], None) for s, t in both], 1)
+
+        def fit() -> Array:
+            return task.folds.held_out(predict)
+
+        q, next_q = (fit() if has_next else task.shared(self.source, fit)).transpose(1, 0, 2)
+        choices = task.choices(policy, log.state, task.step, fold) if policy else best_of(q)
+        v = (choices.chances.numpy() * q).sum(1)
+        next_v = rows.goes_on * ((onward or best_of(next_q)).chances.numpy() * next_q).sum(1)
+        arriving, weight = stage_weights(task, choices)
+        own = (arriving * ~choices.logged.numpy())[:, None] * choices.chances.numpy()
+        missing = own * task.logging.impossible if own.any() else own
+        return HeldOut(
+            method=self.source.name,
+            choices=choices,
+            q=q[np.arange(len(log)), rows.action],
+            v=v,
+            next_v=next_v,
+            start_v=v[task.start_rows],
+            weight=weight,
+            q_function=lambda: Steps(self.source).held_out(task, policy).q_function(),
+            unsupported=missing.sum() / arriving.sum(),
+            guess=missing.sum() ** 2 * (rows.reward + task.gamma * next_v).var(),
+            cautions=overlap_cautions(log, missing, arriving.sum()),
+        )

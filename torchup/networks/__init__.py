@@ -1,1 +1,0 @@
-"""Fitted Q-networks and their influence. `torchup.neural` is the public face of this package."""
