@@ -83,7 +83,7 @@ class RowValues:
         discount: γ.
         chance, basis: with features, these give the logging policy's chance of each row's action,
             and (N, P) functions of the state by which rows are alike.
-        misfit: gives the size of the learner's own error in a row's `surprise`.
+        misfit: the size of an effect on `surprise` that a learner's own error could cause.
     """
 
     value: float
@@ -101,7 +101,7 @@ class RowValues:
     discount: float
     chance: Callable[[], ndarray] | None = None
     basis: Callable[[], ndarray] | None = None
-    misfit: Callable[[], float] = float
+    misfit: float = 0.0
 
 
 @runtime_checkable

@@ -23,6 +23,10 @@ from torchup.models.arguments import as_number, as_tensor
 from torchup.numerics.safe import safe_divide
 from torchup.policies.choices import Policy
 
+# Without noise, δ is the learner's own error, which the past predicts. So the audit's tests allow
+# for an error of this share of all that a step's action and noise change.
+_MISFIT = 0.01
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -222,7 +226,7 @@ class Fit:
             total=found.weight.sum() or 1.0,
             discount=self.gamma,
             chance=found.chance or (lambda: task.logging.taken),
-            misfit=found.misfit,
+            misfit=_MISFIT * float(np.std(self._targets - found.v)),
             basis=lambda: task.shared("basis", lambda: smooth_basis(task.inputs, task.seed)),
         )
         return [values]

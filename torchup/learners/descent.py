@@ -9,11 +9,9 @@ from torch.optim.adam import adam
 _WARMING_STEPS = 20
 
 
-def seeded_layer(
-    fan_in: int, fan_out: int, random: torch.Generator, dtype: torch.dtype
-) -> nn.Linear:
+def seeded_layer(fan_in: int, fan_out: int, random: torch.Generator) -> nn.Linear:
     """As `nn.Linear` makes it, without a draw from torch's global generator."""
-    layer = nn.utils.skip_init(nn.Linear, fan_in, fan_out, dtype=dtype, device="cpu")
+    layer = nn.utils.skip_init(nn.Linear, fan_in, fan_out, dtype=torch.float32, device="cpu")
     for parameter in layer.parameters():
         nn.init.uniform_(parameter, -(fan_in**-0.5), fan_in**-0.5, generator=random)
     return layer

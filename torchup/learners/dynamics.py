@@ -106,7 +106,9 @@ class Dynamics:
         bent[_WIDTH:] += linear
         self._weights = torch.from_numpy(bent.astype(np.float32))
 
-        predicted = (basis @ bent)[:, :-1]
+        predicted = basis @ bent
+        self._fit_kinks(inputs, targets[:, -1] - predicted[:, -1], mass, seen, held_out)
+        predicted = predicted[:, :-1]
         residuals = change - predicted
         onward = known[:, :1].astype(bool)[:, 0]
         self._spread = np.zeros(code.shape[1])
@@ -151,7 +153,8 @@ class Dynamics:
             smooth = self._going_on(basis).numpy()
             sharp = self._endings.predict(np.hstack([inputs, expected[:, self._moving]]))[:, 0]
             goes_on *= smooth + self._sharpness * (sharp - smooth)
-        reward = self._reward[0] + self._reward[1] * predicted[:, -1].astype(np.float64)
+        reward = predicted[:, -1] + self._kink_share * self._kinks.predict(inputs)[:, 0]
+        reward = self._reward[0] + self._reward[1] * reward
         count = len(space.numbers)
         reached = np.where(space.bounded, expected[:, None, :count], drawn[:, None, :count])
         leaves = ((reached - self._range) * [[-1], [1]] > 0) & (goes_on > 0)[:, None, None]
@@ -171,6 +174,14 @@ class Dynamics:
             return basis.new_ones(len(basis))
         last = self._layers[-1]
         return torch.sigmoid(-_STEEPNESS * (basis[:, :_WIDTH] @ last.weight[-1] + last.bias[-1]))
+
+    def _fit_kinks(
+        self, inputs: Array, residuals: Array, mass: Array, seen: Array, held_out: Array
+    ) -> None:
+        """A tree mends the reward at kinks and jumps, which a smooth network rounds off."""
+        tree, some = ExtraTreeRegressor(min_samples_leaf=_LEAF_ROWS, random_state=0), seen[:: 1 + len(seen) // _MOST_TREE_ROWS]
+        self._kinks = tree.fit(inputs[some], residuals[some], mass[some]).tree_
+        self._kink_share = _share(self._kinks.predict(inputs[held_out])[:, 0], residuals[held_out])
 
     @torch.no_grad()
     def _fit_endings(
@@ -193,8 +204,8 @@ class Dynamics:
         """By Laplace's likelihood, which rare jumps do not sway, with a scale for each output."""
         random = torch.Generator("cpu").manual_seed(seed)
         sizes = (inputs.shape[1], _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, rest.shape[1] + 1)
-        self._layers = [seeded_layer(*size, random, torch.float32) for size in sizes]
-        steps = round(max(50, min(len(inputs) / 8, 9 * len(inputs) ** 0.5)))
+        self._layers = [seeded_layer(*size, random) for size in sizes]
+        steps = round(max(50, min(len(inputs) / 6, 12 * len(inputs) ** 0.5)))
         batches = np.random.default_rng(seed).choice(
             len(mass), (steps, _BATCH), p=mass / mass.sum()
         )

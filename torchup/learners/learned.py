@@ -158,6 +158,7 @@ def load_policy(path: PathLike) -> LearnedPolicy:
         tensors.setdefault("shift", roots.new_zeros(about["horizon"] or 1))
         widths = [len(tensors[name]) for name in sorted(tensors) if name.endswith(".bias")]
         inner = DefaultNetwork(features, about.get("gaps", []), widths, 0)
+        inner.layers.to(tensors["inner.layers.0.bias"].dtype)
         network = Scaled(inner, tensors["factor"], tensors["shift"], appends=True)
         network.load_state_dict(tensors)
         return LearnedPolicy(

@@ -6,7 +6,7 @@ from torchup.data.evaluated import Caution
 from torchup.data.features import features_of
 from torchup.learners.halves import Half
 from torchup.learners.overlap import for_whom, overlap_cautions
-from torchup.learners.rollouts import LAST_SHARE, Runs
+from torchup.learners.rollouts import Runs
 from torchup.learners.task import Task
 from torchup.planning.thin import NOTABLE_SHARE
 
@@ -43,7 +43,7 @@ def leaving_cautions(task: Task, half: Half, runs: list[Runs]) -> tuple[float, t
             f"{whom and ' where '}{whom}. {_ADVICE}"
         )
         cautions.append(Caution("leaves the log", sentence, blocks=True))
-    if task.gamma == 1 and max(each.left for each in runs) > LAST_SHARE:
+    if task.gamma == 1 and any(each.endless for each in runs):
         sentence = "The policy's episodes do not seem to end. Give a gamma below 1, or a horizon."
         cautions.append(Caution("never ends", sentence, blocks=True))
     return min(outside.max(initial=0) + unseen.sum(), 1.0), tuple(cautions)

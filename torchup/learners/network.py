@@ -17,7 +17,7 @@ BATCH_ROWS = 4096
 
 
 class DefaultNetwork(nn.Module):
-    """Tanh layers in float64, on states whose features are numbers or indices of categories.
+    """Tanh layers on states whose features are numbers or indices of categories.
 
     A number is one input, and a category one for each label. The features in `gaps` add an input
     that marks an empty cell. Each input is taken less `mean` and times `factor`.
@@ -46,7 +46,7 @@ class DefaultNetwork(nn.Module):
         self.register_buffer("mean", torch.zeros_like(level))
         self.register_buffer("factor", torch.ones_like(level))
         random, sizes = torch.Generator("cpu").manual_seed(seed), pairwise((len(level), *widths))
-        self.layers = nn.ModuleList(seeded_layer(*size, random, torch.float64) for size in sizes)
+        self.layers = nn.ModuleList(seeded_layer(*size, random) for size in sizes)
 
     @staticmethod
     def of(states: Tensor, features: FeatureKinds, n_actions: int, seed: int) -> "DefaultNetwork":
@@ -65,7 +65,7 @@ class DefaultNetwork(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         given = states.flatten(1)[:, self.source]
         values = given.where(self.level.isnan(), given.nan_to_num(torch.inf) == self.level)
-        values = ((values - self.mean) * self.factor).nan_to_num()
+        values = ((values - self.mean) * self.factor).nan_to_num().to(self.layers[0].weight)
         for depth, layer in enumerate(self.layers):
             values = layer(values.tanh() if depth else values)
         return values
@@ -135,18 +135,14 @@ class Scaled(nn.Module):
         return layer if is_last else None, inputs.flatten(1)
 
     def batches(
-        self, states: Tensor, step: Tensor, actions: Tensor | None
+        self, states: Tensor, step: Tensor, actions: Tensor | None, size: int = BATCH_ROWS
     ) -> list[tuple[Any, ...]]:
-        like = next(self.inner.parameters())
-        parts = (slice(i, i + BATCH_ROWS) for i in range(0, max(len(states), 1), BATCH_ROWS))
-        return [
-            (
-                states[x].to(like),
-                step[x].to(like.device),
-                actions if actions is None else actions[x].to(like),
-            )
-            for x in parts
-        ]
+        """The arguments of `raw`, in the network's type and on its device."""
+        # The default network standardises its inputs before it rounds them.
+        like = states if self.appends else next(self.inner.parameters())
+        parts = states.to(like).split(size), step.to(like.device).split(size)
+        taken = [None] * len(parts[0]) if actions is None else actions.to(like).split(size)
+        return list(zip(*parts, taken, strict=True))
 
 
 def check_network(network: object) -> None:

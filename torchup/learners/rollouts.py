@@ -14,8 +14,9 @@ from torchup.learners.space import Space
 from torchup.learners.task import Task
 from torchup.policies.choices import Choices, Policy
 
-# Runs stop once this share of their weight is left, and V stands in for the rest.
-LAST_SHARE = 0.003
+# V stands in for the rest once the weight of so many runs is left, and at most this share. So its
+# error stays small beside the chance of the runs, however many they are.
+_LAST_RUNS, _LAST_SHARE = 8, 0.03
 _MOST_STEPS, _FEWEST_RUNS = 2000, 32
 
 
@@ -30,7 +31,7 @@ class Runs(NamedTuple):
             and where it leaves that to the log.
         outside: (2, numbers) the weight of the steps below and above each feature's range.
         unseen: (leaves, A) that of the steps whose action is new to their leaf of the `Habits`.
-        left: the weight that had not ended when the runs stopped.
+        endless: whether the runs had to be stopped before their weight was spent.
     """
 
     rows: Rows
@@ -40,7 +41,7 @@ class Runs(NamedTuple):
     visits: Array
     outside: Array
     unseen: Array
-    left: float
+    endless: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,8 @@ class Pilot:
         action = self.draw(choices) if action is None else action
         logged = choices.logged.numpy()
         visits, outside, unseen = 0.0, 0.0, []
-        while weight.sum() > LAST_SHARE and len(steps) < _MOST_STEPS:
+        last = min(_LAST_RUNS / size, _LAST_SHARE)
+        while weight.sum() > last and len(steps) < _MOST_STEPS:
             rows, basis, leaves = dynamics.step(state, step, code, action, self.random)
             if logged.any():
                 no_action = 0 * space.action_code(action[logged])
@@ -105,16 +107,16 @@ class Pilot:
         rows = Rows.joined(parts)
         leaf, own = map(np.concatenate, zip(*unseen, strict=True))
         new = self.habits.unseen(leaf, rows.action) * own[:, None]
-        size = self.habits.leaves.own.max() + 1
-        by_leaf = np.stack([np.bincount(leaf, column, size) for column in new.T], 1)
-        steps_joined = joined(onward), np.concatenate(weights), np.concatenate(runs)
+        count = self.habits.leaves.own.max() + 1
         return Runs(
-            rows,
-            *steps_joined,
-            np.asarray(visits),
-            np.reshape(outside, (2, -1)),
-            by_leaf,
-            weight.sum(),
+            rows=rows,
+            onward=joined(onward),
+            weight=np.concatenate(weights),
+            run=np.concatenate(runs),
+            visits=np.asarray(visits),
+            outside=np.reshape(outside, (2, -1)),
+            unseen=np.stack([np.bincount(leaf, column, count) for column in new.T], 1),
+            endless=weight.sum() > last,
         )
 
     def _thinned(self, weight: Array, size: int) -> tuple[Array, Array]:

@@ -11,7 +11,6 @@ The weights w make the held-out rows resemble the runs.
 
 import tempfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,7 +118,6 @@ class Steps:
             unsupported=unsupported,
             cautions=cautions,
             chance=None if task.log.propensity is not None else halves[0].habits.taken,
-            misfit=cache(lambda: _row_misfit(valuations)),
         )
 
     def q_function(
@@ -241,18 +239,6 @@ def _returns(task: Task, part: _Part, trust: float) -> tuple[float, float]:
     values = task.start_shares @ part.start_v + part.weight @ part.error
     added = task.start_shares @ part.start_missed - part.weight @ part.foreseen.mean(1)
     return values + trust * added, added
-
-
-def _row_misfit(valuations: list[Valuation]) -> float:
-    """How far the two halves' dynamics disagree on a row's r + γV(s′), without their noise."""
-    squares = []
-    for own, other in zip(valuations, valuations[::-1], strict=True):
-        half, random = own.half, own.pilot.random
-        given = *half.unseen[:2], half.code, half.unseen.action, random
-        others = (other.half.dynamics.step(*given)[0] for _ in range(2))
-        apart = [own.backup(x) - own.backup(y) for x, y in zip(half.replayed, others, strict=False)]
-        squares.append(np.mean(apart[0] * apart[1]))
-    return float(np.sqrt(max(np.mean(squares), 0)))
 
 
 def _is_the_log_itself(task: Task, choices: Choices) -> bool:

@@ -216,8 +216,6 @@ class HeldOut:
         guess: the variance of the guess at what those steps earn.
         cautions: what a reader must know. One that blocks withholds a verdict.
         chance: gives the logging policy's chance of each row's action, if the learner has its own.
-        misfit: gives the size of the learner's own error in a row's q, where it knows that. The
-            audit passes over smaller effects.
         q_function: makes the values at new states, when they are first asked for.
     """
 
@@ -234,7 +232,6 @@ class HeldOut:
     guess: float = 0.0
     cautions: tuple[Caution, ...] = ()
     chance: Callable[[], Array] | None = None
-    misfit: Callable[[], float] = float
 
 
 @runtime_checkable

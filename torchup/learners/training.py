@@ -120,7 +120,8 @@ class Trained:
         self._descend((0 if is_linear else _ADAM_STEPS) if steps is None else steps, training)
         self._has_bias = layer is None or layer.bias is not None
         if layer is not None and solves:
-            self._solve(layer, training.max_newton_steps)
+            # On learned features, the greedy policy would chase each round's errors.
+            self._solve(layer, training.max_newton_steps if is_linear or onward else 1)
         if not self.network.values(self._state, self._step, self._action).isfinite().all():
             raise ConvergenceError(
                 "The network's values became NaN or infinite. Standardise the states inside it, or "
@@ -179,21 +180,21 @@ class Trained:
         network, size = self.network, training.batch_size
         period = max(1, int(steps / (4 * length_of(self._task))))
         random, like = np.random.default_rng(self._task.seed), next(network.parameters())
-        batches: list[tuple[Tensor, ...]] = []
+        batches: list[Any] = []
 
         def loss(step: int) -> Tensor:
             if not batches:
                 rows = torch.from_numpy(random.integers(len(self._step), size=period * size))
                 targets = self._targets(self._at_next(network.values, rows), rows).to(like.device)
                 targets = (targets - network.shift_at(self._step[rows])) / network.factor
-                batches.extend(zip(rows.split(size), targets.to(like).split(size), strict=True))
-            rows, targets = batches.pop()
-            given = network.batches(self._state[rows], self._step[rows], self._actions(rows))
-            outputs = torch.cat([network.raw(*each) for each in given])
-            q = outputs.gather(1, self._option[rows, None].to(like.device))[:, 0]
+                given = network.batches(self._state[rows], self._step[rows], self._actions(rows), size)
+                wanted = self._option[rows, None].to(like.device), targets.to(like)[:, None]
+                batches.extend(zip(given, *(each.split(size) for each in wanted), strict=True))
+            given, option, targets = batches.pop()
+            q = network.raw(*given).gather(1, option)
             if self._record is not None and step % 20 == 0:
                 self._note("adam", step, network.factor * (targets - q.detach()))
-            return (q - targets).square().mean()
+            return nn.functional.mse_loss(q, targets)
 
         descend(network.parameters(), loss, steps, training.learning_rate)
 

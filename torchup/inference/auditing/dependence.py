@@ -78,6 +78,8 @@ class Dependence:
 
     Args:
         scale: the size of the numbers that an outcome is a difference of, to tell rounding by.
+        misfit: the standard error of an effect's size that no number of rows removes, for the first
+            outcome. For the others it scales with their spread.
     """
 
     def __init__(
@@ -88,6 +90,7 @@ class Dependence:
         *,
         rows: Array | slice = slice(None),
         scale: float = 1.0,
+        misfit: float = 0.0,
     ) -> None:
         self._steps, self._rows, self._group = steps, rows, steps.group[rows]
         self._groups = np.bincount(self._group) > 0
@@ -98,6 +101,7 @@ class Dependence:
         self._usable = self._counts.all(1).repeat(_FOLDS)[self._place]
         centred = (y[rows] - mean_by(classes, y[rows])[classes] for y in outcomes)
         self._outcomes = [y * self._usable * (abs(y) > _ROUNDING * scale) for y in centred]
+        self._misfits = [misfit * y.std() / (self._outcomes[0].std() or 1) for y in self._outcomes]
         # Deviations from a class's own mean understate its variance, by one row in n.
         missing = 1 / (self._counts.sum(1).clip(min=2) - 1)[classes]
         self._understated = [(y**2 @ missing) / (y @ y or 1) for y in self._outcomes]
@@ -113,11 +117,13 @@ class Dependence:
             centred = self._centred(self._steps.unexplained(given)[self._rows])
             if not (squares := centred @ centred) > _ROUNDING * len(centred) * given.var():
                 continue
-            for outcome, understated in zip(self._outcomes, self._understated, strict=True):
+            unit = np.sqrt(squares * self._usable.sum())
+            for outcome, understated, misfit in zip(
+                self._outcomes, self._understated, self._misfits, strict=True
+            ):
                 totals = np.bincount(self._group, outcome * centred)[self._groups]
-                size = abs(totals.sum()) / np.sqrt(squares * self._usable.sum())
-                floor = np.sqrt(understated * len(totals) * totals.var())
-                yield group_test(name, totals, floor, size)
+                floor = np.hypot(np.sqrt(understated * len(totals) * totals.var()), misfit * unit)
+                yield group_test(name, totals, floor, abs(totals.sum()) / unit)
 
     def _centred(self, values: Array) -> Array:
         """Deviations from the fold before. What that fold's own add up to is taken off here, so

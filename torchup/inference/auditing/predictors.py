@@ -111,7 +111,7 @@ class Predictors:
         outcomes += [] if steps.log.has_vector_states else [reward]
         outcomes += [each * weight / (abs(weight).max() or 1) for each in outcomes]
         scale = abs(lead.v).max() + abs(lead.surprise).max()
-        return Dependence(steps, outcomes, steps.pair, rows=rows, scale=scale)
+        return Dependence(steps, outcomes, steps.pair, rows=rows, scale=scale, misfit=lead.misfit)
 
     def _untold_length(self) -> int | None:
         """The length that no episode outlasts, unless the state shows that it has come."""
