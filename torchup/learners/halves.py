@@ -14,13 +14,14 @@ from torchup.learners.space import Space
 from torchup.learners.task import Task
 from torchup.policies.choices import Policy
 
-REPLAYS = 4
+# Each replay of a held-out row adds its noise, so a small log gets more pairs of them.
+_REPLAYED_ROWS, _PAIRS = 10_000, (2, 8)
 # A function of the basis with a smaller variance counts as constant.
 _FLAT = 1e-3
 
 
 class Half:
-    """All that one half of the log teaches, whatever the policy."""
+    """All that one half of the log teaches, whatever the policy and the starts."""
 
     def __init__(self, task: Task, seen: Array, held_out: Array) -> None:
         self.task, self.seen, self.held_out = task, seen, held_out
@@ -53,7 +54,8 @@ class Half:
     @cached_property
     def replayed(self) -> list[Rows]:
         """The held-out rows as the dynamics would have them, several times."""
-        return [self.replay(self.unseen.action, self.random) for _ in range(REPLAYS)]
+        pairs = np.clip(_REPLAYED_ROWS // len(self.held_out), *_PAIRS)
+        return [self.replay(self.unseen.action, self.random) for _ in range(2 * pairs)]
 
     def replay(self, action: Array, random: np.random.Generator) -> Rows:
         return self.dynamics.step(self.unseen.state, self.unseen.step, self.code, action, random)[0]

@@ -23,6 +23,8 @@ class NetworkStages:
     source: Source
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
+        if task.start_rows is None:
+            return Steps(self.source).held_out(task, policy)
         log, fold, rows = task.log, task.folds.fold, Rows.of(task)
         next_state = torch.from_numpy(rows.next_state).view_as(log.state)
         later = (task.step + 1).clamp(max=int(task.step.max()))

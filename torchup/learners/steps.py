@@ -76,7 +76,7 @@ class Steps:
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
         halves = Half.both(task)
-        parts, each_choices = zip(*(self._part(half, policy) for half in halves), strict=True)
+        parts, each_choices = zip(*(self._part(task, half, policy) for half in halves), strict=True)
         place = np.concatenate([half.held_out for half in halves]).argsort()
         q, v, next_v, error, foreseen, weight, signed = (
             np.concatenate(each)[place] for each in list(zip(*parts, strict=True))[:7]
@@ -148,8 +148,8 @@ class Steps:
             )
         return self.source or (Network() if policy is None else None)
 
-    def _part(self, half: Half, policy: Policy | None) -> tuple[_Part, Choices]:
-        task, rows, source = half.task, half.unseen, self._source(half.task, policy)
+    def _part(self, task: Task, half: Half, policy: Policy | None) -> tuple[_Part, Choices]:
+        rows, source = half.unseen, self._source(task, policy)
         guess = _mean_rewards(task)
         if source is not None and policy is None:
             guess = source.fit(
@@ -158,7 +158,7 @@ class Steps:
                 None,
             )
         pilot = half.pilot(policy or (lambda states, step: best_of(guess(states, step, None))))
-        runs, begun = _from_starts(half, pilot, _FIRST_STEPS / length_of(task))
+        runs, begun = _from_starts(task, half, pilot, _FIRST_STEPS / length_of(task))
         taught = lessons(half, pilot, runs)
         if source is not None and policy is not None:
             guess = source.fit(task, *taught)
@@ -170,11 +170,11 @@ class Steps:
         mended, foreseen = _foreseen(valuation, choices, q)
         weight, signed = half.weights(runs.visits, logged)
 
-        # More runs, until their chance adds at most a quarter to the variance from the log's noise.
+        # More runs, until their chance adds about an eighth to the variance from the log's noise.
         missed, noise = valuation.missed(runs), np.sum((weight * (error - foreseen.mean(1))) ** 2)
-        times = min(4 * missed.var() * len(missed) / (noise + 1e-300), _MOST_STEPS / len(runs.run))
+        times = min(8 * missed.var() * len(missed) / (noise + 1e-300), _MOST_STEPS / len(runs.run))
         if times > 2:
-            runs, begun = _from_starts(half, pilot, times * len(missed))
+            runs, begun = _from_starts(task, half, pilot, times * len(missed))
             missed = valuation.missed(runs)
             weight, signed = half.weights(runs.visits, logged)
         starts = task.starts.flatten(1).numpy(), np.zeros(len(task.starts), np.int64)
@@ -208,10 +208,10 @@ def _mean_rewards(task: Task) -> Values:
     return lambda _, step, __: level[step.clamp(max=len(level) - 1), None].expand(-1, width)
 
 
-def _from_starts(half: Half, pilot: Pilot, size: float) -> tuple[Runs, Array]:
+def _from_starts(task: Task, half: Half, pilot: Pilot, size: float) -> tuple[Runs, Array]:
     """Runs, and the start of each."""
-    begun = drawn(half.task.start_shares, max(round(size), 2 * _GROUPS), pilot.random)
-    states = half.task.starts.flatten(1).numpy()[begun]
+    begun = drawn(task.start_shares, max(round(size), 2 * _GROUPS), pilot.random)
+    states = task.starts.flatten(1).numpy()[begun]
     return pilot.run(half.dynamics, states, np.zeros_like(begun)), begun
 
 
