@@ -59,3 +59,28 @@ def two_stage(random: np.random.Generator, episodes: int = 2000) -> Drawn:
         episode=np.arange(episodes).repeat(2),
     )
     return Drawn(log, TREAT_ALL | {"horizon": 2}, 1.0)
+
+
+def small_arm(random: np.random.Generator, form: str = "conversions", rows: int = 20_000) -> Drawn:
+    """A/A tests in which few rows, few events or one unit make up an arm."""
+    extra: dict[str, Any] = {}
+    if form == "conversions":
+        action, reward = coin(random, 0.98, rows), coin(random, 0.004, rows)
+    elif form == "revenue":
+        action = coin(random, 0.96, rows)
+        reward = coin(random, 0.004, rows) * random.lognormal(3, 1, rows)
+    else:
+        region = random.integers(20, size=rows)
+        action, extra = region < (1 if form == "one region" else 2), {"unit": region}
+        reward = 0.3 * random.normal(size=20)[region] + random.normal(size=rows)
+    log = tu.Transitions(np.zeros(rows, np.int64), 1 * action, reward, **extra)
+    return Drawn(log, TREAT_ALL, 0.0)
+
+
+def dropout(random: np.random.Generator, rows: int = 2000) -> Drawn:
+    """Treatment helps the sick most, and the sick are the ones whose outcome is not seen."""
+    sick, action = random.normal(size=rows), coin(random, 0.5, rows)
+    reward = action * (1 + sick) - sick + random.normal(size=rows)
+    unseen = coin(random, expit(1.2 * sick - 1), rows) == 1
+    log = tu.Transitions({"sick": sick}, action, reward * ~unseen, unseen=unseen, propensity=0.5)
+    return Drawn(log, TREAT_ALL, 1.0)

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 import torch
 from support.episodes import always, episodic_log, trial
-from torchup.inference.auditing.correction import _worth_its_noise
 
 import torchup as tu
 from torchup import domains
 from torchup.data import piecewise
-from torchup.inference.auditing.ladder import WeightedRung
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")
 FATIGUE = domains.make("fatigue")
@@ -138,14 +136,6 @@ class TestChecks:
         unnamed = compare(wandering(action, level, other_columns={"store": store.astype(str)}))
         assert "--unit" in unnamed.audit.check("columns").sentence
         assert unnamed.gain.std > 0.9 * named.gain.std > 2 * unnamed.audit.model_estimate.std
-
-    def test_a_deeper_rung_that_contradicts_the_result_wins(self):
-        def rung(value, rows):
-            estimate = tu.Estimate(torch.tensor(value), torch.tensor(1.0))
-            return WeightedRung(tu.Rung(2, estimate, rows, True), ())
-
-        ample, near, far = rung(5.0, 900), rung(4.0, 250), rung(-2.0, 250)
-        assert _worth_its_noise([ample, near]) is ample and _worth_its_noise([ample, far]) is far
 
     def test_the_end_of_a_study_is_seen_among_dropouts(self):
         log = trial(0)

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
-from torchup.inference.splitting import halve, learning_counts
 
 import torchup as tu
 from torchup import domains
+from torchup.inference.learning import halve, learning_counts
 
 RUN = domains.sample(domains.make("river-swim"), steps=2000, seed=0)
 

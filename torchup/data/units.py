@@ -1,6 +1,6 @@
 """The parts of a log that are independent of each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Units:
     kind: str
     count: int | None = None
     remark: str = ""
-    n_rows: int = 0
+    n_rows: int = field(default=0, compare=False)
 
     @staticmethod
     def of(log: StreamedLog | None) -> "Units":

@@ -150,8 +150,8 @@ def _allowances(measured: Measured, claim: Tensor, level: float) -> Iterator[Gua
         for name, sentence, estimate in audit.allowances if alone else ():
             if name == "memory":
                 sentence += (
-                    f" If the state is Markov, --memory 0 gives {VERDICTS[alone + 1]}: "
-                    f"{audit.model_estimate}."
+                    f" Taking the state to be Markov, with --memory 0, gives "
+                    f"{VERDICTS[alone + 1]}: {audit.model_estimate}."
                 )
             never = torch.zeros(claim.numel(), dtype=torch.bool, device=claim.device)
             if not direction(estimate, level):

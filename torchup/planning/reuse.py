@@ -34,7 +34,7 @@ def log_rivals(point: FixedPoint) -> Tensor:
         SIGNIFICANCE / leads.isfinite().sum((-2, -1), keepdim=True).clamp(min=1)
     )
     first = point.criterion.first(point.policy)
-    taken = (first > 0) & leads.isfinite().any(-1, keepdim=True)
+    taken = (first == first.amax(-1, keepdim=True)) & leads.isfinite().any(-1, keepdim=True)
     varies = taken.any(-2).sum(-1) > 1
     return (_is_greedy(leads) & varies) * open_calls.sum(-1).double().log1p().sum(-1)
 

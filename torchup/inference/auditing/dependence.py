@@ -37,13 +37,19 @@ class Signal(NamedTuple):
         return f"by about {self.size:.2g} a step ({self.z:.1f} standard errors)"
 
 
-def group_test(name: str, totals: Array, floor: float = 0.0, size: float = 0.0) -> Signal:
+def group_test(name: str, totals: Array, floor: float) -> Signal:
     """Student's test that independent totals have the mean 0. `floor` adds to their sum's σ."""
     if len(totals) < 2:
         return Signal(name)
-    std = np.hypot(np.sqrt(len(totals) * totals.var(ddof=1)), floor)
-    z = float(abs(totals.sum()) / std) if std > 0 else 0.0
-    return Signal(name, z, float(2 * stdtr(len(totals) - 1, -z)), size)
+    return _student(name, totals, len(totals) * totals.var(ddof=1) + floor**2)
+
+
+def _student(name: str, totals: Array, variance: float, size: float = 0.0) -> Signal:
+    total, freedom = abs(totals.sum()), np.count_nonzero(totals) - 1
+    if not (total and freedom):
+        return Signal(name)
+    z = float(total / max(np.sqrt(variance), _ROUNDING * total))
+    return Signal(name, z, float(2 * stdtr(freedom, -z)), size)
 
 
 def by_group(steps: Steps, terms: Array) -> Array:
@@ -118,12 +124,16 @@ class Dependence:
             if not (squares := centred @ centred) > _ROUNDING * len(centred) * given.var():
                 continue
             unit = np.sqrt(squares * self._usable.sum())
+            share = np.bincount(self._group, centred * centred)[self._groups] / squares
             for outcome, understated, misfit in zip(
                 self._outcomes, self._understated, self._misfits, strict=True
             ):
                 totals = np.bincount(self._group, outcome * centred)[self._groups]
-                floor = np.hypot(np.sqrt(understated * len(totals) * totals.var()), misfit * unit)
-                yield group_test(name, totals, floor, abs(totals.sum()) / unit)
+                # A real effect would add to the totals' spread, so each is set against the others.
+                left = (totals - share * totals.sum()) / (1 - share).clip(min=_ROUNDING)
+                variance = (1 + understated) * (left @ left) if share.max() < 0.5 else np.inf
+                size = abs(totals.sum()) / unit
+                yield _student(name, totals, variance + (misfit * unit) ** 2, size)
 
     def _centred(self, values: Array) -> Array:
         """Deviations from the fold before. What that fold's own add up to is taken off here, so

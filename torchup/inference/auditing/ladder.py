@@ -19,7 +19,15 @@ import numpy as np
 
 from torchup.data.evaluated import RowValues
 from torchup.inference.auditing.dependence import indicators, predicts_action, shapes
-from torchup.inference.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
+from torchup.inference.auditing.steps import (
+    BINS,
+    Array,
+    Steps,
+    combined,
+    mean_by,
+    quantile_bins,
+    signed,
+)
 
 MEMORIES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
 # A mean of fewer rows than this is too far from Gaussian for its interval.
@@ -131,6 +139,11 @@ class Ladder:
         if memory is None:
             return _height(None, [each.whole_episodes() for each in self._flows])
         return next(islice(self._climb(), min(memory, int(self._steps.step.max())), None))
+
+    def effective_units(self, height: Height) -> float:
+        """How many units carry the variance, and so how well it is known."""
+        sizes = np.bincount(self._steps.unit, signed(height.weights) ** 2)
+        return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else len(sizes)
 
     def _climb(self) -> Iterator[Height]:
         for memory, each in enumerate(zip(*(flow.rungs() for flow in self._flows), strict=True)):

@@ -21,6 +21,9 @@ _NO_SECOND_STEP = "No row is known to follow another."
 class Predictors:
     def __init__(self, steps: Steps, values: Sequence[RowValues]) -> None:
         self._steps, self._values, self._lead = steps, values, values[0]
+        # Memory and drift do the most harm, and a small log shows them least. As in Schwarz's
+        # criterion, the chance of a false alarm falls as 1/√n.
+        self._keen = min(len(steps) ** -0.5, 0.05)
 
     def memory(self) -> Finding:
         steps, lead = self._steps, self._lead
@@ -39,7 +42,7 @@ class Predictors:
             "run of recent actions": [recent],
         }
         found = strongest(s for name, each in candidates.items() for s in test.signals(name, each))
-        if not found.is_clear:
+        if found.chance >= self._keen:
             return passed("memory", "The previous steps do not predict what happens next.")
         sentence = (
             f"The state is not all that matters: the {found.name} predicts what happens next, "
@@ -77,7 +80,7 @@ class Predictors:
             return skipped("drift", "The episodes are sorted by what happened, not by time.")
         period = quantile_bins(self._steps.age, 2 * BINS)
         found = strongest(self.all_rows.signals("", [period, period >= 0.75 * period.max()]))
-        if not found.is_clear:
+        if found.chance >= self._keen:
             return passed("drift", "The early and the late part of the log agree.")
         sentence = (
             f"The late part of the log differs from the early part, {found.strength}. The result "

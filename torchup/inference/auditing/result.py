@@ -120,7 +120,8 @@ class Audit:
     @property
     def passed(self) -> bool | None:
         """Whether every check passed; None if nothing was checked."""
-        return not self.failures if self.checks else None
+        ran = any(check.result != "skipped" for check in self.checks)
+        return not self.failures if ran else None
 
     def check(self, name: str) -> Check:
         """The check of this name."""

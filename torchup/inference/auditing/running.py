@@ -11,7 +11,7 @@ import torch
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import RowValues
 from torchup.data.order import Order
-from torchup.data.units import Units
+from torchup.data.units import LEAST_UNITS, Units
 from torchup.inference.auditing.agreement import episodes_agree, keeps_to_the_pattern, ladder_agrees
 from torchup.inference.auditing.causes import Causes
 from torchup.inference.auditing.findings import Finding, Need, failed, skipped
@@ -21,8 +21,9 @@ from torchup.inference.auditing.result import Allowance, Audit, Rung, memory_tex
 from torchup.inference.auditing.steps import Steps
 from torchup.inference.auditing.subject import Subject
 
-# Unless a check fails, a memory is allowed for as far as a rung keeps this share of the rows.
-KEPT_SHARE = 1 / 5
+# The interval allows for a longer memory than the estimate, as far as this share of its rows is
+# kept. That rung's σ is about twice the estimate's.
+KEPT_SHARE = 1 / 3
 # The tests of a table run on about so many rows. The ladder takes all.
 _TESTED_ROWS = 200_000
 _PARTS = slice(None), slice(1), slice(1, None)
@@ -128,7 +129,7 @@ class Auditor:
         if ladder is None:
             is_needed = need > Need.NOTHING or self.memory != "auto"
             return None, None, "The log has no discrete steps to reweight." if is_needed else ""
-        lowest, *deeper = ladder.heights
+        deeper = ladder.heights[1:]
         if need == Need.WHOLE_EPISODES or self.memory is None:
             if not ladder.has_whole_episodes:
                 return None, None, "The log has too few whole episodes from the start."
@@ -137,15 +138,9 @@ class Auditor:
             wanted = ladder.at(self.memory)
         elif not deeper:
             return None, None, "The log has too few steps to reweight." if need else ""
-        elif need == Need.NOTHING:
-            kept = _deepest(deeper, KEPT_SHARE * lowest.effective_rows)
-            return None, kept if kept.supported else None, ""
         else:
-            # Both the memory and the rows that count then grow with the log.
-            wanted = _deepest(deeper, math.sqrt(LEAST_EFFECTIVE_ROWS * lowest.effective_rows))
-        if not wanted.supported:
-            return None, None, _lack(wanted)
-        return wanted, _deepest(deeper, 0) if self.memory == "auto" else None, ""
+            return _by_the_log(ladder, is_refuted=need > Need.NOTHING)
+        return (wanted, None, "") if wanted.supported else (None, None, _lack(wanted))
 
     def _figure(
         self, part: int, chosen: Height | None, guarding: Height | None, rivals: Sequence[Finding]
@@ -154,20 +149,23 @@ class Auditor:
         weights = [x.weight for x in subject.values] if chosen is None else chosen.weights[policies]
         base = subject.model if chosen is None else subject.estimate(weights)
         ranges = []
-        if (deepest := guarding or chosen) is not None:
-            other = subject.by_unit(deepest.weights[policies])
+        if guarding is not None:
+            other = subject.by_unit(guarding.weights[policies])
             sentence = (
-                f"The log cannot rule out {memory_text(deepest.memory)}, which gives {other}."
+                f"The log cannot rule out {memory_text(guarding.memory)}, which gives {other}."
             )
             ranges.append(("memory", sentence, other.value - other.std, other.value + other.std))
+        elif chosen is not None:
+            sentence = f"Allowing for {memory_text(chosen.memory)}, the interval includes zero."
+            ranges.append(("memory", sentence, base.value, base.value))
         for finding in rivals:
             own = weights
             if finding.reweigh is not None:
                 own = [*map(finding.reweigh, weights, (x.logged for x in subject.values))]
-            other = subject.estimate(own, finding.explained, finding.owner)
-            ranges.append(
-                (finding.check.name, finding.check.sentence, *other.interval(subject.level))
-            )
+            others = [subject.estimate(own, explained=finding.explained)]
+            others += [] if finding.owner is None else [subject.estimate(own, unit=finding.owner)]
+            low, high = Estimate.stack(others).interval(subject.level)
+            ranges.append((finding.check.name, finding.check.sentence, low.min(), high.max()))
         estimate, allowances = base, []
         for name, sentence, low, high in ranges:
             estimate = estimate.holding(low, high, subject.level)
@@ -197,6 +195,22 @@ class Auditor:
         elif guarding is not None and audit.allowances[0].estimate.std > model.std:
             said.append(f"The interval allows for {memory_text(guarding.memory)}.")
         return " ".join(said)
+
+
+def _by_the_log(ladder: Ladder, *, is_refuted: bool) -> tuple[Height | None, Height | None, str]:
+    """The model gives the estimate, unless a check has refuted it."""
+    (base, *deeper), chosen = ladder.heights, None
+    if is_refuted:
+        # Both the memory and the rows that count then grow with the log.
+        rows = math.sqrt(LEAST_EFFECTIVE_ROWS * base.effective_rows)
+        units = min(LEAST_UNITS, math.sqrt(ladder.effective_units(base)))
+        shared = [each for each in deeper if ladder.effective_units(each) >= units]
+        base = chosen = _deepest(shared or deeper[:1], rows)
+        if not chosen.supported:
+            return None, None, _lack(chosen)
+        deeper = deeper[deeper.index(chosen) + 1 :]
+    guarding = _deepest(deeper, KEPT_SHARE * base.effective_rows) if deeper else None
+    return chosen, guarding if guarding and guarding.supported else None, ""
 
 
 def _deepest(heights: Sequence[Height], rows: float) -> Height:
