@@ -159,9 +159,20 @@ for name in "duckdb gymnasium matplotlib typer rich safetensors tensorboard scip
     sys.modules[name] = None
 import torchup as tu
 log = tu.domains.sample(tu.domains.make("river-swim"), steps=300, seed=0)
-print(tu.compare(log, "learn", "logged", gamma=0.9).verdict)
+print(tu.solve(tu.estimate(log), gamma=0.9, xi=1).expected_return())
 """
-    assert run_python(code).stdout.strip() in ("better", "cannot tell")
+    assert run_python(code).stdout.count("±") == 1
+
+
+def test_a_table_does_without_scikit_learn():
+    code = """
+import sys
+import torchup as tu
+log = tu.domains.sample(tu.domains.make("fatigue"), episodes=50, seed=0)
+tu.compare(log, "always=1", "logged", gamma=0.9)
+print("sklearn" in sys.modules)
+"""
+    assert run_python(code).stdout.strip() == "False"
 
 
 def test_the_error_of_a_counted_start_is_shown(cli):
@@ -170,5 +181,5 @@ def test_the_error_of_a_counted_start_is_shown(cli):
     log = write("starts.csv", "episode,state,action,reward,next_state,terminated\n" + rows)
     command = "evaluate", log, "--policy", "logged", "--gamma", 1
     assert as_json(cli(*command, "--json"))["start_std"] == pytest.approx(5 / 400**0.5, rel=1e-6)
-    assert "with its error the return is 5.00 ± 0.25" in cli(*command).stdout
+    assert "Return: 5.00 ± 0.25" in cli(*command).stdout
     assert as_json(cli(*command, "--start", 0, "--start", 10, "--json"))["start_std"] == 0

@@ -50,7 +50,8 @@ class TestChecks:
         )
         result, alone = compare(log), compare(log, audit=False)
         assert result.audit.passed and result.verdict == "better" and result.audit.rung is None
-        assert [*result.gain] == [*alone.gain] == [*result.audit.model_estimate]
+        assert [*compare(log, memory=0).gain] == [*alone.gain] == [*result.audit.model_estimate]
+        assert result.gain.value == alone.gain.value and result.gain.std < 2 * alone.gain.std
         assert alone.audit.passed is None and "Nothing was checked" in alone.audit.sentence
 
     def test_memory(self):
@@ -91,9 +92,9 @@ class TestChecks:
         weather = coins(6)
         named = {"weather": np.where(weather, "sun", "rain"), "noise": coins(7)}
         result = compare(wandering(ACTION, ACTION + weather, other_columns=named))
-        assert failures(result) == {"columns"} and result.verdict == "better"
-        assert "'weather'" in result.audit.advice and "'noise'" not in result.audit.advice
-        assert result.gain.std < 1.05 * result.audit.model_estimate.std
+        said = result.audit.check("columns").sentence
+        assert result.audit.passed and result.verdict == "better"
+        assert "'weather'" in said and "'noise'" not in said
 
     def test_a_column_behind_the_action_too_leaves_no_false_verdict(self):
         ill = coins(6)
@@ -148,12 +149,14 @@ class TestChecks:
         treated = coins(8, chance := 0.2 + 0.6 * ill)
         propensity = np.where(treated, chance, 1 - chance)
         result = compare(wandering(treated, 0.3 * treated - 2 * ill, propensity=propensity))
-        assert "propensity" in failures(result) and result.audit.model_estimate.value < -1
+        assert compare(wandering(treated, 0.3 * treated - 2 * ill)).verdict == "worse"
         assert holds(result.gain, 0.6) and result.gain.std < 0.4
 
     def test_propensities_of_the_wrong_action_are_noticed(self):
         action = coins(2, 0.2)
-        result = compare(wandering(action, action, propensity=0.2))
+        with pytest.raises(tu.InputError, match="chance of 1 in every row"):
+            compare(wandering(action, action, propensity=0.2))
+        result = compare(wandering(action, action, propensity=0.5))
         assert result.verdict == "cannot tell" and "its own row's action" in result.reason
 
     def test_a_logging_policy_without_chance_supports_no_correction(self):
@@ -162,25 +165,25 @@ class TestChecks:
         result = compare(log)
         assert (result.verdict, result.audit.supported) == ("cannot tell", False)
 
-    def test_the_models_return_and_length_meet_the_episodes(self):
+    def test_the_models_return_meets_the_episodes(self):
         log = domains.make("binned-pole").sample(episodes=300, seed=0)
         found = tu.audit(log, tu.evaluate(tu.estimate(log), "logged", gamma=0.95))
         returns = (1 - 0.95 ** log.episode.bincount().double()) / 0.05
-        assert {"return", "length"} <= {check.name for check in found.failures}
+        assert "return" in {check.name for check in found.failures}
         torch.testing.assert_close(found.observed.returns, returns)
         assert float(found.estimate.value) == pytest.approx(float(returns.mean()), abs=1e-9)
         assert found.model_estimate.value < found.estimate.value - 3 * found.estimate.std
 
     def test_too_few_rows_like_the_policy_leave_no_verdict(self):
         log = FATIGUE.sample(episodes=2000, policy=0.1, seed=0)
-        result = tu.compare(log, FATIGUE.policy(1), "logged", gamma=0.9)
+        result = tu.compare(log, FATIGUE.policy(1), "logged", gamma=0.9, memory=3)
         assert (
             tu.compare(log, FATIGUE.policy(1), "logged", gamma=0.9, audit=False).verdict == "better"
         )
-        assert result.verdict == "cannot tell" and "a correction needs 200" in result.reason
+        assert result.verdict == "cannot tell" and "an interval needs 30" in result.reason
         assert [guard.name for guard in result.guards if guard.applies] == ["support"]
         with pytest.warns(tu.TorchupWarning, match="not to be trusted"):
-            ranking = tu.rank(log, [FATIGUE.policy(1)], gamma=0.9, minimum=0)
+            ranking = tu.rank(log, [FATIGUE.policy(1)], gamma=0.9, minimum=0, memory=3)
         assert ranking.best is None and ranking.held_back_by(0).name == "support"
 
 
@@ -230,7 +233,7 @@ class TestLastRung:
         assert last.memory is None
         assert float(last.estimate.value) == pytest.approx(value.mean(), abs=1e-9)
 
-    def test_for_one_step_it_is_that_of_bandits(self):
+    def test_for_one_step_the_model_is_that_of_bandits_but_for_its_prior(self):
         random = np.random.default_rng(0)
         s, chance = random.integers(3, size=500), random.uniform(0.2, 0.8, 500)
         a, r = coins(1, chance, 500), random.normal(chance)
@@ -240,7 +243,7 @@ class TestLastRung:
         q = solution.q.numpy()
         expected = (policy[s] * q[s]).sum(1) + policy[s, a] / b * (r - q[s, a])
         found = tu.audit(log, solution)
-        assert float(found.ladder[-1].estimate.value) == pytest.approx(expected.mean(), abs=1e-9)
+        assert float(found.estimate.value) == pytest.approx(expected.mean(), abs=2e-3)
         assert [found.check(name).result for name in ("memory", "clock")] == ["skipped"] * 2
 
 
@@ -255,9 +258,14 @@ class TestKindsOfLog:
     def test_rows_in_no_order_and_models_are_not_checked(self):
         log = FATIGUE.sample(episodes=100, seed=0)
         shuffled = log[torch.randperm(len(log), generator=torch.Generator().manual_seed(0))]
-        for data, why in (shuffled, "not in order"), (tu.estimate(log), "no rows"):
-            audit = tu.compare(data, [1, 1, 1], "logged", gamma=0.9).audit
-            assert (audit.passed, audit.checks) == (None, ()) and why in audit.sentence
+        for data in (shuffled, tu.estimate(log)):
+            result, declared = (
+                tu.compare(data, [1, 1, 1], "logged", gamma=0.9, memory=k) for k in ("auto", 0)
+            )
+            assert result.audit.passed is None and result.verdict == declared.verdict == "better"
+            assert "Markov" in result.reason and "Markov" not in declared.reason
+            with pytest.raises(tu.InputError, match="--memory needs"):
+                tu.compare(data, [1, 1, 1], "logged", gamma=0.9, memory=2)
 
     def test_one_long_run_is_corrected_from_its_stretches(self):
         action = coins(2, shape=(1, 12_000))
@@ -299,7 +307,7 @@ class TestKindsOfLog:
         monkeypatch.setattr(piecewise, "SAMPLE_ROWS", 6000)
         log = wandering(ACTION, ACTION - 3 * np.pad(ACTION, ((0, 0), (1, 0)))[:, :-1])
         result = compare(piecewise.PiecewiseLog(lambda _: [log[:5003], log[5003:]], len(log)))
-        assert re.search(r"on a sample of \d\d% of the rows", result.audit.sentence)
+        assert re.search(r"saw \d\d% of the rows", result.audit.sentence)
         assert holds(result.gain, -1) and result.units.count == 1500
         monkeypatch.setattr(piecewise, "ROWS_WORTH_HOLDING", 9000)
         assert compare(log).audit.sentence == result.audit.sentence

@@ -38,9 +38,9 @@ def test_a_small_budget_goes_to_the_neediest_pair():
 @given(st.integers(0, 999), st.sampled_from(list(ESTIMATORS)), st.integers(0, 10**9), st.booleans())
 def test_the_terms_and_the_observations_add_up(seed, estimator, observations, gain):
     model = tu.estimate(random_log(seed), ESTIMATORS[estimator])
-    comparison = tu.compare(model, random_policy(seed), "logged", gamma=0.9)
+    comparison = tu.compare(model, random_policy(seed), "logged", gamma=0.9, start=0)
     plan = tu.budget(comparison if gain else comparison.old, observations=observations)
-    std = (comparison.gain if gain else comparison.old.expected_return()).std
+    std = (comparison.gain if gain else comparison.old_return).std
     assert_close(plan.variance.sum() + plan.logged_variance, std**2)
     assert plan.extra.sum() == observations and plan.extra.min() >= 0
     assert plan.logged_variance.sqrt() <= plan.std_after <= std * (1 + 1e-9)

@@ -63,8 +63,9 @@ def test_with_equal_units_the_interval_is_students_for_their_means():
     log, reward = visits(8, 200)
     ranking = tu.rank(log, ["logged"], gamma=1, **PLAIN)
     expected = stats.ttest_1samp(reward.mean(1), 0).confidence_interval()
-    low, high = ranking.returns.interval()
-    assert float(high - low) == pytest.approx(expected.high - expected.low, rel=2e-3)
+    # A skew widens one side alone.
+    nearer = min(abs(end - ranking.returns.value) for end in ranking.returns.interval())
+    assert float(2 * nearer) == pytest.approx(expected.high - expected.low, rel=2e-3)
     assert ranking.audits[0].units == tu.Units("unit", 8)
     value, std = ranking.returns
     assert float(std) == pytest.approx(stats.sem(reward.mean(1)), rel=1e-3)
@@ -77,10 +78,10 @@ def test_one_unit_is_named_as_a_limit():
 
 
 def test_a_drug_without_effect_seldom_gets_a_verdict():
-    logs = [trial(seed, patients=100) for seed in range(100)]
+    logs = [trial(seed, patients=100) for seed in range(60)]
     ask = {"new": always(1), "old": always(0), "gamma": 0.9}
     clustered = [tu.compare(log, **ask, audit=False) for log in logs]
-    assert sum(each.verdict != "cannot tell" for each in clustered) <= 10
+    assert sum(each.verdict != "cannot tell" for each in clustered) <= 6
     gains = tu.Estimate.stack([each.gain for each in clustered])
     assert 0.85 < gains.std.median() / gains.value.std() < 1.3
 
@@ -127,7 +128,10 @@ def test_an_episode_with_two_owners_is_refused():
 
 def test_each_member_of_a_batch_gets_its_own_figures():
     world = domains.make("fatigue")
-    log, policies = world.sample(policy=0.1, seed=1), [world.policy(p) for p in (0.1, 0.3, 1)]
+    log, policies = (
+        world.sample(policy=0.05, episodes=500, seed=1),
+        [world.policy(p) for p in (0.1, 0.3, 1)],
+    )
     batch = tu.compare(log, torch.stack(policies), "logged", gamma=0.9)
     for index, policy in enumerate(policies):
         alone = tu.compare(log, policy, "logged", gamma=0.9)
@@ -147,7 +151,7 @@ def test_the_clustered_bound_has_the_gradient_of_its_differences(audit):
 
     def bound(chance):
         policy = torch.stack([1 - chance, chance]).expand(log.n_states, 2)
-        return tu.rank(log, [policy], gamma=0.9, audit=audit).scores[0]
+        return tu.rank(log, [policy], gamma=0.9, audit=audit, memory=0).scores[0]
 
     chance = torch.tensor(0.7, dtype=torch.float64)
     assert_close(

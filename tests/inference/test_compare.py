@@ -80,10 +80,11 @@ def test_rounding_is_no_gain():
 def test_log_statistics_sparse_and_batch_agree(estimator):
     logs, new = [random_log(seed) for seed in (1, 2)], random_policy(3)
     models = [tu.estimate(log, estimator) for log in logs]
-    batch = tu.compare(tu.stack(models), new, "logged", gamma=0.9)
+    batch = tu.compare(tu.stack(models), new, "logged", gamma=0.9, start=0)
     for i, log in enumerate(logs):
         for data, storage in ((log, "dense"), (log.statistics(), "sparse")):
-            one = tu.compare(data, new, "logged", gamma=0.9, estimator=estimator, storage=storage)
+            options = {"estimator": estimator, "storage": storage, "audit": False}
+            one = tu.compare(data, new, "logged", gamma=0.9, start=0, **options)
             assert_close(one.gain.value, batch.gain.value[i], 1e-7)
             assert_close(one.gain.std, batch.gain.std[i], 1e-7)
             assert_close(one.new_thin.share, batch.new_thin.share[i], 1e-7)
@@ -93,7 +94,7 @@ def test_log_statistics_sparse_and_batch_agree(estimator):
 def test_methods():
     model, new = tu.estimate(random_log(0)), random_policy(0)
     full, autodiff, duipi = (
-        tu.compare(model, new, "logged", gamma=0.5, method=method)
+        tu.compare(model, new, "logged", gamma=0.5, method=method, start=0)
         for method in ("full", "autodiff", "duipi")
     )
     assert_close(autodiff.new_return.std, full.new_return.std, 1e-6)
@@ -150,7 +151,8 @@ def test_a_chance_mix_of_start_states_decides_nothing():
     rows = [(s, a, float(s == a), s, True) for s, n in (("x", 54), ("y", 46)) for a in "xy" * n]
     policies = [dict.fromkeys("xy", action) for action in "xy"]
     result = tu.compare(log_of(*rows), *policies, gamma=1)
-    assert result.verdict == "cannot tell" and "start" in result.reason
+    assert result.verdict == "cannot tell"
+    assert float(result.gain.std) == pytest.approx(np.sqrt(4 * 0.54 * 0.46 / 200), rel=0.01)
     assert tu.compare(log_of(*rows), *policies, gamma=1, start=[0.54, 0.46]).verdict == "better"
 
 
@@ -161,12 +163,13 @@ def test_thin_share_leaves_out_terminal_states():
     assert (float(thin.never), float(thin.once)) == pytest.approx((0, 0.5 / 1.5))
 
 
-@pytest.mark.parametrize("states", [19, 20])
-def test_it_takes_twenty_close_calls_whatever_the_number_of_actions(states):
+@pytest.mark.parametrize("states", [7, 9])
+def test_it_takes_as_many_close_calls_as_a_coin_would_hardly_win(states):
+    """Each is won with a chance just above a half, and 2^−8 is the first power below 0.5%."""
     counts = 30 * torch.eye(states)[:, None].expand(states, 4, states)
     rewards = torch.tensor([0.01, 0, -5, -5])[:, None].expand_as(counts)
     model = tu.estimate_from_counts(counts, rewards, counts)
-    assert bool(tu.evaluate(model, [0] * states, gamma=0.5).fits_the_noise) == (states == 20)
+    assert bool(tu.evaluate(model, [0] * states, gamma=0.5).fits_the_noise) == (states == 9)
 
 
 def test_a_policy_that_fits_the_noise_is_caught():
@@ -177,8 +180,7 @@ def test_a_policy_that_fits_the_noise_is_caught():
         for _ in range(2)
     )
     greedy = tu.solve(tu.estimate(first), gamma=1).policy
-    with pytest.warns(tu.TorchupWarning, match="optimistic"):
-        result = tu.compare(first, greedy, "logged", gamma=1)
+    result = tu.compare(first, greedy, "logged", gamma=1)
     assert result.gain.interval()[0] > 0
     assert result.optimistic and result.verdict == "cannot tell" and "learn" in result.reason
     with warnings.catch_warnings():
@@ -210,9 +212,10 @@ def test_learn_keeps_states_that_only_one_half_acts_in():
 
 
 def test_learn_keeps_dead_ends_terminal():
-    """From all states equally, half of the starts are the dead end, which earns nothing."""
+    """Half of the starts are the dead end, which earns nothing."""
     log = log_of(*[("s", a, float(a == "a"), "end") for a in "ab" * 500])
-    result = tu.compare(log, "learn", "logged", gamma=1, dead_ends="terminal")
+    start = {"s": 0.5, "end": 0.5}
+    result = tu.compare(log, "learn", "logged", gamma=1, dead_ends="terminal", start=start)
     assert float(result.new_return.value) == pytest.approx(0.5, abs=1e-3)
     assert float(result.new_thin.share) == float(result.old_thin.share) == 0
 

@@ -19,8 +19,10 @@ def test_scores_are_the_papers_equations():
     start = torch.tensor([0.5, 0.25, 0.25, 0, 0], dtype=torch.float64)
     weights = (start[:, None] * solution.policy).flatten()
     std = (weights @ solution.covariance() @ weights).sqrt()
-    assert_close(tu.score(solution, "return"), solution.v.mean())
-    assert_close(tu.score(solution, "quantile", xi=3), (solution.v - 3 * solution.v_std).mean())
+    as_they_occur = random_log(0).state.bincount(minlength=5).double() / 60
+    assert_close(tu.score(solution, "return"), as_they_occur @ solution.v)
+    quantile = as_they_occur @ (solution.v - 3 * solution.v_std)
+    assert_close(tu.score(solution, "quantile", xi=3), quantile)
     assert_close(tu.score(solution, "bound", xi=3, start=start), start @ solution.v - 3 * std)
     assert tu.score(solution, "quantile", start=start) < tu.score(solution, "bound", start=start)
 
@@ -58,11 +60,11 @@ def test_a_chance_mix_of_start_states_cannot_open_the_gate():
 
 def test_each_policy_on_its_own_log():
     logs = {"x": random_log(1, states=4), "y": random_log(2, states=7, offset=5)}
-    by_name = tu.rank(logs, {"y": "logged", "x": "logged"}, gamma=0.9)
+    by_name = tu.rank(logs, {"y": "logged", "x": "logged"}, gamma=0.9, start=0, audit=False)
     by_position = tu.rank(list(logs.values()), ["logged", "logged"], gamma=0.9)
     assert (by_name.best, by_position.best) == ("y", 1)
-    own = tu.evaluate(tu.estimate(logs["x"]), "logged", gamma=0.9).expected_return()
-    assert_close(by_name.returns.std[1], own.std)
+    own = tu.evaluate(tu.estimate(logs["x"]), "logged", gamma=0.9, start=0).expected_return()
+    assert_close(by_name.returns.value[1], own.value)
 
 
 def test_a_batch_is_ranked_member_by_member():

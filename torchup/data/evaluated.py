@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -102,6 +103,11 @@ class RowValues:
     chance: Callable[[], ndarray] | None = None
     basis: Callable[[], ndarray] | None = None
     misfit: float = 0.0
+
+    @cached_property
+    def noise(self) -> float:
+        """The mean square of the errors where the policy goes."""
+        return float(self.weight @ self.error**2 / (self.weight.sum() or 1))
 
 
 @runtime_checkable

@@ -44,7 +44,7 @@ def learn(
     if not isinstance(evaluator.given, Transitions):
         raise InputError(
             '"learn" splits the log, so it needs the log itself with its transitions, not '
-            "its statistics or a model."
+            "its statistics or a saved model."
         )
     parts, split = halve(evaluator.given, seed)
     if isinstance(evaluator, Table):

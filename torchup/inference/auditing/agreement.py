@@ -32,7 +32,7 @@ def ladder_agrees(subject: Subject, heights: Sequence[Height]) -> Finding:
     )
     if not found.is_clear:
         return passed("ladder", "Estimates that rely less on the model agree with it.")
-    other = subject.by_unit(deeper[found.name].weights)
+    other = subject.by_unit(deeper[found.name])
     sentence = (
         f"Allowing for {found.name}, the episodes give {other}, where the model gives "
         f"{rounded(float(subject.model.value), float(other.std))} ({found.z:.1f} standard errors "
@@ -48,15 +48,15 @@ def episodes_agree(logged: Subject | None) -> tuple[Finding, ObservedReturns | N
         ladder = Ladder(steps, [values], Chances(ones, ones, steps.cell))
     if logged is None or not ladder.has_whole_episodes:
         return skipped("return", "The episodes' own return could not be compared."), None
-    whole = ladder.at(None).weights
-    observed, terms = logged.by_unit(whole), logged.terms(whole)
+    whole = ladder.at(None)
+    observed, terms = logged.by_unit(whole), logged.terms(whole.weights)
     paired = by_group(steps, terms - values.weight * values.error)
     found = group_test("return", paired, _floor(logged))
     sentence = (
         f"The logged policy's return is {observed} in the episodes, and "
         f"{rounded(values.value, float(observed.std))} in the model"
     )
-    start, first = values.v[steps.first], whole[0][steps.first]
+    start, first = values.v[steps.first], whole.weights[0][steps.first]
     returns = start - start @ first + np.bincount(steps.episode, terms) / first.clip(1e-300)
     model = Estimate(logged.model.value, logged.model.std)
     shown = ObservedReturns(torch.from_numpy(values.value + returns), observed, model)

@@ -10,7 +10,7 @@ the per-decision doubly robust estimate of Jiang and Li (2016).
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from torchup.inference.auditing.steps import (
 MEMORIES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
 # A mean of fewer rows than this is too far from Gaussian for its interval.
 LEAST_EFFECTIVE_ROWS = 30
-_MOST_LOST = 0.2
+_MOST_LOST, _HUGE = 0.2, 1e30
 
 
 class Weighting(NamedTuple):
@@ -63,12 +63,19 @@ class Weighting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Height:
-    """One rung's weights for each policy. A `memory` of None stands for whole episodes."""
+    """One rung's weights for each policy. A `memory` of None stands for whole episodes.
+
+    `missing` is how far each policy's Σ w² falls short of the one to expect.
+    """
 
     memory: int | None
     weights: tuple[Array, ...]
+    missing: tuple[float, ...]
     effective_rows: float
     lost: float
+
+    def of(self, policies: slice) -> "Height":
+        return replace(self, weights=self.weights[policies], missing=self.missing[policies])
 
     @property
     def supported(self) -> bool:
@@ -152,7 +159,8 @@ class Ladder:
 
 def _height(memory: int | None, each: Sequence[Weighting]) -> Height:
     rows, lost = min(x.effective_rows for x in each), max(x.lost for x in each)
-    return Height(memory, tuple(x.weights for x in each), rows, lost)
+    missing = tuple(max(x.second_moment - x.weights @ x.weights, 0.0) for x in each)
+    return Height(memory, tuple(x.weights for x in each), missing, rows, lost)
 
 
 class _Flow:
@@ -197,7 +205,7 @@ class _Flow:
         before = np.append(1, np.bincount(steps.step, weights**2)[:-1])
         growth = _quotient(np.bincount(steps.step, arriving**2 * self._squares), before)
         with np.errstate(over="ignore", invalid="ignore"):
-            second_moment = np.nansum(np.cumprod(growth))
+            second_moment = min(np.nansum(np.cumprod(growth)), _HUGE)
         return Weighting(weights, second_moment, arriving @ self._shortfall + self._cut @ weights)
 
     def _start_weights(self, rows: Array | bool) -> Array:

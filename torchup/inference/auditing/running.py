@@ -21,9 +21,8 @@ from torchup.inference.auditing.result import Allowance, Audit, Rung, memory_tex
 from torchup.inference.auditing.steps import Steps
 from torchup.inference.auditing.subject import Subject
 
-# The interval allows for a longer memory than the estimate, as far as this share of its rows is
-# kept. That rung's σ is about twice the estimate's.
-KEPT_SHARE = 1 / 3
+# Unless a check fails, a memory is allowed for as far as a rung keeps this share of the rows.
+KEPT_SHARE = 1 / 5
 # The tests of a table run on about so many rows. The ladder takes all.
 _TESTED_ROWS = 200_000
 _PARTS = slice(None), slice(1), slice(1, None)
@@ -61,15 +60,10 @@ class Auditor:
         rivals = [each for each in findings if each.has_rival]
         found = [self._figure(part, chosen, guarding, rivals) for part in range(len(self.subjects))]
         estimates = [estimate for estimate, _ in found]
-        rungs = [
-            Rung(x.memory, subject.by_unit(x.weights), x.effective_rows, x.supported)
-            for x in heights
-        ]
+        rungs = [Rung(x.memory, subject.by_unit(x), x.effective_rows, x.supported) for x in heights]
         rung = None
         if chosen is not None:
-            rung = Rung(
-                chosen.memory, subject.estimate(chosen.weights), chosen.effective_rows, True
-            )
+            rung = Rung(chosen.memory, subject.at(chosen), chosen.effective_rows, True)
             rungs = [rung if each.memory == rung.memory else each for each in rungs]
         faults = [each for each in findings if not each.check.passed]
         gravest = max(faults, key=lambda each: (each.need, each.has_rival), default=None)
@@ -147,10 +141,10 @@ class Auditor:
     ) -> tuple[Estimate, tuple[Allowance, ...]]:
         subject, policies = self.subjects[part], _PARTS[part]
         weights = [x.weight for x in subject.values] if chosen is None else chosen.weights[policies]
-        base = subject.model if chosen is None else subject.estimate(weights)
+        base = subject.model if chosen is None else subject.at(chosen.of(policies))
         ranges = []
-        if guarding is not None:
-            other = subject.by_unit(guarding.weights[policies])
+        if guarding is not None and guarding is not chosen:
+            other = subject.by_unit(guarding.of(policies))
             sentence = (
                 f"The log cannot rule out {memory_text(guarding.memory)}, which gives {other}."
             )
@@ -199,18 +193,18 @@ class Auditor:
 
 def _by_the_log(ladder: Ladder, *, is_refuted: bool) -> tuple[Height | None, Height | None, str]:
     """The model gives the estimate, unless a check has refuted it."""
-    (base, *deeper), chosen = ladder.heights, None
-    if is_refuted:
-        # Both the memory and the rows that count then grow with the log.
-        rows = math.sqrt(LEAST_EFFECTIVE_ROWS * base.effective_rows)
-        units = min(LEAST_UNITS, math.sqrt(ladder.effective_units(base)))
-        shared = [each for each in deeper if ladder.effective_units(each) >= units]
-        base = chosen = _deepest(shared or deeper[:1], rows)
-        if not chosen.supported:
-            return None, None, _lack(chosen)
-        deeper = deeper[deeper.index(chosen) + 1 :]
-    guarding = _deepest(deeper, KEPT_SHARE * base.effective_rows) if deeper else None
-    return chosen, guarding if guarding and guarding.supported else None, ""
+    lowest, *deeper = ladder.heights
+    if not is_refuted:
+        guarding = _deepest(deeper, KEPT_SHARE * lowest.effective_rows)
+        return None, guarding if guarding.supported else None, ""
+    # Both the memory and the rows that count then grow with the log.
+    rows = math.sqrt(LEAST_EFFECTIVE_ROWS * lowest.effective_rows)
+    units = min(LEAST_UNITS, math.sqrt(ladder.effective_units(lowest)))
+    shared = [each for each in deeper if ladder.effective_units(each) >= units]
+    if not (chosen := _deepest(shared or deeper[:1], rows)).supported:
+        return None, None, _lack(chosen)
+    beyond = deeper[deeper.index(chosen) :]
+    return chosen, _deepest(beyond, KEPT_SHARE * chosen.effective_rows), ""
 
 
 def _deepest(heights: Sequence[Height], rows: float) -> Height:

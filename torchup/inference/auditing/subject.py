@@ -11,6 +11,7 @@ from torchup.data.estimate import Estimate
 from torchup.data.evaluated import RowValues
 from torchup.data.influence import Influence
 from torchup.data.spread import Room, Spread
+from torchup.inference.auditing.ladder import Height
 from torchup.inference.auditing.steps import Array, Steps, signed
 
 
@@ -47,13 +48,24 @@ class Subject:
         own = self.steps.unit if unit is None and not self.steps.units.are_rows else unit
         return self._spread(signed(each), own)
 
-    def by_unit(self, weights: Sequence[Array]) -> Estimate:
+    def at(self, height: Height) -> Estimate:
+        """A rung's estimate."""
+        return self._expecting(height).estimate(height.weights)
+
+    def by_unit(self, height: Height) -> Estimate:
         """The same from the units' sums alone. It is quicker, and sees less of the skew."""
+        weights = height.weights
         unit, terms, w = self.steps.unit, self.terms(weights), signed(weights)
         totals = np.bincount(unit, terms + signed([each.start_term for each in self.values]))
         value = signed([each.value for each in self.values]) + terms.sum()
         sizes = np.sqrt(np.bincount(unit, w * w))
-        return self._spread(_influence(value, totals, sizes, 0 * totals, 0.0), None)
+        influence = _influence(value, totals, sizes, 0 * totals, 0.0)
+        return self._expecting(height)._spread(influence, None)
+
+    def _expecting(self, height: Height) -> "Subject":
+        """With the variance of the rare large weights that this log happens to lack."""
+        each = zip(height.missing, self.values, strict=True)
+        return replace(self, rest=self.rest + sum(missing * x.noise for missing, x in each))
 
     def _spread(self, influence: Influence, unit: Array | None) -> Estimate:
         influence = replace(influence, rest=influence.rest + self.rest)
