@@ -1,9 +1,8 @@
-"""How often the intervals of `compare` hold, with and without clustering and the audit.
+"""How often the verdicts and intervals of `compare` are right, by the size of the log.
 
-    python experiments/audit.py --only hidden     # states that hide something; about 9 minutes
-    python experiments/audit.py --only markov     # states that do not; about 6 minutes
-
-Each log is compared three times: by its statistics alone, with clustered σ, and with the audit.
+python -m experiments.audit --only hidden     # states that hide something; about 10 minutes
+python -m experiments.audit --only markov     # states that do not; about 8 minutes
+python -m experiments.audit --only reused     # a policy judged on the log that chose it
 """
 
 import argparse
@@ -11,28 +10,69 @@ import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import torchup as tu
 from torchup import domains
+from torchup.data.labels import Labels
+from torchup.domains.hidden.world import wander
 
-# The world, its episodes, and the chance of the second action in the log and in the new policy.
+
+class Backlog(domains.HiddenWorld):
+    """Rushing an order pays now. Some rushed orders come back, three steps later."""
+
+    name, states = "backlog", Labels(range(3))
+    gamma, episodes, horizon, logging_policy = 0.9, 400, 10_000, 0.4
+
+    def begin(self, age: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return np.stack([np.ones_like(age), *np.zeros((3, len(age)))])
+
+    def advance(self, hidden: np.ndarray, action: np.ndarray, random: np.random.Generator) -> Any:
+        level, *rushed, due = hidden
+        comes_back = due * (random.random(len(level)) < 0.7)
+        reward = random.normal(1 + 0.4 * level + 0.7 * action - 2 * comes_back)
+        after = np.stack([wander(level, 0.3, 0.3, random), action, *rushed])
+        return after, reward, random.random(len(level)) < 0.07
+
+
+class Annoyance(domains.HiddenWorld):
+    """A message pays a little. Several in a row make a user leave, which no reward shows."""
+
+    name, states = "annoyance", Labels(range(3))
+    gamma, episodes, horizon, logging_policy = 0.9, 400, 10_000, 0.4
+
+    def begin(self, age: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return np.stack([np.ones_like(age), np.zeros_like(age)])
+
+    def advance(self, hidden: np.ndarray, action: np.ndarray, random: np.random.Generator) -> Any:
+        level, annoyed = hidden
+        reward = random.normal(1 + 0.3 * level + 0.7 * action)
+        leaves = random.random(len(level)) < 0.02 + 0.3 * annoyed**2
+        after = np.stack([wander(level, 0.3, 0.3, random), 0.6 * annoyed + 0.4 * action])
+        return after, reward, leaves
+
+
+WORLDS = {"backlog": Backlog, "annoyance": Annoyance}
+SIZES = (25, 50, 100, 400)
+# The world, and the chance of the second action in the log and in the new policy.
 HIDDEN = (
-    ("fatigue:cost=0", 2000, 0.3, 0.8),
-    ("fatigue", 2000, 0.3, 0.8),
-    ("fatigue", 2000, 0.5, 1.0),
-    ("units", 40, 0.5, 0.9),
-    ("units", 8, 0.5, 0.9),
-    ("binned-pole", 1000, 0.6, 0.7),
-    ("binned-pole", 1000, 0.6, 0.9),
-    ("fading-offer", 2000, 0.5, 0.9),
-    ("triage", 2000, 0.5, 0.9),
-    ("binned-room", 500, 0.4, 0.6),
+    ("fatigue", 0.3, 0.8),
+    ("fatigue", 0.5, 1.0),
+    ("units", 0.5, 0.9),
+    ("fading-offer", 0.5, 0.9),
+    ("triage", 0.5, 0.1),
+    ("binned-pole", 0.6, 0.7),
+    ("binned-room", 0.4, 0.6),
+    ("backlog", 0.4, 0.8),
+    ("annoyance", 0.4, 0.8),
 )
-WAYS = ("model", "clustered", "audited")
+# Runs that never end are cut after so many steps.
+LONGEST = {"units": 100}
 
 
 @dataclass(frozen=True)
@@ -46,25 +86,26 @@ class Question:
     truth: float
 
 
-def hidden_question(name: str, episodes: int, old: float, new: float, *, runs: int) -> Question:
-    world = domains.make(name)
-    after, before = (world.simulate(chance, episodes=runs).value for chance in (new, old))
-    return Question(
-        f"{name}, {episodes:,} episodes, {old:g} → {new:g}",
-        world,
-        {"episodes": episodes, "policy": old},
-        {"new": world.policy(new), "old": world.policy(old), "gamma": world.gamma},
-        # Nothing in `units` depends on the policy, on average.
-        0.0 if name == "units" else float(after - before),
-    )
+def hidden_questions(
+    name: str, old: float, new: float, *, runs: int, sizes: tuple[int, ...] = SIZES
+) -> Iterator[Question]:
+    world = WORLDS[name]() if name in WORLDS else domains.make(name)
+    # Nothing in `units` depends on the policy, on average.
+    returns = [0 if name == "units" else world.simulate(x, episodes=runs).value for x in (new, old)]
+    for episodes in sizes:
+        yield Question(
+            f"{name}, {old:g} → {new:g}, {episodes:,} episodes",
+            world,
+            {"episodes": episodes, "policy": old, "horizon": LONGEST.get(name)},
+            {"new": world.policy(new), "old": world.policy(old), "gamma": world.gamma},
+            float(returns[0] - returns[1]),
+        )
 
 
 def markov_questions(seed: int) -> Iterator[Question]:
     """The optimal policy against the one that made the log."""
     garnet = domains.garnet(states=50, actions=4, successors=4, seed=seed)
-    settings = [
-        ("garnet", garnet, "steps", size, [[0.25] * 4] * 50) for size in (1000, 4000, 20_000)
-    ]
+    settings = [("garnet", garnet, "steps", size, [[0.25] * 4] * 50) for size in (1000, 4000)]
     for name, logging in (("river-swim", [[0.2, 0.8]] * 6), ("wet-chicken-2d", None)):
         settings += [(name, domains.make(name), "steps", size, logging) for size in (1000, 10_000)]
     settings.append(("icu-sepsis", "icu-sepsis", "episodes", 10_000, None))
@@ -84,69 +125,87 @@ def markov_questions(seed: int) -> Iterator[Question]:
         )
 
 
-def study(question: Question, logs: int, seed: int) -> dict[str, Any]:
-    results: dict[str, list[tuple[tu.Estimate, str]]] = {way: [] for way in WAYS}
-    audits = []
+def study(question: Question, logs: int, seed: int, *, declared: bool = False) -> dict[str, float]:
+    """With `declared`, each log is also compared with the state declared Markov."""
+    results, markov = [], []
     for number in range(logs):
         log = domains.sample(question.world, **question.drawing, seed=seed + number)
-        each = (
-            tu.compare(log.statistics(), **question.asking),
-            tu.compare(log, **question.asking, audit=False),
-            tu.compare(log, **question.asking),
+        result = tu.compare(log, **question.asking)
+        results.append(
+            (result.gain, result.audit.model_estimate, result.verdict, result.audit.passed)
         )
-        for way, result in zip(WAYS, each, strict=True):
-            results[way].append((result.gain, result.verdict))
-        audits.append((not each[-1].audit.passed, not each[-1].audit.supported))
-    failed, unsupported = torch.tensor(audits).double().mean(0).tolist()
-    summaries = {way: summary(found, question.truth) for way, found in results.items()}
-    return {"truth": question.truth, "failed": failed, "unsupported": unsupported} | summaries
+        if declared:
+            markov.append(tu.compare(log, **question.asking, memory=0).verdict == "better")
+    gains, models, verdicts, passed = zip(*results, strict=True)
 
+    def share(marks: Any) -> float:
+        return float(torch.as_tensor(marks).double().mean())
 
-def summary(results: list[tuple[tu.Estimate, str]], truth: float) -> dict[str, float]:
-    gain = tu.Estimate.stack([estimate for estimate, _ in results])
-    low, high = gain.interval()
+    gain = tu.Estimate.stack(gains)
+    (low, high), (alone, _) = gain.interval(), tu.Estimate.stack(models).interval()
     return {
-        "mean": float(gain.value.mean()),
+        "truth": question.truth,
+        "gain": float(gain.value.mean()),
         "std": float(gain.std.median()),
-        "spread": float(gain.value.std()),
-        "half width": float((high - low).median() / 2),
-        "covers": float(((low <= truth) & (truth <= high)).double().mean()),
-        **{
-            said: sum(verdict == said for _, verdict in results) / len(results)
-            for said in ("better", "worse")
-        },
+        "holds": share((low <= question.truth) & (question.truth <= high)),
+        "better": share([each == "better" for each in verdicts]),
+        "better if Markov": share(markov if declared else alone > 0),
+        "a check fails": share([each is False for each in passed]),
     }
 
 
-def line(name: str, row: dict[str, Any]) -> str:
-    cells = [
-        f"{each['mean']:+.2f} ± {each['std']:.2g} | {each['covers']:.0%} | {each['better']:.1%}"
-        for each in map(row.get, WAYS)
-    ]
-    audit = f"{row['failed']:.1%} | {row['unsupported']:.1%}"
-    return f"| {name} | {row['truth']:+.3f} | {' | '.join(cells)} | {audit} |"
+def reused(states: int, logs: int, seed: int, folder: Path) -> dict[str, float]:
+    """On pure noise, the log's greedy policy: as `solve --out` writes it, and as a bare table."""
+    from typer.testing import CliRunner
+
+    from torchup.cli.app import app
+
+    said = {"from its file": 0.0, "as a table": 0.0, "interval above 0": 0.0}
+    for number in range(logs):
+        random = np.random.default_rng([seed, number])
+        state, action = random.integers(states, size=2000), random.integers(3, size=2000)
+        log = tu.Transitions(state, action, random.normal(size=2000))
+        tu.write_log(rows := folder / "noise.csv", log)
+        line = ["solve", str(rows), "--horizon", "1", "--out", str(file := folder / "greedy.csv")]
+        CliRunner().invoke(app, line, catch_exceptions=False)
+        table = tu.solve(tu.estimate(log), gamma=0).policy
+        for name, policy in ("from its file", tu.read_policy(file)), ("as a table", table):
+            result = tu.compare(log, policy, "logged", horizon=1)
+            said[name] += (result.verdict == "better") / logs
+        said["interval above 0"] += bool(result.gain.interval()[0] > 0) / logs
+    return said
 
 
-def main(argv: list[str] | None = None) -> dict[str, dict[str, Any]]:
+def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=("hidden", "markov"))
+    parser.add_argument("--only", choices=("hidden", "markov", "reused"))
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--runs", type=int, default=500_000, help="episodes for a true return")
+    parser.add_argument("--runs", type=int, default=200_000, help="episodes for a true return")
     parser.add_argument("--seed", type=int, default=7_300_000)
     parser.add_argument("--out", type=Path, default=Path("runs/audit"))
     args = parser.parse_args(argv)
-    hidden = (hidden_question(*setting, runs=args.runs) for setting in HIDDEN)
-    parts = {"hidden": hidden, "markov": markov_questions(args.seed)}
-    ways = " | ".join(f"{way}: gain | covers | better" for way in WAYS)
-    print(f"| Question | Truth | {ways} | A check fails | No correction |\n" + "|---" * 13 + "|")
+    args.out.mkdir(parents=True, exist_ok=True)
+    rested = hidden_questions("fatigue:cost=0", 0.3, 0.8, runs=args.runs, sizes=(100, 200, 400))
+    parts = {
+        "hidden": (x for each in HIDDEN for x in hidden_questions(*each, runs=args.runs)),
+        "markov": chain(rested, markov_questions(args.seed)),
+    }
     results = {}
+
+    def show(name: str, row: dict[str, float]) -> None:
+        results[name] = row
+        print(
+            f"{name}: {', '.join(f'{key} {value:.3f}' for key, value in row.items())}", flush=True
+        )
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tu.TorchupWarning)
-        for part in [args.only] if args.only else parts:
+        for part in [name for name in parts if args.only in (None, name)]:
             for number, question in enumerate(parts[part]):
-                results[question.name] = study(question, args.logs, args.seed + 10_000 * number)
-                print(line(question.name, results[question.name]), flush=True)
-    args.out.mkdir(parents=True, exist_ok=True)
+                seed = args.seed + 10_000 * number
+                show(question.name, study(question, args.logs, seed, declared=part == "markov"))
+        for states in (2, 5, 30) if args.only in (None, "reused") else ():
+            show(f"reused, {states} states", reused(states, args.logs, args.seed, args.out))
     (args.out / f"{args.only or 'all'}.json").write_text(json.dumps(results, indent=1))
     return results
 

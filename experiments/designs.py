@@ -84,3 +84,47 @@ def dropout(random: np.random.Generator, rows: int = 2000) -> Drawn:
     unseen = coin(random, expit(1.2 * sick - 1), rows) == 1
     log = tu.Transitions({"sick": sick}, action, reward * ~unseen, unseen=unseen, propensity=0.5)
     return Drawn(log, TREAT_ALL, 1.0)
+
+
+def kang_schafer(random: np.random.Generator, rows: int = 1000) -> Drawn:
+    """After Kang and Schafer (2007), with an effect of 10. The log shows the causes distorted."""
+    z = random.normal(size=(4, rows))
+    action = coin(random, expit(np.array([-1, 0.5, -0.25, -0.1]) @ z), rows)
+    reward = 210 + np.array([27.4, 13.7, 13.7, 13.7]) @ z + 10 * action + random.normal(size=rows)
+    features = {
+        "a": np.exp(z[0] / 2),
+        "b": z[1] / (1 + np.exp(z[0])) + 10,
+        "c": (z[0] * z[2] / 25 + 0.6) ** 3,
+        "d": (z[1] + z[3] + 20) ** 2,
+    }
+    return Drawn(tu.Transitions(features, action, reward), TREAT_ALL, 10.0)
+
+
+def shop(random: np.random.Generator, rows: int = 3000) -> Drawn:
+    """A skewed amount, an income that is often empty, 60 branches, and rewards around 100,000."""
+    past, income, branch = (
+        random.normal(size=rows),
+        random.normal(size=rows),
+        random.integers(60, size=rows),
+    )
+    level, empty = 0.5 * random.normal(size=60)[branch], coin(random, 0.3, rows) == 1
+    known = np.where(empty, -0.5, income)
+    action = coin(random, expit(0.7 * past - 0.5 * known + level), rows)
+    usual = np.exp(0.6 * past) + np.abs(known) + 2 * level
+    reward = 1e5 + usual + action * (past > 0) + random.exponential(size=rows)
+    features = {
+        "spent": np.exp(2 * past),
+        "income": np.where(empty, np.nan, income),
+        "branch": np.array([f"B{i}" for i in range(60)])[branch],
+    }
+    return Drawn(tu.Transitions(features, action, reward), TREAT_ALL, 0.5)
+
+
+def three_arms(random: np.random.Generator, rows: int = 2000) -> Drawn:
+    """Eight covariates, of which three act through steps and products. No arm is better."""
+    x = random.uniform(-1, 1, (8, rows))
+    liking = np.exp([0 * x[0], 1.5 * x[0] * x[1] + (x[2] > 0.3), x[0] - x[2]])
+    action = (random.random(rows) > (liking / liking.sum(0)).cumsum(0)).sum(0)
+    usual = 2 * x[0] * x[1] + 1.5 * (x[2] > 0.3) + np.sin(3 * x[0])
+    reward = usual + (action == 1) * x[3] + (1 + 0.5 * x[0]) * random.normal(size=rows)
+    return Drawn(tu.Transitions(x.T, action, reward), TREAT_ALL, 0.0)

@@ -3,7 +3,14 @@ from statistics import median
 
 import pytest
 
-from experiments import audit, budget_forecast, calibration, safe_improvement, verdicts
+from experiments import (
+    audit,
+    budget_forecast,
+    calibration,
+    few_decisions,
+    safe_improvement,
+    verdicts,
+)
 from experiments.benchmarks import bootstrap
 from torchup import domains
 
@@ -45,20 +52,25 @@ def test_a_true_gain_of_0_is_called_better_as_often_as_the_level_allows():
 
 
 @pytest.mark.parametrize(
-    ("setting", "widest"),
-    [(("fatigue", 2000, 0.5, 1.0), 1.2), (("binned-pole", 400, 0.6, 0.7), 0.15)],
+    ("setting", "episodes", "widest"),
+    [(("fatigue", 0.5, 1.0), 2000, 1.2), (("binned-pole", 0.6, 0.7), 400, 0.15)],
 )
-def test_the_audit_mends_what_the_model_gets_wrong(setting, widest):
-    row = audit.study(audit.hidden_question(*setting, runs=30_000), logs=16, seed=0)
-    assert row["model"]["covers"] == 0 and row["failed"] == 1
-    assert row["audited"]["covers"] >= 13 / 16 and row["audited"]["std"] < widest
-    assert row["audited"]["better"] == (row["truth"] > 0)
+def test_the_audit_mends_what_the_model_gets_wrong(setting, episodes, widest):
+    (question,) = audit.hidden_questions(*setting, runs=30_000, sizes=(episodes,))
+    row = audit.study(question, logs=16, seed=0)
+    assert row["better if Markov"] == row["a check fails"] == 1
+    assert row["holds"] >= 13 / 16 and row["std"] < widest
+    assert row["better"] == (row["truth"] > 0)
 
 
 def test_the_audit_leaves_markov_logs_alone():
     row = audit.study(next(audit.markov_questions(seed=0)), logs=30, seed=0)
-    assert row["failed"] <= 0.15 and row["clustered"]["std"] < 1.1 * row["model"]["std"]
-    assert row["audited"]["better"] > 0.8
+    assert row["a check fails"] <= 0.15 and row["better"] > 0.8
+
+
+def test_a_design_with_one_decision_holds():
+    row = few_decisions.study("small-arm-conversions", logs=20, seed=0)
+    assert row["holds"] >= 0.9 and row["better"] == 0
 
 
 def test_the_safe_scheme_improves_on_the_logging_policy(quick):

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 from torch.nn.functional import pad
 
 from torchup.data.estimate import Estimate, normal_quantile
@@ -46,26 +47,28 @@ class Spread:
         count, self._held_out = influence.count.to(rows), influence.cell is None
         # The skew only shapes the interval, so no gradient passes through it.
         w, errors = weights.detach(), influence.errors.detach()
-        size, upward = count * w.abs(), count * w.clamp(min=0)
-        noise = size * errors * errors
+        size = count * w.abs()
+        squared, noise = size * w.abs(), size * errors * errors
+        signed, total = vecdot(count, w), size.sum(-1)
+        starts = influence.starts + torch.zeros_like(count[:1])
         self._gather(
-            squares=count * rows * rows,
-            start_squares=count * influence.starts**2,
-            w1=size,
-            w2=size * w.abs(),
-            w3=size * w.abs() * w,
-            up1=upward,
-            up2=upward * w,
-            noise2=noise,
-            noise3=noise * errors,
+            squares=vecdot(count * rows, rows),
+            start_squares=(count * starts * starts).sum(-1),
+            w1=total,
+            w2=squared.sum(-1),
+            w3=vecdot(squared, w),
+            up1=(total + signed) / 2,
+            up2=(squared.sum(-1) + vecdot(size, w)) / 2,
+            noise2=noise.sum(-1),
+            noise3=vecdot(noise, errors),
         )
         if unit is None:
-            self._gather(**_powers(rows + influence.starts, w * w, count))
+            self._gather(**_powers(rows + starts, w * w, count))
             return self
         unit = unit.to(rows.device)
         if influence.cell is not None:
             rows = rows * _leverage(unit, influence.cell.to(rows.device), count)
-        terms = count, count * (rows + influence.starts), size * w.abs()
+        terms = count, count * (rows + starts), squared
         length = max([int(unit.max()) + 1, *(each.shape[-1] for each in self._by_unit)])
         before = self._by_unit or [each[..., :0] for each in terms]
         self._by_unit = [
@@ -122,15 +125,14 @@ class Spread:
 
     def _gather(self, **terms: Tensor) -> None:
         for name, each in terms.items():
-            self._sums[name] = self._sums.get(name, 0) + each.sum(-1)
+            self._sums[name] = self._sums.get(name, 0) + each
 
     @property
     def _totals(self) -> dict[str, Tensor]:
         if not self._by_unit:
             return self._sums
         count, terms, sizes = self._by_unit
-        powers = _powers(terms, sizes, (count > 0).to(terms))
-        return self._sums | {name: each.sum(-1) for name, each in powers.items()}
+        return self._sums | _powers(terms, sizes, (count > 0).to(terms))
 
 
 def estimate_of(influence: Influence, log: Transitions, *, level: float = 0.95) -> Estimate:
@@ -153,6 +155,12 @@ def _leverage(unit: Tensor, cell: Tensor, count: Tensor) -> Tensor:
 
 
 def _powers(terms: Tensor, sizes: Tensor, count: Tensor) -> dict[str, Tensor]:
-    squares = count * terms * terms
-    found = {"t1": count * terms, "t2": squares, "t3": (squares * terms).detach()}
-    return found | {"units": count, "size1": count * sizes, "size2": count * sizes * sizes}
+    totals, sized = count * terms, count * sizes
+    return {
+        "units": count.sum(-1),
+        "t1": totals.sum(-1),
+        "t2": vecdot(totals, terms),
+        "t3": vecdot(totals * terms, terms).detach(),
+        "size1": sized.sum(-1),
+        "size2": vecdot(sized, sizes),
+    }

@@ -8,7 +8,7 @@ import torch
 
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import chosen_on
-from torchup.data.folds import FOLDS, Progress
+from torchup.data.folds import Progress
 from torchup.data.rules import Rules, spelled_out
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
@@ -96,7 +96,7 @@ def evaluator_for(
     method: str = "full",
     learner: Any = "auto",
     randomised: bool = False,
-    folds: int = FOLDS,
+    folds: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
     **options: Any,

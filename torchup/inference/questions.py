@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.data.folds import FOLDS, Progress
+from torchup.data.folds import Progress
 from torchup.errors import InputError, first_few
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison, compare_on
@@ -38,7 +38,7 @@ def compare(
     audit: bool = True,
     ignore: Collection[str] = (),
     learner: Any = "auto",
-    folds: int = FOLDS,
+    folds: int | None = None,
     memory: int | str = "auto",
     randomised: bool = False,
     reward_range: tuple[float, float] | None = None,
@@ -113,7 +113,7 @@ def rank(
     audit: bool = True,
     ignore: Collection[str] = (),
     learner: Any = "auto",
-    folds: int = FOLDS,
+    folds: int | None = None,
     memory: int | str = "auto",
     randomised: bool = False,
     reward_range: tuple[float, float] | None = None,

@@ -179,7 +179,10 @@ class Dynamics:
         self, inputs: Array, residuals: Array, mass: Array, seen: Array, held_out: Array
     ) -> None:
         """A tree mends the reward at kinks and jumps, which a smooth network rounds off."""
-        tree, some = ExtraTreeRegressor(min_samples_leaf=_LEAF_ROWS, random_state=0), seen[:: 1 + len(seen) // _MOST_TREE_ROWS]
+        tree, some = (
+            ExtraTreeRegressor(min_samples_leaf=_LEAF_ROWS, random_state=0),
+            seen[:: 1 + len(seen) // _MOST_TREE_ROWS],
+        )
         self._kinks = tree.fit(inputs[some], residuals[some], mass[some]).tree_
         self._kink_share = _share(self._kinks.predict(inputs[held_out])[:, 0], residuals[held_out])
 

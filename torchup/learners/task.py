@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from torchup.learners.logging_policy import LoggingPolicy
 
 Shared = TypeVar("Shared")
-_BYTES_A_CELL = 80
+_BYTES_A_CELL, _FEW_ROWS = 80, 2000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +58,7 @@ class Task:
         gamma: Any = None,
         horizon: int | None = None,
         start: Any = None,
-        folds: int = FOLDS,
+        folds: int | None = None,
         seed: int = 0,
         progress: Progress | None = None,
     ) -> "Task":
@@ -77,6 +77,9 @@ class Task:
         others = dict(order.log.other_columns)
         origin = others.pop("").values
         order = replace(order, log=order.log.with_fields(other_columns=others))
+        if folds is None:
+            # More folds leave less to the luck of the deal, and cost little on a small log.
+            folds = 2 * FOLDS if horizon == 1 and len(origin) < _FEW_ROWS else FOLDS
         dealt = Folds.of(order.log, count=folds, seed=check_seed(seed), progress=progress)
         task = Task(
             order=order, origin=origin, gamma=discount, horizon=horizon, folds=dealt, seed=seed

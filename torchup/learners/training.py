@@ -187,7 +187,9 @@ class Trained:
                 rows = torch.from_numpy(random.integers(len(self._step), size=period * size))
                 targets = self._targets(self._at_next(network.values, rows), rows).to(like.device)
                 targets = (targets - network.shift_at(self._step[rows])) / network.factor
-                given = network.batches(self._state[rows], self._step[rows], self._actions(rows), size)
+                given = network.batches(
+                    self._state[rows], self._step[rows], self._actions(rows), size
+                )
                 wanted = self._option[rows, None].to(like.device), targets.to(like)[:, None]
                 batches.extend(zip(given, *(each.split(size) for each in wanted), strict=True))
             given, option, targets = batches.pop()

@@ -9,9 +9,9 @@ so it trusts the model only for where the policy was k steps ago. The last rung 
 the per-decision doubly robust estimate of Jiang and Li (2016).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ MEMORIES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
 # A mean of fewer rows than this is too far from Gaussian for its interval.
 LEAST_EFFECTIVE_ROWS = 30
 _MOST_LOST, _HUGE = 0.2, 1e30
+Rows = Array | slice
 
 
 class Weighting(NamedTuple):
@@ -134,27 +135,29 @@ class Ladder:
         """Up to the first that the log cannot support, and then the last."""
         deepest = int(self._steps.step.max()) - self.has_whole_episodes
         found = []
-        for height in islice(self._climb(), min(MEMORIES[-1], max(deepest, 0)) + 1):
-            if height.memory in MEMORIES:
-                found.append(height)
+        for memory, climbed in enumerate(
+            islice(self._climb(), min(MEMORIES[-1], max(deepest, 0)) + 1)
+        ):
+            if memory in MEMORIES:
+                found.append(_height(memory, [each() for each in climbed]))
                 # The logged policy's own episodes leave nothing for the rungs between to add.
-                if not height.supported or (self._only_logged and self.has_whole_episodes):
+                if not found[-1].supported or (self._only_logged and self.has_whole_episodes):
                     break
         return [*found, self.at(None)] if self.has_whole_episodes else found
 
     def at(self, memory: int | None) -> Height:
         if memory is None:
             return _height(None, [each.whole_episodes() for each in self._flows])
-        return next(islice(self._climb(), min(memory, int(self._steps.step.max())), None))
+        climbed = next(islice(self._climb(), min(memory, int(self._steps.step.max())), None))
+        return _height(memory, [each() for each in climbed])
 
     def effective_units(self, height: Height) -> float:
         """How many units carry the variance, and so how well it is known."""
         sizes = np.bincount(self._steps.unit, signed(height.weights) ** 2)
         return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else len(sizes)
 
-    def _climb(self) -> Iterator[Height]:
-        for memory, each in enumerate(zip(*(flow.rungs() for flow in self._flows), strict=True)):
-            yield _height(memory, each)
+    def _climb(self) -> Iterator[tuple[Callable[[], Weighting], ...]]:
+        return zip(*(flow.rungs() for flow in self._flows), strict=True)
 
 
 def _height(memory: int | None, each: Sequence[Weighting]) -> Height:
@@ -174,25 +177,32 @@ class _Flow:
         self._squares = mean_by(chances.cell, self._ratio**2)[chances.cell]
         # Where a cell never shows the policy's action, its mean ratio falls short of 1.
         self._shortfall = (1 - mean_by(chances.cell, self._ratio))[chances.cell]
-        shown = self._start_weights(steps.first).sum()
-        self.from_beginnings = bool(
-            steps.has_episodes and shown > 0.99 * self._start_weights(True).sum() > 0
-        )
+        # The episodes stand for the start if they begin in nearly all of its cells.
+        shares = np.zeros(steps.cell.max() + 1)
+        shares[steps.cell[values.start > 0]] = values.start[values.start > 0]
+        shown = shares[np.unique(steps.cell[steps.first])].sum()
+        self.from_beginnings = bool(steps.has_episodes and shown > 0.99 * shares.sum() > 0)
 
-    def rungs(self) -> Iterator[Weighting]:
-        """Rungs 0, 1, 2, and so on. With few episodes, every visit to the start begins one."""
+    def rungs(self) -> Iterator[Callable[[], Weighting]]:
+        """Rungs 0, 1, 2, and so on, each put together only if it is called before the next.
+
+        With few episodes, every visit to the start begins one.
+        """
         values, chances = self._values, self._chances
         weights = values.weight * np.where(values.logged, 1, chances.rescale)
         settled = Weighting(weights, weights @ weights)
-        yield settled
+        yield lambda: settled
         start = self._start_weights(self._steps.first if self.from_beginnings else True)
         opening = np.where(values.logged, 1, values.policy / chances.opening)
-        early = begun = self._taken(start, self._ratio if self.from_beginnings else opening)
+        rows, ratio = np.flatnonzero(start), self._ratio if self.from_beginnings else opening
+        begun, early = self._taken(start[rows], rows, ratio), Weighting(0 * weights, 0.0)
         while True:
-            settled = self._advanced(settled)
-            yield early.plus(settled)
-            begun = self._advanced(begun)
-            early = early.plus(begun._replace(lost=0.0))
+            early.weights[rows] += begun.weights
+            early = Weighting(early.weights, early.second_moment + begun.second_moment, begun.lost)
+            settled = self._advanced(settled, slice(None), slice(None))
+            yield partial(early.plus, settled)
+            onward = (rows + 1) % len(weights)
+            begun, rows = self._advanced(begun, rows, onward), onward
 
     def whole_episodes(self) -> Weighting:
         steps, start = self._steps, self._start_weights(self._steps.first)
@@ -209,30 +219,35 @@ class _Flow:
         return Weighting(weights, second_moment, arriving @ self._shortfall + self._cut @ weights)
 
     def _start_weights(self, rows: Array | bool) -> Array:
-        steps, start = self._steps, self._values.start
-        chosen = (start > 0) & rows
-        mass = chosen if steps.log.weight is None else chosen * steps.log.weight.numpy()
-        return _quotient(mass * start, np.bincount(steps.cell, mass)[steps.cell])
+        steps, found = self._steps, np.zeros(len(self._steps))
+        chosen = np.flatnonzero((self._values.start > 0) & rows)
+        mass = (
+            np.ones(len(chosen)) if steps.log.weight is None else steps.log.weight.numpy()[chosen]
+        )
+        totals = np.bincount(steps.cell[chosen], mass)[steps.cell[chosen]]
+        found[chosen] = _quotient(mass * self._values.start[chosen], totals)
+        return found
 
-    def _taken(self, arriving: Array, ratio: Array, surplus: float = 1.0) -> Weighting:
+    def _taken(self, arriving: Array, rows: Rows, ratio: Array, scale: float = 1.0) -> Weighting:
         """From visits to states to visits to pairs. Estimated ratios are scaled to lose none."""
-        weights = arriving * ratio
+        weights = arriving * ratio[rows]
+        second_moment = scale**2 * np.einsum("i,i,i", arriving, arriving, self._squares[rows])
+        lost = scale * (arriving @ self._shortfall[rows]) / self._values.total
         if not self._steps.has_propensities and (total := weights.sum()) > 0:
-            weights *= arriving.sum() / total
-        second_moment = surplus * (arriving @ (arriving * self._squares))
-        return Weighting(weights, second_moment, arriving @ self._shortfall / self._values.total)
+            scale *= arriving.sum() / total
+        weights *= scale
+        return Weighting(weights, second_moment, lost)
 
-    def _advanced(self, flow: Weighting) -> Weighting:
-        """One step on. What was cut off is made up by the rows that go on."""
-        arriving = self._carried * np.roll(flow.weights, 1)
-        shown, cut = arriving.sum(), self._cut @ flow.weights
+    def _advanced(self, flow: Weighting, rows: Rows, onward: Rows) -> Weighting:
+        """One step on, from some rows to the next ones, which make up for what was cut off."""
+        arriving = np.roll(flow.weights, 1) if isinstance(rows, slice) else flow.weights.copy()
+        arriving *= self._carried[onward]
+        shown, cut = arriving.sum(), self._cut[rows] @ flow.weights
         if not shown > 0:
             return Weighting(arriving, 0.0, flow.lost + cut / self._values.total)
-        arriving *= 1 + cut / shown
-        taken = self._taken(
-            arriving, self._ratio, flow.second_moment / (flow.weights @ flow.weights)
-        )
-        return taken._replace(lost=flow.lost + taken.lost)
+        weights, moment, lost = self._taken(arriving, onward, self._ratio, 1 + cut / shown)
+        surplus = flow.second_moment / (flow.weights @ flow.weights)
+        return Weighting(weights, surplus * moment, flow.lost + lost)
 
 
 def _frequencies(cell: Array, action: Array) -> Array:

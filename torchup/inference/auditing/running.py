@@ -58,13 +58,21 @@ class Auditor:
         if lack and need < Need.MORE_THAN_THE_LOG_HAS:
             findings = [*findings[:-1], Finding(failed("support", lack), Need.NOTHING)]
         rivals = [each for each in findings if each.has_rival]
-        found = [self._figure(part, chosen, guarding, rivals) for part in range(len(self.subjects))]
-        estimates = [estimate for estimate, _ in found]
-        rungs = [Rung(x.memory, subject.by_unit(x), x.effective_rows, x.supported) for x in heights]
+        # The returns beside a gain decide nothing, so they do with the quicker σ.
+        bases = [each.model for each in self.subjects]
         rung = None
         if chosen is not None:
-            rung = Rung(chosen.memory, subject.at(chosen), chosen.effective_rows, True)
-            rungs = [rung if each.memory == rung.memory else each for each in rungs]
+            others = zip(self.subjects[1:], _PARTS[1:], strict=False)
+            bases = [subject.at(chosen), *(each.by_unit(chosen.of(part)) for each, part in others)]
+            rung = Rung(chosen.memory, bases[0], chosen.effective_rows, True)
+        found = [self._widened(*each, chosen, guarding, rivals) for each in enumerate(bases)]
+        estimates = [estimate for estimate, _ in found]
+        rungs = [
+            rung
+            if rung and x.memory == rung.memory
+            else Rung(x.memory, subject.by_unit(x), x.effective_rows, x.supported)
+            for x in heights
+        ]
         faults = [each for each in findings if not each.check.passed]
         gravest = max(faults, key=lambda each: (each.need, each.has_rival), default=None)
         audit = Audit(
@@ -136,12 +144,17 @@ class Auditor:
             return _by_the_log(ladder, is_refuted=need > Need.NOTHING)
         return (wanted, None, "") if wanted.supported else (None, None, _lack(wanted))
 
-    def _figure(
-        self, part: int, chosen: Height | None, guarding: Height | None, rivals: Sequence[Finding]
+    def _widened(
+        self,
+        part: int,
+        base: Estimate,
+        chosen: Height | None,
+        guarding: Height | None,
+        rivals: Sequence[Finding],
     ) -> tuple[Estimate, tuple[Allowance, ...]]:
+        """With an interval that holds the guarding rung ± σ, and all rivals."""
         subject, policies = self.subjects[part], _PARTS[part]
         weights = [x.weight for x in subject.values] if chosen is None else chosen.weights[policies]
-        base = subject.model if chosen is None else subject.at(chosen.of(policies))
         ranges = []
         if guarding is not None and guarding is not chosen:
             other = subject.by_unit(guarding.of(policies))
