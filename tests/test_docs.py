@@ -1,20 +1,16 @@
-"""Runs the examples: the manual's Python blocks and torchup commands, and the doctests.
-
-A block of text that follows a command must be part of what the command prints.
-"""
+"""Runs the examples: the manual's Python blocks and torchup commands, and the doctests."""
 
 import doctest
 import re
-import shlex
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+from support import manual
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|bash|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def name_of(page):
@@ -25,31 +21,10 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-def commands(block):
-    lines = block.replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("torchup ")]
-
-
-def examples(page):
-    blocks = BLOCK.findall(text_of(page))
-    return blocks * any(kind == "python" or commands(block) for kind, block in blocks)
-
-
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=name_of)
+@pytest.mark.parametrize("page", [*filter(manual.examples, PAGES)], ids=name_of)
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, printed = {"__name__": "example"}, None
-    with torch.random.fork_rng():
-        for kind, block in examples(page):
-            if kind == "python":
-                exec(compile(block, name_of(page), "exec"), names)
-            elif kind == "text" and printed:
-                assert " ".join(block.split()) in " ".join(printed.split())
-            printed = None
-            for command in commands(block) * (kind == "bash"):
-                result = cli(*command)
-                assert result.exit_code == 0, (command, result.stderr)
-                printed = result.stdout
+    manual.run(manual.examples(page), name_of(page), cli)
 
 
 def modules_with_doctests():
