@@ -41,7 +41,7 @@ def test_a_count_stands_for_repeated_rows(file):
     with pytest.raises(tu.InputError, match=r"'count' is '1\.5'"):
         tu.read_log(file("s,a,r,sp,count\n1,0,2,1,1.5\n"))
     with pytest.raises(tu.TooLargeError):
-        tu.read_statistics(file("s,a,r,sp,count\n" + "1,0,2,1,1e18\n" * 10))
+        tu.read_statistics(file("s,a,r,sp,count\n" + "1,0,2,1,1e18\n" * 10), count="count")
 
 
 def test_a_model_is_not_a_log(file):
@@ -79,33 +79,10 @@ def test_a_formula_finds_a_text_however_the_file_writes_it(file):
     path = file("s,a,sp\n1,'=go,1\n1,e\u0301\xa0b ,1\n1,stay,1\n")
     log = read_both_ways(path, reward="(a == '=go') + 2 * (a == 'é b') + 4 * (a != 'stay')")
     assert log.reward.tolist() == [5, 6, 0]
-    with pytest.warns(tu.TorchupWarning, match="'a' is never 'Stay'"):
+    with pytest.raises(tu.InputError, match=r"'a' is never 'Stay'.*Did you mean 'stay'"):
         tu.read_log(path, reward="a == 'Stay'")
-
-
-@pytest.mark.parametrize(
-    ("header", "role", "column"),
-    [
-        ("s,a,r,sp,n", "count", "n"),
-        ("s,a,r,sp,game_over", "terminated", "game_over"),
-        ("s,a,r,done,state_after", "next_state", "state_after"),
-        ("s,a,r,done,patient_id", "episode", "patient_id"),
-    ],
-)
-def test_a_column_that_may_have_been_overlooked_gets_a_warning(file, header, role, column):
-    path = file(f"{header}\n1,0,2,1,1\n")
-    flag = role.replace("_", "-")
-    with pytest.warns(tu.TorchupWarning, match=f"'{column}' is not used.*--{flag} none"):
-        tu.read_log(path)
-    for settled in (column, "none"):
-        assert len(tu.read_log(path, **{role: settled})) == 1
-
-
-def test_a_count_among_the_steps_of_episodes_gets_a_warning(file):
-    path = file("episode,t,s,a,r,sp,count\n0,0,1,0,2,1,3\n")
-    with pytest.warns(tu.TorchupWarning, match="--count none"):
-        tu.read_log(path)
-    assert tu.read_log(path, count="count").count.tolist() == [3]
+    with pytest.warns(tu.TorchupWarning, match="'a' is never 'jump'"):
+        tu.read_log(path, reward="a == 'jump'")
 
 
 def test_rewards_keep_their_digits(file):
@@ -153,12 +130,12 @@ def test_whole_numbers_with_a_point_are_in_numerical_order(file):
 
 @pytest.mark.parametrize("gap", ["NaN", "NA", "#DIV/0!"])
 def test_a_missing_value_among_numbers_stays_a_label_and_gets_a_warning(file, gap):
-    with pytest.warns(tu.TorchupWarning, match=f"'{gap}' among its numbers"):
+    with pytest.warns(tu.TorchupWarning, match=f"'{gap}', which is one more state"):
         assert gap in tu.read_log(file(f"s,a,r,sp\n1,0,1,{gap}\n{gap},0,1,2\n")).states
 
 
 def test_a_missing_value_among_words_gets_a_warning(file):
-    with pytest.warns(tu.TorchupWarning, match="'s' has 'NA' among its labels"):
+    with pytest.warns(tu.TorchupWarning, match="'s' has 'NA', which is one more state"):
         assert "NA" in tu.read_log(file("s,a,r,sp\nill,NA,1,NA\nNA,go,1,ill\n")).states
 
 
@@ -186,8 +163,8 @@ def test_labels_that_look_alike_get_a_warning(file, one, other):
         assert tu.read_log(file(f's,a,r,sp\n"{one}",0,0,"{other}"\n')).n_states == 2
 
 
-def test_spaces_that_may_matter_get_a_warning(file):
-    with pytest.warns(tu.TorchupWarning, match="Spaces at the ends"):
+def test_spaces_that_may_matter_are_refused(file):
+    with pytest.raises(tu.InputError, match="Spaces at the ends"):
         tu.read_log(file('s,a,r,sp\n"X  ",0,0," X "\n'))
 
 

@@ -21,8 +21,7 @@ def test_terminated_keeps_its_last_reward_and_truncated_is_not_terminal(file):
         "obs,action,reward,terminals,timeouts\n"
         "a,0,1,0,0\nb,0,2,1,0\nc,0,3,0,0\nd,0,4,0,1\ne,0,5,1,1\n"
     )
-    with pytest.warns(tu.TorchupWarning, match="last row of 1 cut-off"):
-        log = read_both_ways(path)
+    log = read_both_ways(path)
     assert rows_of(log) == [
         ("a", 0, 1, "b"),
         ("b", 0, 2, None),
@@ -35,7 +34,7 @@ def test_terminated_keeps_its_last_reward_and_truncated_is_not_terminal(file):
 
 def test_unmarked_episodes_are_cut_off_unless_told(file):
     path = file("episode,s,a,r\nx,1,0,1\ny,5,0,2\nx,2,0,3\ny ,6,0,4\n")
-    with pytest.warns(tu.TorchupWarning, match="2 cut-off.*--episode-end terminated"):
+    with pytest.warns(tu.TorchupWarning, match="2 episode.*cut off.*--episode-end terminated"):
         assert rows_of(read_both_ways(path)) == [(1, 0, 1, 2), (5, 0, 2, 6)]
     log = read_both_ways(path, episode_end="terminated")
     assert rows_of(log) == [(1, 0, 1, 2), (2, 0, 3, None), (5, 0, 2, 6), (6, 0, 4, None)]
@@ -45,13 +44,12 @@ def test_a_last_row_may_hold_the_state_alone(file):
     path = file("episode,s,a,r,done\n1,a,0,1,0\n1,b,,,1\n2,a,0,2,0\n2,c,,,\n")
     assert rows_of(read_both_ways(path)) == [("a", 0, 1, None), ("a", 0, 2, "c")]
     with pytest.raises(tu.InputError, match=r"row 2.*'a' is empty"):
-        tu.read_log(file("episode,s,a,r\n1,a,0,1\n1,Total,,1\n"))
+        tu.read_log(file("episode,s,a,r\n1,a,0,1\n1,b,,1\n"))
 
 
 def test_done_beside_a_time_limit(file):
     header = "s,a,r,sp,done,timeout\n"
-    with pytest.warns(tu.TorchupWarning, match="--terminated done"):
-        log = tu.read_log(either := file(header + "1,0,0,2,1,1\n1,0,0,2,1,0\n"))
+    log = tu.read_log(either := file(header + "1,0,0,2,1,1\n1,0,0,2,1,0\n"))
     assert log.terminated.tolist() == [False, True]
     assert tu.read_log(either, terminated="done").terminated.all()
     for unset in ("0", ""):
@@ -62,7 +60,7 @@ def test_done_beside_a_time_limit(file):
 def test_na_after_a_terminal_step_is_a_state_only_if_some_row_starts_there(file):
     log = read_both_ways(file("s,a,r,sp,done\n1,0,0,2,0\n2,0,1,NA,1\n"))
     assert list(log.states) == [1, 2]
-    with pytest.warns(tu.TorchupWarning, match="'NA' among its labels"):
+    with pytest.warns(tu.TorchupWarning, match="'NA', which is one more state"):
         log = read_both_ways(file("s,a,r,sp,done\nNA,0,0,EU,0\nEU,0,1,NA,1\n"))
     assert [log.states[i] for i in log.next_state] == ["EU", "NA"]
 
@@ -94,11 +92,11 @@ def test_a_clock_time_goes_with_the_date_beside_it(file):
         assert rows_of(read_both_ways(path, time=time)) == [("a", 0, 1, "b"), ("b", 0, 2, None)]
 
 
-def test_a_time_that_may_be_a_duration_gets_a_warning_if_it_moves_rows(file):
-    path = file("episode,time,s,a,r\n0,0.7,a,0,1\n0,0.2,b,0,2\n")
+def test_a_time_that_may_be_a_duration_is_refused_if_it_moves_rows(file):
+    path = file("episode,time,s,a,r\n0,0.7,a,0,1\n0,0.2,b,0,2\n1,0.9,a,0,1\n1,0.1,b,0,2\n")
     ends = {"episode_end": "terminated"}
-    with pytest.warns(tu.TorchupWarning, match="put in order of 'time'.*--time none"):
-        assert rows_of(read_both_ways(path, **ends))[0] == ("b", 0, 2, "a")
+    with pytest.raises(tu.InputError, match=r"'time' would change the order.*--time none"):
+        tu.read_log(path, **ends)
     assert rows_of(tu.read_log(path, time="time", **ends))[0] == ("b", 0, 2, "a")
     assert rows_of(tu.read_log(path, time="none", **ends))[0] == ("a", 0, 1, "b")
 
@@ -117,8 +115,8 @@ def test_unclear_times(file):
         tu.read_log(file("date,s,a,r\n01/02/2024,a,0,1\n"))
     with pytest.raises(tu.InputError, match="out of order and has repeats"):
         tu.read_log(file("t,s,a,r\n1,a,0,1\n0,b,0,1\n1,c,0,1\n0,d,0,1\n"))
-    with pytest.warns(tu.TorchupWarning, match="repeat a 't'"):
-        tu.read_log(file("t,s,a,r,done\n0,a,0,1,0\n0,b,0,1,1\n"))
+    with pytest.warns(tu.TorchupWarning, match="'t' repeats 1 time"):
+        tu.read_log(file("t,s,a,r,done\n0,a,0,1,0\n1,a,0,1,0\n1,b,0,1,1\n"))
 
 
 def test_a_step_counter_that_restarts_marks_episodes(file):
@@ -147,7 +145,7 @@ def test_several_files_make_one_log(file, tmp_path):
     log = read_both_ways(tmp_path / "day*.csv")
     assert rows_of(log) == [("7", 0, 1, "8"), ("8", 0, 2, None), ("007", 0, 0.5, None)]
     file("episode,s,a,r,done\n", "day3.csv")
-    with pytest.warns(tu.TorchupWarning, match="No transitions in .*day3"):
+    with pytest.warns(tu.TorchupWarning, match="day3.*no transitions"):
         assert len(tu.read_log(tmp_path / "day*.csv")) == 3
     with pytest.raises(tu.InputError, match="named twice"):
         tu.read_log([tmp_path / "day*.csv", tmp_path / "day1.csv"])
@@ -162,8 +160,10 @@ def test_episodes_run_on_across_files_only_if_time_says_so(file):
     assert [row[3] for row in rows_of(read_both_ways([late, early], **ends))] == ["b", "c", None]
     again = file(header + "0,0,c,0,3\n")
     assert [row[3] for row in rows_of(read_both_ways([early, again], **ends))] == ["b", None, None]
-    with pytest.warns(tu.TorchupWarning, match="Several files have an episode '0'"):
-        assert tu.read_log([early, late], time="none", **ends).terminated.sum() == 2
+    assert tu.read_log([early, late], time="none", **ends).terminated.sum() == 2
+    untimed = [file("episode,s,a,r\n0,a,0,1\n1,b,0,2\n") for _ in range(2)]
+    with pytest.raises(tu.InputError, match=r"2 id.*another file.*--time none"):
+        tu.read_log(untimed, **ends)
 
 
 STEP = st.tuples(st.integers(0, 4), st.sampled_from("lr"), st.integers(-3, 3))

@@ -101,8 +101,10 @@ def test_a_buffer_of_several_environments(tmp_path):
         log = tu.read_log(source)
         assert (rows_of(log), log.episode.tolist()) == (expected, [0, 0, 0, 1, 1, 1])
     del arrays["next_obs"]
-    with pytest.warns(tu.TorchupWarning, match="3 steps of 2 environments"):
-        assert len(tu.read_log(arrays, episode_end="terminated")) == 6
+    with pytest.raises(tu.InputError, match=r"3 episodes.*2 environments.*--wide.*--autoreset"):
+        tu.read_log(arrays, episode_end="terminated")
+    assert tu.read_log(arrays, episode_end="terminated", autoreset="disabled").first.sum() == 2
+    assert tu.read_log(arrays, episode_end="terminated", wide=True).first.sum() == 3
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,7 +1,5 @@
 """What the user can say of a log, other libraries' conventions, and signs of a misreading."""
 
-import warnings
-
 import numpy as np
 import pytest
 from support.logs import read_both_ways, rows_of
@@ -18,7 +16,7 @@ def table(header, *rows, times=1):
 
 def test_where_keeps_rows_before_their_cells_are_read(file):
     path = file("site,age,s,a,r,done\nA,30,x,0,1,0\ntest,40,z,0,?,9\nA,30,y,0,5,1\nB,NA,z,0,1,1\n")
-    with pytest.warns(tu.TorchupWarning, match="--where leaves 1 gap"):
+    with pytest.warns(tu.TorchupWarning, match="--where .* leaves 1 gap"):
         log = read_both_ways(path, where="site != 'test' and age < 50")
     assert (rows_of(log), list(log.states)) == (WIN, ["x", "y"])
     with pytest.raises(tu.InputError, match=r"no transitions.*--where"):
@@ -37,7 +35,7 @@ def test_terminal_states(file):
     run = file("s,a,r\nx,0,1\ny,0,5\ndead,0,0\ndead,,\nx,0,1\ny,0,5\ndead,0,0\n")
     log = read_both_ways(run, terminal_states="dead")
     assert (rows_of(log), log.episode.tolist()) == (WIN * 2, [0, 0, 1, 1])
-    with pytest.warns(tu.TorchupWarning, match="1 row.*have a reward, which is left out"):
+    with pytest.raises(tu.InputError, match=r"1 row.*have a reward.*--terminated"):
         tu.read_log(file("s,a,r\nx,0,1\ndead,0,-100\n"), terminal_states="dead")
     counted = file("s,a,r,sp,count\nup,0,1,up,30\nup,0,1,down,10\ndown,0,0,down,7\n")
     model = tu.estimate(tu.read_log(counted, terminal_states=["down"]), tu.Frequentist())
@@ -88,7 +86,7 @@ CONVENTIONS = {
     "TD3": "s,a,r,sp,not_done x,0,1,y,1 y,0,5,z,0 x,0,1,y,1",
     "Gym": "s,a,r,terminated,done x,0,1,0,0 y,0,5,1,1 x,0,1,0,0 y,0,9,0,1",
     "d3rlpy": "obs,a,r,terminals,episode_terminals x,0,1,0,0 y,0,5,1,1 x,0,1,0,0 y,0,9,0,1",
-    "SCOPE-RL": "s,a,r,done,terminal,pscore x,0,1,0,0,1 y,0,5,1,0,1 x,0,1,0,0,1 y,0,9,1,1,1",
+    "SCOPE-RL": "s,a,r,done,terminal,pscore x,0,1,0,0,1 y,0,5,1,0,1 x,0,1,0,0,1 y,0,9,0,1,1",
     "RLDS": "obs,a,r,is_first,is_last,is_terminal x,0,1,1,0,0 y,0,5,0,0,0 z,0,0,0,1,1 "
     "x,0,1,1,0,0 y,0,0,0,1,0",
     "TorchRL": "observation,action,done,next.observation,next.reward,next.terminated,next.done "
@@ -111,7 +109,7 @@ def episodes(header, *rows):
     return table(header, *(row.format(i) for i in range(12) for row in rows))
 
 
-# The file, the warning, and the options that it names, under which the rows are WIN.
+# The file, the refusal, and the options that it names, under which the rows are WIN.
 NAMED = {
     "mask": (
         episodes("s,a,r,sp,masks", "x,0,1,y,1.0", "y,0,5,x,0.0"),
@@ -125,7 +123,7 @@ NAMED = {
     ),
     "a limit called terminal": (
         episodes("s,a,r,sp,done,terminal", "x,0,1,y,0,0", "y,0,5,z,1,0"),
-        "SCOPE-RL.*--terminated 'done and not terminal'",
+        "'terminal' and 'done'.*--terminated.*--truncated",
         {"terminated": "done and not terminal", "truncated": "terminal"},
     ),
     "padding": (
@@ -143,18 +141,39 @@ NAMED = {
         "'week'.*runs backwards.*--time week",
         {"time": "week"},
     ),
-    "uneven dates": (
-        episodes("episode,date,s,a,r,done", "{},2020-01-01,x,0,1,0", "{},2020-01-02,y,0,5,1")
-        + "".join(f"e{i},2020-01-01,x,0,1,0\ne{i},2021-01-01,y,0,5,1\n" for i in range(4)),
-        "unequal length in 'date'",
-        {"time": "date"},
+    "an end under a vague name": (
+        episodes("s,a,r,sp,game_over", "x,0,1,y,", "y,0,5,x,1"),
+        "'game_over' is not used.*--terminated game_over",
+        {"terminated": "game_over"},
+    ),
+    "a next state under a vague name": (
+        episodes("s,a,r,done,state_after", "x,0,1,0,y", "y,0,5,1,"),
+        "--next-state state_after",
+        {"next_state": "state_after"},
+    ),
+    "episodes under a vague name": (
+        table("patient_id,s,a,r,done", "1,x,0,1,0", "2,x,0,1,0", "1,y,0,5,1", "2,y,0,5,1"),
+        "--episode patient_id",
+        {"episode": "patient_id"},
+    ),
+    "shuffled weeks": (
+        table(
+            "episode,week,s,a,r,done", "1,4,y,0,5,1", "1,3,x,0,1,0", "2,3,x,0,1,0", "2,4,y,0,5,1"
+        ),
+        "--time week",
+        {"time": "week"},
+    ),
+    "dates under any name": (
+        episodes("episode,seen,s,a,r,done", "{},2.1.1960,y,0,5,1", "{},1.1.1960,x,0,1,0"),
+        "--time seen",
+        {"time": "seen"},
     ),
     "two agents": (
         episodes(
             "episode,who,s,a,r,sp,done",
             *(f"{{}},{w},{r}" for r in ("x,0,1,y,0", "y,0,5,z,1") for w in "AB"),
         ),
-        "do not start where.*--episode",
+        "do not start in.*--episode",
         {"episode": "episode,who"},
     ),
 }
@@ -163,18 +182,15 @@ NAMED = {
 @pytest.mark.parametrize("case", NAMED)
 def test_a_likely_misreading_is_named_with_its_remedy(file, case):
     text, message, remedy = NAMED[case]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.raises(tu.InputError, match=message):
         tu.read_log(path := file(text))
-    with pytest.warns(tu.TorchupWarning, match=message):
-        warnings.warn(" ".join(str(each.message) for each in caught), tu.TorchupWarning, 1)
     log = tu.read_log(path, **remedy)
     assert rows_of(log) == WIN * (len(log) // 2) and log.first.sum() == len(log) // 2
 
 
 def test_the_unfilled_part_of_a_buffer_is_named(file):
     rows = ["0,1,1,1,0", "1,0,5,2,1"] * 3 + ["0,0,0,0,0"] * 40
-    with pytest.warns(tu.TorchupWarning, match="last 40 rows hold only zeros"):
+    with pytest.raises(tu.InputError, match="last 40 rows hold only zeros"):
         tu.read_log(file(table("s,a,r,sp,done", *rows)))
 
 
@@ -259,7 +275,7 @@ def collect(name, mode, limit):
 def test_vector_environments(name, mode, flag):
     arrays, truth = collect(name, mode, limit=10)
     if flag:
-        with pytest.warns(tu.TorchupWarning, match=f"--autoreset {flag}"):
+        with pytest.raises(tu.InputError, match=f"--autoreset {flag}"):
             tu.read_log(arrays)
     log = tu.read_log(arrays, autoreset=flag)
     plain = [tuple(None if x is None else float(x) for x in row) for row in truth + rows_of(log)]
@@ -279,17 +295,18 @@ def test_a_limit_on_steps_is_not_taken_for_resets(file, columns, end):
             row = {"s": path[t], "a": 0, "r": int(t == 3), "sp": path[t + 1]}
             row |= {"done": 0, "timeout": 0, end: int(t == 3)}
             lines.append(",".join(str(row[name]) for name in columns.split(",")))
-    assert tu.read_statistics(file(table(columns, *lines))).start_counts.tolist() == [100, 0]
+    statistics = tu.read_statistics(file(table(columns, *lines)), episode_end="truncated")
+    assert statistics.start_counts.tolist() == [100, 0]
 
 
 def test_resets_are_found_where_each_environment_has_few():
-    with pytest.warns(tu.TorchupWarning, match="--autoreset same-step"):
+    with pytest.raises(tu.InputError, match="--autoreset same-step"):
         tu.read_log(collect("Taxi-v4", "SameStep", limit=50)[0])
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Acrobot-v1"])
 def test_resets_are_found_among_vector_states(name):
-    with pytest.warns(tu.TorchupWarning, match="--autoreset same-step"):
+    with pytest.raises(tu.InputError, match="--autoreset same-step"):
         tu.read_log(collect(name, "SameStep", limit=15)[0])
     # One run that is merely cut into parts goes on where it stopped, too.
     arrays = collect(name, "Disabled", limit=500)[0]
@@ -300,7 +317,7 @@ def test_resets_are_found_among_vector_states(name):
 def test_environments_that_take_turns():
     arrays, truth = collect("FrozenLake-v1", "Disabled", limit=10)
     flat = {name: values.ravel() for name, values in arrays.items()}
-    with pytest.warns(tu.TorchupWarning, match="3 environments took turns.*env_id"):
+    with pytest.raises(tu.InputError, match=r"3 environments took turns.*env_id"):
         tu.read_log(flat)
     log = tu.read_log(flat | {"env_id": np.arange(900) % 3})
     assert len(log) == len(truth) and log.first.sum() > 3 and not log.state[log.first].any()

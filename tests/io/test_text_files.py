@@ -69,7 +69,7 @@ REFUSED = {
     "no header": ("1,2,3,4\n5,6,7,8\n", "no state column.*'1', '2'.*add a header"),
     "row names": (HEADER + '"1",a,b,1,c,0\n', "line 2 has 6 cells.*row.names"),
     "other separator": (CLEAN.replace(",", ":"), "--delimiter"),
-    "nan": (CLEAN + "\na,b,NaN,c,0\n", r"row 3 \(line 5\): 'reward' is 'NaN'"),
+    "nan": (CLEAN + "\na,b,NaN,c,0\n", r"row 3 \(line 5\).*'reward'.* is empty or NA"),
     "infinite": (CLEAN + "a,b,1e999,c,0\n", "row 3.*finite"),
     "no reward": (CLEAN + ",,,,\na,b,,c,0\n", r"row 3 \(line 5\).*reward.*empty"),
     "no state": (CLEAN + " ,b,1,c,0\n", "row 3.*'state' is empty"),
@@ -117,7 +117,7 @@ def test_decimal_flag_settles_the_mark(file, decimal, reward):
 
 
 def test_no_row_is_taken_for_a_title_or_a_header_in_silence(file):
-    with pytest.warns(tu.TorchupWarning, match="line 1 looks like a row"):
+    with pytest.warns(tu.TorchupWarning, match="1 line.* look like rows"):
         tu.read_log(file("a,b,1,c,0\n" + CLEAN))
     assert tu.read_policy(file("state,action,note\ns,a,done\n")) == {"s": {"a": 1}}
 
@@ -125,15 +125,30 @@ def test_no_row_is_taken_for_a_title_or_a_header_in_silence(file):
 @pytest.mark.parametrize("unit", ["", " €"])
 def test_points_between_semicolons_may_be_thousands(file, unit):
     path = file(f"s;a;r;sp\n1;1;1.500{unit};1\n1;1;20{unit};1\n")
-    with pytest.warns(tu.TorchupWarning, match="1.500.*--decimal"):
-        assert tu.read_log(path).reward.tolist() == [1.5, 20]
+    with pytest.raises(tu.InputError, match=r"1\.500.*--decimal"):
+        tu.read_log(path)
+    assert tu.read_log(path, decimal=".").reward.tolist() == [1.5, 20]
     assert tu.read_log(path, decimal=",").reward.tolist() == [1500, 20]
 
 
-@pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"features": True}])
-def test_so_may_those_of_a_state(file, options):
-    with pytest.warns(tu.TorchupWarning, match="'s' has .* like 1.500"):
-        tu.read_log(file("s;a;r;sp\n500;1;1;1.500\n1.500;1;2;500\n"), **options)
+@pytest.mark.parametrize("features", [False, True])
+def test_so_may_those_of_a_state(file, features):
+    path = file("s;a;r;sp\n500;1;1;1.500\n1.500;1;2;500\n")
+    with pytest.raises(tu.InputError, match=r"'s' has .* like 1\.500"):
+        tu.read_log(path, features=features)
+    log = tu.read_log(path, features=features, decimal=",")
+    assert (log.state[:, 0].tolist() if features else list(log.states)) == [500, 1500]
+
+
+@pytest.mark.parametrize(("mark", "times"), [("\t", 1), (",", 1), (",", 30_000)])
+def test_elsewhere_it_takes_a_final_zero_beside_a_whole_number(file, mark, times):
+    def rewards(*cells):
+        text = "s,a,sp,r\n" + "".join(f"1,1,1,{cell}\n" for cell in cells) * times
+        return tu.read_log(file(text.replace(",", mark))).reward[:2].tolist()
+
+    assert (rewards("1.125", "2"), rewards("1.250", "2.000")) == ([1.125, 2], [1.25, 2])
+    with pytest.raises(tu.InputError, match="--decimal"):
+        rewards("1.250", "900")
 
 
 def test_a_constant_reward(file):
@@ -158,7 +173,7 @@ def test_a_late_fraction_is_exact(file, separator, late):
 
 
 def test_a_late_nan_names_its_row(file):
-    with pytest.raises(tu.InputError, match=r"row 50,001 \(line 50,002\): 'r' is 'nan'"):
+    with pytest.raises(tu.InputError, match=r"row 50,001 \(line 50,002\).*'r'.* is empty or NA"):
         tu.read_statistics(file("s,a,sp,r\n" + "0,0,0,1\n" * 50_000 + "0,0,0,nan\n0,0,0,1\n"))
 
 

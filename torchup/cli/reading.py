@@ -160,6 +160,15 @@ def open_source(
     empty_reward: Annotated[
         Text, _flag("--empty-reward", "WORD", "zero: nothing was earned. missing: it was not seen.")
     ] = None,
+    lags: Annotated[
+        int, _flag("--lags", "K", "Add the last K steps' states and actions to the state.")
+    ] = 0,
+    wide: Annotated[
+        bool, _flag("--wide", "", "One row an episode, with numbered columns for the stages.")
+    ] = False,
+    exact_labels: Annotated[
+        bool, _flag("--exact-labels", "", "Labels such as Low and low are different.")
+    ] = False,
     where: Annotated[
         Text, _flag("--where", "FORMULA", "Keep only these rows: \"age >= 18 and site != 'test'\".")
     ] = None,

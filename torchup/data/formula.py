@@ -31,7 +31,7 @@ _OPERATIONS: dict[type, Any] = {
     **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
     **{ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal},
 }
-_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "na": np.nan}
 
 
 def simplify(name: str) -> str:
@@ -87,11 +87,14 @@ def _signs(name: str) -> set[str]:
 def columns_of(labels: Labels, kind: str = "state") -> dict[str, Column]:
     """Labels as columns with one row a label: the whole as `kind`, and each part by its name.
 
-    Parts whose names are not known are `kind_0`, `kind_1` and so on.
+    Parts whose names are not known are `kind_0`, `kind_1` and so on. The whole has no lags.
     """
     whole = Column(torch.arange(len(labels), device="cpu"), labels)
     if not all(isinstance(label, tuple) for label in labels):
         return dict.fromkeys((kind, *labels.columns[:1]), whole)
+    if labels.current is not None:
+        distinct = Labels.ordered(labels.current)
+        whole = Column(distinct.positions_of(labels.current), distinct)
     columns = {kind: whole}
     for i, part in enumerate(zip(*labels, strict=False)):
         distinct = Labels.ordered(part)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,9 @@ MAX_PAIRS = 200_000_000
 _BYTES_A_PAIR = 230
 # What is trimmed from both ends of a cell.
 SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
+# In a state with lags, what stands for a step that the episode has not had.
+BEFORE_THE_START = "NA"
+_LAG = re.compile(r".+_lag[0-9]+")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})\.(0+|[0-9]+e\+0[0-9])")
 _EDGE = r"(-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?))"
@@ -155,6 +158,32 @@ class Labels(Sequence[Any]):
         if found is None and label in self.names:
             return self.names.index(label)
         return self._positions_as_whole.get(_identity(_as_whole(label))) if found is None else found
+
+    @cached_property
+    def current(self) -> "Labels | None":
+        """Each label without its last parts, if those are lags, such as `level_lag1`."""
+        width = next((i for i, name in enumerate(self.columns) if _LAG.fullmatch(name)), 0)
+        if not width or not all(map(_LAG.fullmatch, self.columns[width:])):
+            return None
+        return Labels((label[:width] if width > 1 else label[0] for label in self), self.columns)
+
+    def at_the_start(self, label: Any) -> Any:
+        """A label that was written without the lags, as an episode's first state has it."""
+        if self.current is None or label in self or (index := self.current.find(label)) is None:
+            return label
+        now = self.current[index] if isinstance(self.current[index], tuple) else (label,)
+        return now + (BEFORE_THE_START,) * (len(self.columns) - len(now))
+
+    def with_any_lags(self, by_label: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """A key that was written without the lags stands for all labels that begin with it."""
+        if self.current is None:
+            return by_label
+        distinct = Labels.ordered(self.current)
+        short = {key: distinct.find(key) for key in by_label if key not in self}
+        values = {index: by_label[key] for key, index in short.items() if index is not None}
+        each = zip(self, distinct.positions_of(self.current).tolist(), strict=True)
+        found = {label: values[index] for label, index in each if index in values}
+        return found | {key: x for key, x in by_label.items() if short.get(key) is None}
 
     def text(self, index: int) -> str:
         """How a label is shown."""

@@ -4,6 +4,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchup.data.derived import transformed
 from torchup.data.piecewise import total_by_key
@@ -36,7 +37,7 @@ def with_study_end_as_cut(log: Log) -> Log:
     next state if they all repeat their own state there, or all name the same one.
     """
     if study_length(log) is None:
-        return log
+        return _with_unshown_pairs_final(log)
     repeats_state, shown = True, np.zeros(0, np.int64)
     targets: set[tuple[float, ...]] = set()
     for piece in log.pieces():
@@ -44,7 +45,7 @@ def with_study_end_as_cut(log: Log) -> Log:
         following = piece.next_state[ends].reshape(int(ends.sum()), piece.state[:1].numel())
         repeats_state &= np.array_equal(piece.next_state[ends], piece.state[ends], equal_nan=True)
         targets.update(map(tuple, following.unique(dim=0)[:2].tolist()))
-        shown = np.union1d(shown, _pairs(piece)[~ends.numpy()])
+        shown = np.union1d(shown, _pairs(piece)[~(ends | _open_rows(piece)).numpy()])
 
     def cut(piece: Transitions) -> Transitions:
         ends = piece.terminated
@@ -55,10 +56,34 @@ def with_study_end_as_cut(log: Log) -> Log:
         return (
             piece[~open_ended]
             if piece.has_vector_states
-            else piece.with_fields(open_ended=open_ended)
+            else piece.with_fields(open_ended=open_ended | _open_rows(piece))
         )
 
     return cast(Log, transformed(log, cut))
+
+
+def _with_unshown_pairs_final(log: Log) -> Log:
+    """A pair that only the last step of the study shows is terminal, so that its reward counts."""
+    if not any(
+        piece.open_ended is not None and piece.episode is not None for piece in log.pieces()
+    ):
+        return log
+    lengths = total_by_key((cast(Tensor, piece.episode).numpy(), None) for piece in log.pieces())
+    is_full = torch.from_numpy(lengths == lengths.max())
+    shown = np.unique(np.concatenate([np.unique(_pairs(p[~_open_rows(p)])) for p in log.pieces()]))
+
+    def end(piece: Transitions) -> Transitions:
+        unshown = torch.from_numpy(~np.isin(_pairs(piece), shown))
+        final = _open_rows(piece) & unshown & is_full[piece.episode]
+        return piece.with_fields(
+            terminated=piece.terminated | final, open_ended=_open_rows(piece) & ~final
+        )
+
+    return cast(Log, transformed(log, end))
+
+
+def _open_rows(piece: Transitions) -> Tensor:
+    return torch.zeros_like(piece.first) if piece.open_ended is None else piece.open_ended
 
 
 def _pairs(piece: Transitions) -> np.ndarray:

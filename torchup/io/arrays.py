@@ -15,9 +15,10 @@ from torchup.data.formula import simplify
 from torchup.errors import InputError, TorchupError
 from torchup.io.columns import SPELLINGS, WantedNames
 from torchup.io.database import Database
+from torchup.io.doubts import refusal
 from torchup.io.limits import MAX_COLUMNS, MAX_OTHER_COLUMNS, check_limit
 from torchup.io.plain_cells import cell_text, scannable
-from torchup.io.table import SourceTable, warn
+from torchup.io.table import SourceTable
 from torchup.numerics.memory import check_fits
 
 
@@ -43,7 +44,7 @@ class ArrayTable(SourceTable):
         loaded |= {key: _load(key, arrays[key]) for key in others[:MAX_OTHER_COLUMNS]}
         keys = list(arrays)
         if len(shape) == 2:
-            loaded = _one_step_a_row(loaded, shape, name)
+            loaded = _one_step_a_row(loaded, shape, name, wanted.steps_first)
             keys.append("(environment)")
         columns: list[str] = []
         content: dict[str, np.ndarray] = {}
@@ -148,7 +149,7 @@ def _buffer_shape(arrays: Mapping[str, np.ndarray], wanted: WantedNames) -> tupl
 
 
 def _one_step_a_row(
-    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], name: str
+    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], name: str, steps_first: bool | None
 ) -> dict[str, np.ndarray]:
     """Arrays shaped (steps, environments), or the other way round, one environment at a time."""
 
@@ -163,15 +164,15 @@ def _one_step_a_row(
     ends = np.any([flag.reshape(shape) == 1 for flag in flags or [np.zeros(shape)]], axis=0)
     if states and following and states[0].shape == following[0].shape and shape[0] > 1:
         down = (states[0][1:] == following[0][:-1]).mean()
-        across = (states[0][:, 1:] == following[0][:, :-1]).mean()
-        steps_come_first = down >= across
-    elif steps_come_first := not ends[:, -1].all():
-        warn(
-            f"The arrays of {name} are taken as {shape[0]:,} steps of {shape[1]:,} environments. "
-            "If each row is an episode, transpose them."
+        steps_first = down >= (states[0][:, 1:] == following[0][:, :-1]).mean()
+    elif steps_first is None and not ends[:, -1].all():
+        raise refusal(
+            name,
+            f"the arrays may be {shape[0]:,} episodes, or as many steps of {shape[1]:,} "
+            "environments. For episodes, pass --wide; for environments, their --autoreset mode.",
         )
-    arrays = {**arrays, "(environment)": np.indices(shape)[int(steps_come_first)]}
-    turned = {k: v.swapaxes(0, 1) if steps_come_first else v for k, v in arrays.items()}
+    arrays = {**arrays, "(environment)": np.indices(shape)[1 if steps_first else 0]}
+    turned = {k: v.swapaxes(0, 1) if steps_first else v for k, v in arrays.items()}
     return {key: values.reshape(-1, *values.shape[2:]) for key, values in turned.items()}
 
 

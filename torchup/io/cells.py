@@ -3,12 +3,14 @@
 Each expression tries the cheap, usual form first; duckdb evaluates the rest only where that fails.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import duckdb
 
 from torchup.data.columns import MAX_MAGNITUDE
 from torchup.errors import InputError
+from torchup.io.doubts import refusal
 from torchup.io.table import SourceTable
 from torchup.io.vocabulary import MISSING
 
@@ -20,6 +22,8 @@ _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _PLAIN_TIMES = [day + clock for day in _PLAIN_DATES for clock in _CLOCKS]
 _NEAR_ISO_TIMES = ["%Y-%m", *(f"%Y-%m-%d{clock}" for clock in _CLOCKS)]
 _TYPOGRAPHIC, _PLAIN = "０１２３４５６７８９．＋－−\xa0\u2009\u202f''", "0123456789.+--   ’"
+# Stata and SAS write a point.
+NO_NUMBER = [*MISSING, ".", "?", "-"]
 THOUSANDS = r"[1-9]\d{0,2}\.\d{3}"
 _CURRENCY = r"\p{Sc}"
 _CLOCK = r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?"
@@ -54,11 +58,11 @@ def blank(table: SourceTable, column: int) -> str:
         ELSE coalesce({trimmed(cell)} = '', true) END"""
 
 
-def absent(table: SourceTable, column: int) -> str:
+def absent(table: SourceTable, column: int, words: Sequence[str] = MISSING) -> str:
     """Whether a cell is empty, or has a word such as NA."""
     if _is_numeric(table.types[column]):
         return f"({blank(table, column)} OR isnan(c{column}::DOUBLE))"
-    return f"({blank(table, column)} OR list_contains({MISSING}, c{column}::VARCHAR))"
+    return f"({blank(table, column)} OR list_contains({[*words]}, {trimmed(f'c{column}')}))"
 
 
 def label(table: SourceTable, column: int) -> str:
@@ -69,6 +73,9 @@ def label(table: SourceTable, column: int) -> str:
     if _is_numeric(kind) and not _is_whole(kind):
         return f"""CASE WHEN {cell} = trunc({cell}) AND abs({cell}) < 1e18
             THEN {cell}::BIGINT::VARCHAR WHEN NOT isnan({cell}) THEN {cell}::VARCHAR END"""
+    if table.decimal == ",":
+        return rf"""CASE WHEN regexp_full_match({cell}::VARCHAR, '-?{THOUSANDS}(\.\d{{3}})*')
+            THEN replace({cell}::VARCHAR, '.', '') ELSE {cell}::VARCHAR END"""
     return f"{cell}::VARCHAR"
 
 
@@ -111,17 +118,28 @@ def number(table: SourceTable, column: int) -> str:
     return f"coalesce(try_cast({usual} AS DOUBLE), {written})"
 
 
-def mostly_numbers(table: SourceTable, column: int) -> bool:
-    """Whether half of the cells that are not missing look like numbers, in any notation."""
-    if _is_numeric(table.types[column]):
-        return True
+def categories(table: SourceTable, columns: list[int]) -> list[int]:
+    """The columns in which at most half of the filled cells look like numbers, in any notation."""
+    texts = [column for column in columns if not _is_numeric(table.types[column])]
+    odd = _where_any(table, texts, "try_cast({0} AS DOUBLE) IS NULL AND {0} NOT NULL")
+    return [column for column in odd if not _mostly_numbers(table, column)]
+
+
+def _where_any(table: SourceTable, columns: list[int], test: str) -> list[int]:
+    """Those with a cell that passes. One query for all, as each takes long on a wide table."""
+    tests = ", ".join(f"bool_or({test.format(f'c{c}::VARCHAR')})" for c in columns)
+    found = table.database.first(f"SELECT {tests} FROM {table.view}") if columns else ()
+    return list(compress(columns, found))
+
+
+def _mostly_numbers(table: SourceTable, column: int) -> bool:
     cell = f"c{column}::VARCHAR"
     digits = rf"regexp_matches({cell}, '^[^\pL]*[0-9]([eE][-+]?[0-9]+)?[^\pL]*$')"
     dashed = rf"regexp_matches({cell}, '[0-9] ?[-–/:] ?[0-9]|[<>]|[0-9]\+')"
     numbers, filled = table.database.first(
         f"""SELECT count(*) FILTER (CASE WHEN try_cast({cell} AS DOUBLE) NOT NULL THEN true
             ELSE {digits} AND NOT {dashed} END), count(*)
-        FROM {table.view} WHERE NOT {absent(table, column)}"""
+        FROM {table.view} WHERE NOT {absent(table, column, NO_NUMBER)}"""
     )
     return 2 * numbers > filled or not filled
 
@@ -166,25 +184,34 @@ def _settle_decimal(table: SourceTable, columns: list[int]) -> None:
         table.decimal = ",?"
 
 
-def doubts_of_thousands(table: SourceTable, columns: Iterable[int]) -> Iterator[str]:
-    """Semicolons usually come with decimal commas, and then 1.234 is a whole number."""
-    for column in columns if table.decimal is None and table.delimiter == ";" else ():
-        if example := may_be_thousands(table, column):
-            yield (
-                f"{table.columns[column]!r} has numbers like {example}. If the point sets off "
-                "thousands, pass --decimal ','; if decimals, --decimal '.'."
+def refuse_thousands(table: SourceTable, columns: Iterable[int], *, labels: bool = False) -> None:
+    """1.200 may be a whole number, unless another point in its column is a decimal one.
+
+    That is so between semicolons, which usually come with decimal commas. Elsewhere it takes a
+    final 0 beside a number without a point, as no program writes decimals like that.
+    """
+    open_mark = table.decimal is None or (labels and table.decimal == ",?")
+    texts = [c for c in columns if open_mark and table.types[c] == "VARCHAR"]
+    texts = _where_any(table, texts, "contains({0}, '.')")
+    decimal = _where_any(table, texts, r"regexp_matches({0}, '\.(\d\d?|\d\d\d\d+)$')")
+    for column in (c for c in texts if c not in decimal):
+        cell = _typed(table, column, any_currency=True)
+        pointed, fits = (
+            f"contains(c{column}, '.')",
+            f"regexp_full_match({cell}, '[+-]?{THOUSANDS}')",
+        )
+        if table.database.first(f"SELECT 1 FROM {table.view} WHERE {pointed} AND NOT {fits}"):
+            continue
+        found = f"SELECT c{column} FROM {table.view} WHERE {pointed}"
+        if table.delimiter != ";":
+            whole = f"FROM {table.view} WHERE NOT {pointed} AND NOT {absent(table, column)}"
+            found += f" AND CASE WHEN {pointed} THEN suffix({cell}, '0') END AND EXISTS ({whole})"
+        if example := table.database.first(found):
+            raise refusal(
+                table.name,
+                f"{table.columns[column]!r} has numbers like {example[0]}. If the point sets off "
+                "thousands, pass --decimal ','; if decimals, --decimal '.'.",
             )
-
-
-def may_be_thousands(table: SourceTable, column: int) -> str | None:
-    """A number like 1.234 from a column's first rows, if no other point there is a decimal one."""
-    (example,) = table.database.first(
-        f"""SELECT CASE WHEN bool_and(regexp_full_match(cell, '[+-]?{THOUSANDS}'))
-            THEN min(cell) END FROM (SELECT {_typed(table, column, any_currency=True)} AS cell
-            FROM {table.view} LIMIT 2000)
-        WHERE contains(cell, '.')"""
-    )
-    return example
 
 
 def probability(table: SourceTable, column: int) -> str:
@@ -219,11 +246,17 @@ def count(table: SourceTable, column: int) -> str:
 
 def holds_clock_times(table: SourceTable, column: int) -> bool:
     """Whether a column starts with a time of day, without a date."""
-    cell = f"regexp_full_match({trimmed(f'c{column}')}, '{_CLOCK}')"
-    first = table.database.first(
-        f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}"
-    )
-    return bool(first and first[0])
+    return _starts_with(table, column, _CLOCK)
+
+
+def holds_dates(table: SourceTable, column: int) -> bool:
+    return _starts_with(table, column, r"(\d{4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.\d{4}).*")
+
+
+def _starts_with(table: SourceTable, column: int, pattern: str) -> bool:
+    cell = f"regexp_full_match({trimmed(f'c{column}')}, '{pattern}')"
+    query = f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}"
+    return table.database.first(query) == (True,)
 
 
 def time(table: SourceTable, columns: list[int], time_format: str | None) -> str:
@@ -254,6 +287,6 @@ def time(table: SourceTable, columns: list[int], time_format: str | None) -> str
             ELSE epoch(try_cast({text} AS TIMESTAMP)) END,
             epoch(try_strptime({text}, {_NEAR_ISO_TIMES})))
         ELSE coalesce({as_number}, epoch(try_strptime({text}, {_PLAIN_TIMES})),
-            CASE WHEN regexp_full_match({text}, '\d+:[\d:.]+')
-            THEN epoch(try_cast({text} AS INTERVAL)) END,
+            CASE WHEN regexp_full_match({text}, '(\d+ days?,? )?\d+:[\d:.]+')
+            THEN epoch(try_cast(replace({text}, ',', '') AS INTERVAL)) END,
             epoch(try_strptime(replace({text}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])::TIME)) END"""

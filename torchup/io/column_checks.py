@@ -1,36 +1,28 @@
-"""Warn where a table can be read, but its unused columns suggest that more was meant."""
+"""Hold what a column's name suggests against its values, before the rows are put in order."""
 
 import re
-from collections.abc import Iterator
 
-from torchup.data.formula import simplify
+from torchup.data.formula import quoted, simplify
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.columns import SPELLINGS, flag_of
+from torchup.io.columns import SPELLINGS
+from torchup.io.doubts import FEWEST, refusal
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles
 
 # Names too vague to be taken for a part, though the results are wrong if one is overlooked.
-_LOOKS_LIKE = {
-    "count": r"n|nobs|size|len|weights?|visits|occurrences|times|repeats",
-    "terminated": r"d|term|(is|episode|game)?(end|ended|over|finished|final|last|absorbing)",
-    "next_state": r"next.*|.*next|.+state|state(1|after|before|new|old|prev)",
-    "episode": r".*id|(run|trial|env|seed|user|patient|subject|customer|unit|machine)(no|number)?",
-}
-_OTHERWISE = {
-    "count": "each row counts once",
-    "terminated": "no step ends its episode",
-    "next_state": "the state in the following row is taken as the next state",
-    "episode": "the rows are taken to follow one another",
-}
-# These count only where they hold both 0 and 1, and nothing else.
+_COUNTS = r"n|nobs|num|number|size|len|weights?|visits|occurrences|times|repeats"
 _GOES_ON = r"discounts?|masks?|(is)?alive|cont(inue|inues|inuing)?|(not|non).*(done|term).*"
-_ENDS = r".*(done|terminal|terminat).*|end.*flag"
-_TIMES = (
-    r"(?!.*(left|remain|until|days?to|timeto)).*(date|time|stamp|step|edat|day|week|month|year).*"
+_ENDS = (
+    r"d|term|.*(done|terminal|terminat).*|end.*flag"
+    r"|(is|episode|game)?(end|ended|over|finished|final|last|absorbing)"
 )
-_SCOPE_RL = ["terminal", "done"]
+_NEXT = r"next.*|.*next|(?!prev|last|old|init|start|first).+state|state(1|after|new)"
+_IDS = r".*id|(run|trial|env|seed|user|patient|subject|customer|unit|machine)(no|number)?"
+_TIMES = r"(?!.*(left|remain|until|days?to|timeto)).*(date|time|stamp|step|day|week|month|year).*"
 _CHANCES = r"p|pi|.*(prob|percent|pct|chance|likel).*|"
+_TOTAL = r"(?i)(^|\|)\W*(grand |sub-?)?(totals?|sum|summe|gesamt\w*)\W*(\||$)"
+_ROWS_OF_A_SHEET = 2**20
 
 
 class ModelNotLogError(InputError):
@@ -39,42 +31,204 @@ class ModelNotLogError(InputError):
     column: str
 
 
-def warn_of_columns(roles: ColumnRoles, options: ReadOptions) -> None:
-    checks = (_overlooked, _end_markers, _backward_times, _thousands)
-    for doubt in (doubt for check in checks for doubt in check(roles, options)):
-        roles.table.warn(doubt)
-
-
-def _probabilities(roles: ColumnRoles) -> int | None:
-    """A column that sums to 1, or to 100, over each pair's rows, as a propensity does not."""
+def refuse_other_content(roles: ColumnRoles) -> None:
+    """Packed observations, and rows of totals."""
     table = roles.table
-    if "next_state" not in roles or roles.of("episode", "count", "time"):
-        return None
-    pair = ", ".join(cells.label(table, c) for c in roles.of("state", "action"))
-    for column in _unused_like(roles, _CHANCES):
-        chance = cells.probability(table, column)
-        share, most_rows = table.database.first(
-            f"""SELECT avg((abs(total - 1) < 0.02 OR abs(total - 100) < 2 AND most > 1)::INT),
-            max(n) FROM (SELECT sum({chance}) AS total, max({chance}) AS most, count(*) AS n
-                FROM {table.view} GROUP BY {pair})"""
+    for c in roles.of("state")[:1]:
+        if table.database.first(f"SELECT c{c}::VARCHAR LIKE 'BCJNG%' FROM {table.view}") == (True,):
+            raise refusal(
+                table.name,
+                f"{table.columns[c]!r} holds pickles that RLlib packed, which are never opened. "
+                "Write the log with output_compress_columns=[], or unpack it with RLlib.",
+            )
+    if not roles.inputs("reward") or table.rows > _ROWS_OF_A_SHEET:
+        return
+    shown = dict.fromkeys(roles.of("state", "action", "episode", "time") + roles.others[:3])
+    word = f"regexp_matches(concat_ws('|', {', '.join(f'c{c}' for c in shown)}), '{_TOTAL}')"
+    blank = cells.blank(table, (roles.of("action") or roles.of("state"))[0]) if shown else "true"
+    paid = cells.number(table, roles.inputs("reward")[0])
+    is_sum = f"abs(2 * {paid} - (SELECT sum({paid}) FROM {table.view})) < 0.001 * abs({paid})"
+    if found := shown and table.database.first(
+        f"""SELECT place FROM {table.view} WHERE CASE WHEN {blank} OR place = {table.rows - 1}
+        THEN ({blank})::INT + {word}::INT + ({is_sum} AND {table.rows} > 2)::INT > 1 END"""
+    ):
+        raise InputError(f"{table.locate(found[0] + 1)} is a row of totals. Delete it.")
+
+
+def settle_count(roles: ColumnRoles, options: ReadOptions) -> None:
+    """A column counts rows if it is named as such, and the table has each transition once."""
+    table, spelled = roles.table, roles.of("count")
+    for column in [] if options.count is not None else spelled or _unused_like(roles, _COUNTS):
+        count, name = cells.count(table, column), table.columns[column]
+        query = f"SELECT count({count}) > count(*) / 2, count_if({count} = 1) = count(*)"
+        whole, all_one = table.database.first(f"{query} FROM {table.view}")
+        tally = (spelled or whole) and not all_one and _is_tally(roles)
+        if spelled and tally:
+            break
+        roles.columns.pop("count", None)
+        if tally or (spelled and whole and not all_one and not roles.derives_next_state):
+            raise refusal(
+                table.name,
+                f"{name!r} may say how often each row was observed. If so, pass --count "
+                f"{quoted(name)}; if each row is one observation, --count none.",
+            )
+    if "count" in roles and roles.derives_next_state:
+        raise InputError(
+            f"{table.name} has counts in {roles.names('count')[0]!r}, but no next-state "
+            "column. Name it with --next-state, or pass --count none if each row is one step."
         )
-        # With one row a pair, the propensities of a tiny log may all be 1 as well.
-        plain = simplify(table.columns[column]) in SPELLINGS["probability"]
-        if (share or 0) > 0.5 and (most_rows > 1 or (plain and "terminated" not in roles)):
-            return column
-    return None
+
+
+def _is_tally(roles: ColumnRoles) -> bool:
+    """Whether states recur but no transition does, unless with another of a few rewards."""
+    step = ("state", "action", "next_state", "terminated", "truncated", "unit")
+    keys = (roles.of(*each) for each in (["state"], step, ["reward"], [*step, "reward"]))
+    distinct = ", ".join(f"count(DISTINCT {_key(columns)})" for columns in keys)
+    n, states, steps, rewards, rows = roles.table.database.first(
+        f"SELECT count(*), {distinct} FROM {roles.table.view}"
+    )
+    recur = 2 * states <= n or n < FEWEST**2
+    return recur and rows == n and (n - steps < FEWEST or 2 * rewards <= n)
 
 
 def refuse_model(roles: ColumnRoles) -> None:
-    if (column := _probabilities(roles)) is not None:
-        error = ModelNotLogError(
-            f"{roles.table.name} is a model without counts, not a log: "
-            f"{roles.table.columns[column]!r} sums to 1 for each state and action. σ needs counts, "
-            "because it depends on how often each transition was observed. Add a count column, "
-            "or pass --count none if each row is one observation."
+    """A column that sums to 1, or to 100, over each pair's rows, as a propensity does not."""
+    table, pair = roles.table, roles.of("state", "action")
+
+    def sums_to_one(column: int, key: list[int]) -> tuple[float, int]:
+        """The share of the groups in which it does, and the most next states in one."""
+        chance, outcome = cells.probability(table, column), _key(roles.of("next_state", "reward"))
+        return table.database.first(
+            f"""SELECT coalesce(avg((abs(total - 1) < 0.02 OR abs(total - 100) < 2 AND most > 1)
+            ::INT), 0), max(n) FROM (SELECT sum({chance}) AS total, max({chance}) AS most,
+                count(DISTINCT {outcome}) AS n FROM {table.view} GROUP BY {_key(key)})"""
         )
-        error.column = roles.table.columns[column]
-        raise error
+
+    for column in _unused_like(roles, _CHANCES) if "next_state" in roles else ():
+        name, (share, outcomes) = table.columns[column], sums_to_one(column, pair)
+        # With one row a pair, the propensities of a tiny log may all be 1 as well.
+        plain = simplify(name) in SPELLINGS["probability"] and "terminated" not in roles
+        if share > 0.5 and (outcomes > 1 or plain) and not roles.of("episode", "count", "time"):
+            error = ModelNotLogError(
+                f"{table.name} is a model without counts, not a log: {name!r} sums to 1 for each "
+                "state and action. σ needs counts, because it depends on how often each transition "
+                "was observed. Add a count column, or pass --count none if each row is one "
+                "observation."
+            )
+            error.column = name
+            raise error
+        rest = [c for c in roles.of("episode", "time") + roles.others if c != column]
+        small = table.rows <= _ROWS_OF_A_SHEET and "count" not in roles
+        for block in [*([c] for c in rest), rest] if small else ():
+            share, outcomes = sums_to_one(column, pair + block)
+            if share > 0.9 and outcomes > 1:
+                names = ",".join(table.columns[c] for c in block)
+                raise refusal(
+                    table.name,
+                    f"{name!r} sums to 1 for each state and action within each {names!r}, so this "
+                    "is a model in blocks, not a log. Choose one block with --where, or write the "
+                    "block into the states. If each row is one observation, pass --count none.",
+                )
+
+
+def refuse_overlooked(roles: ColumnRoles, options: ReadOptions) -> None:
+    """Columns whose names and values both say that the steps are not what they are taken for."""
+    if roles.one_decision:
+        return
+    ends_said = (options.terminated, options.episode_end, options.terminal_states) != (None,) * 3
+    doubts = (
+        options.next_state is None and _doubt_of_next_state(roles, ends_said),
+        not ends_said and "terminated" not in roles and _doubt_of_ends(roles),
+        options.episode is None and roles.derives_next_state and _doubt_of_ids(roles),
+        options.time is None and "time" not in roles and _doubt_of_order(roles, options),
+    )
+    for doubt in filter(None, doubts):
+        raise refusal(roles.table.name, doubt)
+
+
+def _doubt_of_next_state(roles: ColumnRoles, ends_said: bool) -> str | None:
+    table = roles.table
+
+    def cell(c: int) -> str:
+        return f"coalesce(try_cast(c{c}::VARCHAR AS DOUBLE)::VARCHAR, {cells.trimmed(f'c{c}')})"
+
+    # What holds of most rows shows in the first ones.
+    rows, state = f"(FROM {table.view} LIMIT 20000)", cell(roles.of("state")[0])
+    goes_on = " AND ".join(f"NOT {cells.flag(table, c)}" for c in roles.of("terminated")) or "true"
+    for column in roles.of("next_state")[:1] or _unused_like(roles, _NEXT):
+        share, recur = table.database.first(
+            f"""SELECT avg(({cell(column)} IN (SELECT {state} FROM {rows} WHERE {state} NOT NULL))
+            ::INT), 2 * count(DISTINCT {state}) + {FEWEST} < count(*) FROM {rows}
+            WHERE {goes_on}"""
+        )
+        name = table.columns[column]
+        if share is None:
+            continue
+        if share > 0.5 if roles.derives_next_state else share < 0.25 and recur and not ends_said:
+            return (
+                f"{name!r} holds {'states' if share > 0.5 else 'few of the states'}. If it is the "
+                f"next state, pass --next-state {quoted(name)}; if the following row gives that, "
+                "--next-state none."
+            )
+    return None
+
+
+def _doubt_of_ends(roles: ColumnRoles) -> str | None:
+    table = roles.table
+    for column in _unused_like(roles, f"{_GOES_ON}|{_ENDS}"):
+        flag, name = cells.flag(table, column), table.columns[column]
+        inverse = re.fullmatch(_GOES_ON, simplify(name)) is not None
+        readable = f"bool_and({flag} IS NOT NULL OR {cells.blank(table, column)})"
+        query = f"SELECT {readable} AND bool_or({flag} <> {inverse}) FROM {table.view}"
+        if table.database.first(query)[0]:
+            value = f"'not {quoted(name)}'" if inverse else quoted(name)
+            return (
+                f"{name!r} is not used, and no step ends its episode. If it marks the ends, pass "
+                f"--terminated {value}; if not, --terminated none."
+            )
+    return None
+
+
+def _doubt_of_ids(roles: ColumnRoles) -> str | None:
+    table = roles.table
+    flags = [cells.flag(table, c) for c in roles.of("terminated", "truncated", "last")]
+    ended = f"coalesce({' OR '.join(flags) or 'false'}, false)"
+    for column in [] if roles.ids else _unused_like(roles, _IDS):
+        query = f"""SELECT bool_or(new AND NOT ended) AND 2 * count(DISTINCT id) <= count(*) + 1
+            FROM (SELECT c{column} AS id, id <> lag(id) OVER () AS new,
+            lag({ended}) OVER () AS ended FROM {table.view})"""
+        if table.database.first(query)[0]:
+            name = table.columns[column]
+            return (
+                f"{name!r} is not used. If it tells episodes apart, pass --episode {quoted(name)}; "
+                "if the rows follow one another across it, --episode none."
+            )
+    return None
+
+
+def _doubt_of_order(roles: ColumnRoles, options: ReadOptions) -> str | None:
+    """Dates, or numbers named as times, that mostly fall, or that count steps in another order."""
+    table = roles.table
+    if "next_state" in roles and "episode" not in roles:
+        return None
+    named = _unused_like(roles, _TIMES)
+    for column in (c for c in roles.others if c in named or cells.holds_dates(table, c)):
+        moment = cells.time(table, [column], options.time_format)
+        falls, rises, shuffled = table.database.first(
+            f"""SELECT sum(falls), sum(rises), avg((counts AND falls > 0)::INT) FROM (SELECT
+                count_if(step < 0) AS falls, count_if(step > 0) AS rises, count(*) = count(
+                DISTINCT moment) AND (min(moment) > 1e8 OR max(moment) - min(moment) + 1 = count(*))
+                AS counts FROM (SELECT *, moment - lag(moment) OVER (PARTITION BY id ORDER BY place)
+                AS step FROM (SELECT place, {_key(roles.ids)} AS id, {moment}
+                AS moment FROM {table.view})) GROUP BY id HAVING count(*) > 1)"""
+        )
+        if falls and (falls > 9 * rises or shuffled > 0.25):
+            name = table.columns[column]
+            return (
+                f"{name!r} is not used, but runs backwards. If it gives the order of the steps, "
+                f"pass --time {quoted(name)}; if the rows are in order, --time none."
+            )
+    return None
 
 
 def _unused_like(roles: ColumnRoles, pattern: str) -> list[int]:
@@ -82,92 +236,5 @@ def _unused_like(roles: ColumnRoles, pattern: str) -> list[int]:
     return [c for c in stored if re.fullmatch(pattern, simplify(roles.table.columns[c]))]
 
 
-def _overlooked(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
-    settled = {role for role in _LOOKS_LIKE if role in roles or getattr(options, role) is not None}
-    settled.add("episode" if "next_state" in roles else "count")
-    if roles.of("unit", "stream"):
-        settled.add("episode")
-    if _says_how_episodes_end(options):
-        settled.add("terminated")
-    if roles.one_decision:
-        return
-    if options.state is not None and simplify(roles.names("state")[0]) != "state":
-        # Other columns of states are what a choice of the state leaves over.
-        settled.add("next_state")
-    unused = [roles.table.columns[column] for column in roles.unused]
-    for role, pattern in _LOOKS_LIKE.items():
-        alike = [name for name in unused if re.fullmatch(pattern, simplify(name))]
-        if alike and role not in settled:
-            yield (
-                f"{alike[0]!r} is not used, and {_OTHERWISE[role]}. If that is wrong, name the "
-                f"column with {flag_of(role)}; if it is right, pass {flag_of(role)} none."
-            )
-    if options.count is None and all(role in roles for role in ("count", "episode", "time")):
-        yield (
-            f"{roles.names('count')[0]!r} is taken as how often each row was observed, though "
-            "the rows are steps of episodes. Pass --count none, or name it to confirm."
-        )
-
-
-def _says_how_episodes_end(options: ReadOptions) -> bool:
-    return (options.terminated, options.episode_end, options.terminal_states) != (None,) * 3
-
-
-def _end_markers(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
-    table = roles.table
-    if roles.one_decision or _says_how_episodes_end(options):
-        return
-    if [simplify(name) for name in roles.names("terminated") + roles.names("last")] == _SCOPE_RL:
-        (terminal,), (done,) = roles.names("terminated"), roles.names("last")
-        one, other = (cells.flag(table, column) for column in roles.of("terminated", "last"))
-        if table.database.first(f"SELECT 1 FROM {table.view} WHERE {one} <> {other}"):
-            yield (
-                f"{terminal!r} is taken as termination, and {done!r} as any end. In SCOPE-RL it is "
-                f"the limit on steps: then pass --terminated '{done} and not {terminal}' "
-                f"--truncated {terminal}. Else pass --truncated {done}."
-            )
-    for column in [] if "terminated" in roles else _unused_like(roles, f"{_GOES_ON}|{_ENDS}"):
-        flag, name = cells.flag(table, column), table.columns[column]
-        query = f"SELECT count(DISTINCT {flag}), count({flag}) = count(*)"
-        if table.database.first(f"{query} FROM {table.view}") == (2, True):
-            value = f"'not {name}'" if re.fullmatch(_GOES_ON, simplify(name)) else name
-            yield (
-                f"{name!r} is not used, and no step ends its episode. If it marks the ends, pass "
-                f"--terminated {value}; if not, pass --terminated none."
-            )
-
-
-def _backward_times(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
-    table, ids = roles.table, roles.ids
-    if "time" in roles or options.time is not None or roles.one_decision:
-        return
-    if "next_state" in roles and "episode" not in roles:
-        return
-    window = f"PARTITION BY {', '.join(f'c{c}' for c in ids)}" * bool(ids) + " ORDER BY place"
-    for column in _unused_like(roles, _TIMES):
-        moment = cells.time(table, [column], options.time_format)
-        falls, rises = table.database.first(
-            f"""SELECT count(*) FILTER (step < 0), count(*) FILTER (step > 0)
-            FROM (SELECT moment - lag(moment) OVER ({window}) AS step
-                FROM (SELECT *, {moment} AS moment FROM {table.view} WHERE place < 20000))"""
-        )
-        if falls > 4 + 9 * rises:
-            name = table.columns[column]
-            yield (
-                f"{name!r} is not used, but runs backwards. If the newest rows come first, pass "
-                f"--time {name}; if the order is right, pass --time none."
-            )
-
-
-def _thousands(roles: ColumnRoles, options: ReadOptions) -> Iterator[str]:
-    table, states = roles.table, set(roles.inputs("state"))
-    as_numbers = options.features or options.vector or options.bins is not None
-    numeric = {*roles.inputs("reward", "count", "where"), *(states if as_numbers else ())}
-    yield from cells.doubts_of_thousands(table, sorted(numeric))
-    commas = table.decimal[0] == "," if table.decimal else table.delimiter == ";"
-    for column in sorted(states) if commas and not as_numbers else ():
-        if example := cells.may_be_thousands(table, column):
-            yield (
-                f"{table.columns[column]!r} has labels like {example}, whose point a rule takes "
-                "for a decimal one. If it sets off thousands, save the column without it."
-            )
+def _key(columns: list[int]) -> str:
+    return f"hash({', '.join(f'c{c}' for c in columns) or 0})"

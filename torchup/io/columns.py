@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from torchup.data.formula import BACKTICKS, match_names, simplify, unquoted
 from torchup.errors import InputError, first_few
-from torchup.io.options import Names
+from torchup.io.options import Names, ReadOptions
 from torchup.io.table import SourceTable
 
 # Letter case, spaces and punctuation do not count. The first spelling wins over the others.
@@ -37,12 +37,18 @@ SPELLINGS = {
 _INTERCHANGEABLE = ("episode", "stream", "time", "probability")
 _MAY_SPAN_COLUMNS = ("state", "action", "next_state", "episode", "time", "unit", "keep")
 _NUMBERED = re.compile(r"(.+?)[_ .:\[](\d{1,6})\]?")
+# A stage needs no separator, as in dose1.
+STAGE = r"(.*?[^\W\d_].*?)[_ .:\[]?(\d{1,6})\]?"
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 
 
 def is_numbered(name: str) -> bool:
     """Whether a column is named as one of several, like obs_0."""
     return _NUMBERED.fullmatch(name) is not None
+
+
+def numbers_of(names: Iterable[str]) -> set[str | None]:
+    return {(match := _NUMBERED.fullmatch(name)) and match[2] for name in names}
 
 
 def flag_of(role: str) -> str:
@@ -56,9 +62,20 @@ def successor_names(name: str) -> list[str]:
 
 
 class WantedNames:
-    """A test for the column names that are known spellings or that the user gave."""
+    """A test for the column names that are known spellings or that the user gave.
 
-    def __init__(self, given: Iterable[Names], reward: str | None = None) -> None:
+    Attributes:
+        is_log: it was made with a log's options, and not for a policy or for other rows.
+        steps_first: whether arrays are (steps, environments), if the options tell.
+    """
+
+    def __init__(self, given: Iterable[Names], log: ReadOptions | None = None) -> None:
+        self.is_log, log = log is not None, log or ReadOptions()
+        self.steps_first = False if log.wide else True if log.autoreset else None
+        self._numbered, reward = (
+            re.compile(STAGE) if log.wide else _NUMBERED,
+            log.reward or log.cost,
+        )
         names = [name for value in given for name in _each_name(value)]
         names += [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
         self._known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
@@ -68,7 +85,7 @@ class WantedNames:
         self._rewards = usual if reward is None else (simplify(reward),)
 
     def __call__(self, name: str) -> bool:
-        numbered = _NUMBERED.fullmatch(name.strip())
+        numbered = self._numbered.fullmatch(name.strip())
         return not self._known.isdisjoint(map(simplify, [name, numbered[1] if numbered else name]))
 
     def is_reward(self, name: str) -> bool:
@@ -146,7 +163,7 @@ class ColumnFinder:
             if matches and (spelling == SPELLINGS[role][0] or role in _INTERCHANGEABLE):
                 break
         if len(matches) > 1:
-            names = first_few([self._table.columns[indices[0]] for indices in matches])
+            names = self.names([indices[0] for indices in matches])
             flag = flag_of("terminated" if role == "done" else role)
             raise InputError(
                 f"In {self._table.name}, each of {names} could be the {role} column. "
@@ -162,12 +179,17 @@ class ColumnFinder:
             found += [i for name in names for i in self._by_name.get(name, [])][:1]
         return found if len(found) == len(state) and self._taken.isdisjoint(found) else []
 
+    def names(self, indices: Iterable[int]) -> str:
+        return first_few([self._table.columns[index] for index in indices])
+
     def listing(self, remedy: str = "") -> str:
         shown = [name[:80] for name in self._table.columns]
         if self._table.is_text and len(shown) == 1 and not shown[0].isidentifier():
             remedy = "If that is several, name the separator with --delimiter."
         elif self._table.is_text and any(map(_NUMBER.fullmatch, shown)):
             remedy = "If that is a row, add a header line that names the columns."
+        elif any(len(self._families.get(name, ())) > 1 for name in SPELLINGS["action"]):
+            remedy += " If each row is an episode, with numbered stages, pass --wide."
         return f"The columns found are {first_few(shown, 30)}. {remedy}".rstrip()
 
     def _family(self, stem: str) -> list[int]:

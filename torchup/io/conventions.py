@@ -5,7 +5,14 @@ The plain names of D4RL (`terminals`, `timeouts`), Minari and RLlib (`new_obs`, 
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from torchup.data.formula import simplify
+from torchup.io import cells
+from torchup.io.doubts import refusal
+
+if TYPE_CHECKING:
+    from torchup.io.roles import ColumnRoles
 
 
 class Convention(NamedTuple):
@@ -32,12 +39,6 @@ CONVENTIONS = (
     ),
     Convention("TorchRL", "collectortrajids", {"episode": "collectortrajids"}),
     Convention("TorchRL", "collectormask", {"where": "collectormask"}),
-    # `terminal` is the limit on steps, and `done` any end.
-    Convention(
-        "SCOPE-RL",
-        "done terminal pscore",
-        {"terminated": "done and not terminal", "truncated": "terminal"},
-    ),
     # The last step of an episode holds its final observation alone.
     Convention("RLDS", "isfirst islast", {"closing": "islast"}),
     Convention("RLDS", "islast", {"last": "islast"}),
@@ -66,3 +67,35 @@ def conventional_roles(names: Collection[str]) -> dict[str, str]:
 
 def conventional_names() -> list[str]:
     return [name for row in CONVENTIONS for name in row.needs.split()]
+
+
+def settle_step_limit(roles: "ColumnRoles", stored: str) -> None:
+    """`terminal` beside `done` is termination in Gym's logs, and the limit on steps in SCOPE-RL's.
+
+    SCOPE-RL sets both on each trajectory's last step, and steps on until then after an early end.
+    """
+    table = roles.table
+    if [*map(simplify, roles.names("terminated") + roles.names("last"))] != ["terminal", "done"]:
+        return
+    terminal, done = (cells.flag(table, column) for column in roles.of("terminated", "last"))
+    n_limits, length, nested, differ = table.database.first(
+        f"""SELECT count_if({terminal}), min(place) FILTER ({terminal}) + 1,
+        bool_and({done} OR NOT {terminal}), bool_or({done} <> {terminal}) FROM {table.view}"""
+    )
+    is_named = "pscore" in map(simplify, table.columns)
+    regular = f"SELECT bool_and({terminal} = ((place + 1) % {length} = 0)) FROM {table.view}"
+    if n_limits and nested and (is_named or n_limits > 1) and table.database.first(regular)[0]:
+        table.database.run(
+            f"""UPDATE {stored} SET wanted = false WHERE rowid IN (SELECT place FROM {table.view}
+            QUALIFY place > min(place) FILTER ({done}) OVER (PARTITION BY place // {length}))"""
+        )
+        roles.columns["terminated"] = roles.columns.pop("last")
+    elif is_named:
+        roles.columns["truncated"] = roles.columns["terminated"]
+        roles.columns["terminated"] = roles.columns.pop("last")
+    elif differ and not (n_limits and nested):
+        raise refusal(
+            table.name,
+            "either of 'terminal' and 'done' may be the limit on steps. Name the true ends with "
+            "--terminated, and the limit with --truncated.",
+        )

@@ -5,8 +5,10 @@ Labels are indices here, with −1 for none. The steps have the columns of the r
     first    the row starts an episode
     last     it ends one
     closes   it is its episode's last transition
-    kept     it is a transition: it has a next state, or is terminal
-    lost     it is a cut-off episode's last action, whose outcome the log does not show
+    kept     it stays in the log: it has a next state, is terminal, or is `open_ended`
+    lost     it is a cut-off episode's last action, whose next state the log does not show
+    new_id   its id is not that of the row before it
+    restarts only a fall in time makes it the first
     broken   it does not start where the row before it ended
     unpaid   it starts in a final state, and so is left out, though it has a reward
     faulty   it lacks an action, a reward or a next state that it needs
@@ -37,6 +39,10 @@ class EpisodeRules:
         has_actions: the log has an action column.
         ids_are_streams: the ids tell environments or owners apart, and not episodes.
         final_states: (S + 1,) true for the states that end an episode.
+        keeps_last: a row that is `lost` stays, as `open_ended`, for its reward.
+        ends_all: what follows an episode's last row is not asked, so that row is terminal.
+        first_step: the value of a step counter that starts an episode.
+        has_features: a next state may have nothing but empty cells.
     """
 
     ordered: bool
@@ -49,6 +55,9 @@ class EpisodeRules:
     autoreset: str | None
     empty_reward: str | None
     keeps_last: bool
+    ends_all: bool
+    has_features: bool
+    first_step: float | None
 
 
 def with_neighbours(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, slice]]:
@@ -88,24 +97,29 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
 
     ended = terminated | truncated
     first = before(ended, True) | new_id
+    restarts, broken = np.zeros_like(first), np.zeros_like(first)
     if "moment" in rows:
-        first |= rows["moment"] < before(rows["moment"], -np.inf)
-    broken = np.zeros_like(first)
+        falls = rows["moment"] < before(rows["moment"], -np.inf)
+        restarts = ~first & (falls | (rows["moment"] == rules.first_step))
+        first |= restarts
     if given is not None:
         broken[1:] = ~first[1:] & differ(state[1:], given[:-1]) & ~absent(state[1:])
         broken &= ~before(absent(given), False)
     first |= broken & rules.breaks_start
     last = after(first, True) if rules.ordered else ended
-    finished = terminated | (rules.ends_terminate & ~truncated)
+    finished = terminated | (rules.ends_terminate & ~truncated) | rules.ends_all
     terminal = last & finished
     following = given
     if following is None:
         following = _blanked(np.concatenate([state[1:], state[-1:]]), last)
         terminal |= ~last & after(bare & finished, False)
+    elif rules.has_features:
+        following = np.where((absent(following) & ~last)[:, None], EMPTY, following)
     kept = ~bare & (terminal | ~absent(following))
+    lost = ~kept & ~bare
     gap = (rows["action"] < 0) | (no_reward & (rules.empty_reward is None))
     if rules.keeps_last:
-        rows = rows | {"open_ended": ~kept & ~bare & ~gap & last}
+        rows = rows | {"open_ended": lost & ~gap & last}
         kept = kept | rows["open_ended"]
     if rules.empty_reward is not None:
         rows = rows | {"reward": np.where(no_reward, 0.0, reward)}
@@ -119,7 +133,9 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         "last": last,
         "closes": last | ~after(kept, False),
         "kept": kept,
-        "lost": ~kept & ~bare,
+        "lost": lost,
+        "new_id": new_id,
+        "restarts": restarts,
         "broken": broken,
         "unpaid": over & (reward != 0) & ~no_reward,
         "faulty": absent(state) | (kept & gap) | (~kept & (~last | ((rows["action"] < 0) & ~bare))),

@@ -34,8 +34,7 @@ def read_columns(
             raise InputError(f"{table.name} has no rows.")
         check_cells(table, [field for name, field in fields.items() if name in needed])
         numbers = (field.columns[0] for field in fields.values() if field.kind == "number")
-        if doubt := next(cells.doubts_of_thousands(table, numbers), None):
-            raise InputError(f"In {table.name}, {doubt}")
+        cells.refuse_thousands(table, numbers)
 
         def values(field: Field) -> list:
             if field.kind == "label":

@@ -10,6 +10,10 @@ from torchup.io import cells
 from torchup.io.table import SourceTable
 
 NUMBER = "a finite number below 1e100"
+EMPTY_REWARD = (
+    "If an empty cell means that nothing was earned, pass --empty-reward zero; if the outcome was "
+    "not seen, --empty-reward missing"
+)
 _CAST = ("number", "flag", "time")
 _MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")
 
@@ -56,14 +60,15 @@ def store_cells(
     """
     chosen = (f"{table.constants.get(c, f'c{c}')} AS c{c}" for c in sorted({*used, *others}))
     columns = ", ".join(chosen)
-    # Other formats store each column apart, and the unused ones are better left unread.
-    own = [c for c in range(table.n_own_columns) if table.is_text or c in used]
-    own = [c for c in own if c != table.sequence]
+    own = {*used, *others} if table.is_text else set(used)
+    own = {c for c in own if c < table.n_own_columns and c != table.sequence}
 
     def select() -> str:
         # The shortest test is the quickest, and it settles nearly every row.
-        blanks = sorted((cells.blank(table, c) for c in own), key=len)
-        filled = f"CASE WHEN NOT {blanks[0]} THEN true ELSE NOT ({' AND '.join(blanks)}) END"
+        blank = min((cells.blank(table, c) for c in own), key=len)
+        texts = (f"c{c}" if table.is_text else cells.label(table, c) for c in own)
+        rest = cells.trimmed(f"concat({', '.join(texts)})")
+        filled = f"CASE WHEN NOT {blank} THEN true ELSE {rest} <> '' END"
         if table.is_text:
             return f"SELECT {columns}, true AS wanted FROM {table.view} WHERE {filled}"
         return f"SELECT {columns}, {filled} AS wanted FROM {table.view}"

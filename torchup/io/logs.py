@@ -13,7 +13,7 @@ from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
 from torchup.io.options import ReadOptions
-from torchup.io.reader import pool_sources, read_sources
+from torchup.io.reader import read_sources
 from torchup.io.roles import ColumnRoles
 from torchup.io.saved import load_statistics
 from torchup.io.sources import list_sources
@@ -39,12 +39,16 @@ def read_log(source: Any, **options: Any) -> Transitions:
         weight: a column or formula of sampling weights.
         empty_reward: `"zero"` if an empty reward means nothing earned, or `"missing"` if it was
             not seen.
+        lags: add so many earlier states and actions to the state, as `x_lag1` and so on.
+        wide: each row is an episode, with numbered columns such as `dose_1` for its stages.
+        exact_labels: labels that differ only in letter case or spacing are different.
         one_decision: unless the file shows episodes, each row is one of its own.
         keep: columns that `other_columns` must have, whatever they hold.
         where: a formula for the rows to keep.
         terminal_states: the labels of states in which episodes end.
         autoreset: `"next-step"`, `"same-step"` or `"disabled"`, as the vector environment had it.
-        study_end_is_cut: if all terminated episodes have one length, take them as cut off.
+        study_end_is_cut: the question has a horizon. If all episodes stop at one length, they were
+            cut off there, and their last rewards stay in the log.
         time: a column, or a date's and a clock time's, or `"none"`.
         bins: a number of equal bins or a list of cut points, for all the state's columns or in a
             dict by column.
@@ -95,13 +99,13 @@ def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list
             "A number of bins would cut this log elsewhere than the saved model was cut. "
             "Give --bins the cut points, which the model's labels show."
         )
-    if not logs and (options.where is not None or options.terminal_states is not None):
-        raise InputError("--where and --terminal-states need the log. A saved model has no rows.")
+    if not logs and (options.where or options.terminal_states or options.lags):
+        raise InputError("--where, --lags and --terminal-states need the log, not a saved model.")
     parts = [load_statistics(path) for path in saved]
     files: list[ColumnRoles] = []
     if logs:
-        statistics, files = pool_sources(logs, options)
-        parts.append(statistics)
+        reading = read_sources(logs, options, others=False)
+        parts, files = [*parts, reading.log.statistics()], reading.files
     if len(parts) == 1:
         return parts[0], files
     _check_mergeable(parts)

@@ -1,6 +1,8 @@
-"""Minari data sets, and flat HDF5 files such as those of D4RL."""
+"""The data sets of Minari and d3rlpy, and flat HDF5 files such as those of D4RL."""
 
+import json
 from collections.abc import Iterable, Mapping
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from torchup.io.files import reporting
 from torchup.io.table import SourceTable
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
+_SPACES = {"observations": "observation_space", "actions": "action_space"}
 _JPEG = b"\xff\xd8\xff"
 
 
@@ -32,7 +35,8 @@ def open_folder(database: Database, folder: Path, wanted: WantedNames) -> Source
     if data.is_file():
         return open_hdf5(database, data, name, wanted)
     numbers = sorted(int(each.name) for each in data.iterdir() if each.name.isdecimal())
-    return open_episodes(database, (_arrow_episode(data / str(n)) for n in numbers), name)
+    episodes = (_arrow_episode(data / str(n)) for n in numbers)
+    return open_episodes(database, episodes, name, _metadata(data))
 
 
 def _arrow_episode(folder: Path) -> dict[str, Any]:
@@ -59,25 +63,56 @@ def open_hdf5(database: Database, path: Path, name: str, wanted: WantedNames) ->
     h5py = import_extra("h5py", "minari")
     with reporting("read", name), h5py.File(path, "r") as file:
         episodes = [key for key in file if key.removeprefix("episode_").isdecimal()]
+        if "num_episodes" in file and "terminated_0" in file:
+            return ArrayTable(database, _d3rlpy_arrays(file, name), name, "d3rlpy", wanted)
         if not episodes:
             return ArrayTable(database, file, name, "HDF5", wanted)
         episodes.sort(key=lambda key: int(key.removeprefix("episode_")))
-        return open_episodes(database, (file[key] for key in episodes), name)
+        spaces = dict(file.attrs) | _metadata(path.parent)
+        return open_episodes(database, (file[key] for key in episodes), name, spaces)
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    path = folder / "metadata.json"
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is cut short or damaged: {error}.") from error
+
+
+def _d3rlpy_arrays(file: Any, name: str) -> dict[str, np.ndarray]:
+    """`dump` numbers the episodes, and the parts of a tuple. None has its final observation."""
+    parts = []
+    for i in range(file["num_episodes"][()]):
+        numbered = takewhile(file.__contains__, (f"observations_{i}_{j}" for j in count()))
+        seen = file.get(f"observations_{i}", tuple(file[key] for key in numbered))
+        part = {key: _matrix(file[f"{key}_{i}"], name) for key in ("actions", "rewards")}
+        last, finished = (
+            np.arange(len(part["rewards"]))[::-1] == 0,
+            bool(file[f"terminated_{i}"][()]),
+        )
+        part |= {"observations": _matrix(seen, name), "terminals": last & finished}
+        parts.append(part | {"timeouts": last & (not finished)})
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def open_dataset(database: Database, dataset: Any) -> SourceTable:
     """A loaded `minari.MinariDataset`, in any of its formats."""
     episodes = ({key: getattr(e, key) for key in _FIELDS} for e in dataset.iterate_episodes())
-    return open_episodes(database, episodes, "the Minari data set")
+    spaces = {key: getattr(dataset, key, None) for key in _SPACES.values()}
+    return open_episodes(database, episodes, "the Minari data set", spaces)
 
 
-def open_episodes(database: Database, episodes: Iterable[Any], name: str) -> SourceTable:
+def open_episodes(
+    database: Database, episodes: Iterable[Any], name: str, metadata: Mapping[str, Any]
+) -> SourceTable:
     """Each episode has one more observation than it has actions."""
-    parts = []
+    given = {key: metadata.get(space) for key, space in _SPACES.items()}
+    spaces, parts = {k: json.loads(v) if isinstance(v, str) else v for k, v in given.items()}, []
     for number, episode in enumerate(episodes):
         if absent := [key for key in _FIELDS if key not in episode]:
             raise InputError(f"{name} is no Minari data set: an episode has no {absent[0]}.")
-        part = {key: _matrix(episode[key], name) for key in _FIELDS}
+        part = {key: _matrix(episode[key], name, spaces.get(key)) for key in _FIELDS}
         seen = part["observations"]
         part |= {"observations": seen[:-1], "next_observations": seen[1:]}
         parts.append(part | {"episode": np.full(len(seen) - 1, number)})
@@ -85,15 +120,20 @@ def open_episodes(database: Database, episodes: Iterable[Any], name: str) -> Sou
     return ArrayTable(database, arrays, name, "Minari", WantedNames([]))
 
 
-def _matrix(space: Any, name: str) -> np.ndarray:
-    """(steps, D) values, with the parts of a Tuple or Dict space side by side."""
-    if isinstance(space, Mapping):
-        # Minari stores a Tuple as _index_0, _index_1 and so on.
-        space = tuple(space[key] for key in sorted(space, key=lambda key: (len(key), key)))
-    if isinstance(space, tuple):
-        return np.hstack([_matrix(part, name) for part in space])
-    check_array_bytes(getattr(space, "nbytes", 0), name)
-    values = np.asarray(space)
+def _matrix(cells: Any, name: str, space: Any = None) -> np.ndarray:
+    """(steps, D) values. The parts of a Tuple or Dict stand in the order of Gymnasium's `flatten`.
+
+    `space` is Gymnasium's, or Minari's JSON of it.
+    """
+    if isinstance(cells, Mapping | tuple):
+        inner = space.get("subspaces") if type(space) is dict else getattr(space, "spaces", None)
+        # Minari stores a Tuple under 0, 1 or _index_0, _index_1 and so on.
+        if isinstance(cells, Mapping) and (isinstance(inner, list) or "_index_0" in cells):
+            cells = tuple(cells[key] for key in sorted(cells, key=lambda key: (len(key), key)))
+        keys = range(len(cells)) if isinstance(cells, tuple) else inner or sorted(cells)
+        return np.hstack([_matrix(cells[key], name, inner and inner[key]) for key in keys])
+    check_array_bytes(getattr(cells, "nbytes", 0), name)
+    values = np.asarray(cells)
     first = values[0] if len(values) else None
     if isinstance(first, bytes | np.ndarray) and bytes(first[:3]) == _JPEG:
         raise InputError(

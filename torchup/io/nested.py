@@ -5,8 +5,8 @@ import gzip
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torchup.errors import InputError
 from torchup.io.columns import SPELLINGS, WantedNames
 from torchup.io.database import Database, first_line, positional
 from torchup.io.files import leading_bytes, reporting
-from torchup.io.limits import MAX_COLUMNS, check_limit
+from torchup.io.limits import MAX_COLUMNS, MAX_JSON_BYTES, MAX_OTHER_COLUMNS, check_limit
 from torchup.io.table import SourceTable
 
 _BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
@@ -26,7 +26,9 @@ _ENDS = {name for role in ("terminated", "truncated", "done") for name in SPELLI
 
 def open_parquet(database: Database, path: Path, name: str, wanted: WantedNames) -> SourceTable:
     file = f"read_parquet({_bound(database, path)}, hive_partitioning = false)"
-    return _open(database, lambda: file, name, "Parquet", wanted)
+    with _reading(name, path):
+        names = database.connection.sql(f"FROM {file}").columns
+        return _open(database, file, names, name, "Parquet", wanted)
 
 
 def open_json(
@@ -45,9 +47,41 @@ def open_json(
     except (UnicodeError, EOFError) as error:
         raise InputError(f"{name} is cut short, or needs --encoding: {error}.") from error
     _columns_to_rows(copy)
-    query = f"""FROM read_json({_bound(database, copy)}, sample_size = -1, records = true,
-        hive_partitioning = false, field_appearance_threshold = 0, map_inference_threshold = -1)"""
-    return _open(database, lambda: database.store(query), name, "JSON", wanted, copy)
+    with copy.open("rb") as file:
+        if not file.read(1000).lstrip().startswith(b"["):
+            file.seek(0)
+            longest, remedy = max(map(len, file)), "Write fewer steps a line, or use Parquet."
+            check_limit(longest, MAX_JSON_BYTES, f"bytes in a line of {name}", remedy)
+    # read_json would take text such as 08:00 for a time. JSON's own types are enough.
+    objects = f"read_json_objects({_bound(database, copy)}, format = 'auto', hive_partitioning = 0)"
+    with _reading(name, copy):
+        (found,) = database.first(f"SELECT json_group_structure(json) FROM {objects}")
+        if not isinstance(types := json.loads(found), dict):
+            raise InputError(f"{name} must hold JSON objects only, one for each row.")
+        check_limit(len(types), MAX_COLUMNS, f"columns in {name}", "Keep only those needed.")
+        # Of the keys that are not wanted, the first few may become other columns.
+        spare = [key for key in types if not wanted(key) and not isinstance(types[key], dict)]
+        unread = set(spare[3 * MAX_OTHER_COLUMNS :])
+        keys = [key for key in types if key not in unread]
+        paths = (database.bind("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
+        cells = (
+            f"json_transform(cells[{i + 1}], {database.bind(json.dumps(types[key]))}) AS c{i}"
+            for i, key in enumerate(keys)
+        )
+        parts = f"SELECT json_extract(json, [{', '.join(paths)}]) AS cells FROM {objects}"
+        file = database.store(f"SELECT {', '.join(cells)} FROM ({parts})")
+        return _open(database, file, keys, name, "JSON", wanted)
+
+
+@contextmanager
+def _reading(name: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        cause = first_line(error).replace(str(path), name)
+        raise InputError(f"{name} is cut short or damaged: {cause}") from error
 
 
 def _columns_to_rows(path: Path) -> None:
@@ -68,31 +102,15 @@ def _bound(database: Database, path: Path) -> str:
 
 
 def _open(
-    database: Database,
-    load: Callable[[], str],
-    name: str,
-    form: str,
-    wanted: WantedNames,
-    copy: Path | None = None,
+    database: Database, file: str, names: list[str], name: str, form: str, wanted: WantedNames
 ) -> SourceTable:
-    try:
-        file = load()
-        relation = database.connection.sql(f"FROM {file}")
-        columns = [
-            leaf
-            for i, (column, kind) in enumerate(zip(relation.columns, relation.types, strict=True))
-            for leaf in _with_fields(column, f"c{i}", kind)
-        ]
-        rows = _select(columns, f"{file} AS file({positional(len(relation.columns))})")
-        names = [column for column, _ in columns]
-        rows, has_sequences = _one_step_a_row(database, rows, names, wanted)
-        columns = _with_items(database, rows, names + ["(row)"] * has_sequences, wanted)
-        (n_rows,) = database.first(f"SELECT count(*) FROM {rows}")
-    except duckdb.OutOfMemoryException:
-        raise
-    except duckdb.Error as error:
-        cause = first_line(error).replace(str(copy), name)
-        raise InputError(f"{name} is cut short or damaged: {cause}") from error
+    each = enumerate(zip(names, database.connection.sql(f"FROM {file}").types, strict=True))
+    columns = [leaf for i, (column, kind) in each for leaf in _with_fields(column, f"c{i}", kind)]
+    rows = _select(columns, f"{file} AS file({positional(len(names))})")
+    names = [column for column, _ in columns]
+    rows, has_sequences = _one_step_a_row(database, rows, names, wanted)
+    columns = _with_items(database, rows, names + ["(row)"] * has_sequences, wanted)
+    (n_rows,) = database.first(f"SELECT count(*) FROM {rows}")
     table = SourceTable(database, name, form, [column for column, _ in columns], n_rows)
     table.define(f"FROM {_select(columns, rows)}")
     table.sequence = len(columns) - 1 if has_sequences else None

@@ -3,10 +3,11 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from torchup.errors import InputError, check_choice
+from torchup.io.limits import MAX_LAGS
 
 Names = str | Sequence[str] | None
 Bins = int | Sequence[float]
@@ -31,6 +32,9 @@ class ReadOptions:
     weight: str | None = None
     empty_reward: str | None = None
     one_decision: bool = False
+    wide: bool = False
+    lags: int = 0
+    exact_labels: bool = False
     keep: Names = None
     where: str | None = None
     terminal_states: Any = None
@@ -58,6 +62,10 @@ class ReadOptions:
             object.__setattr__(self, "propensity", repr(float(self.propensity)))
         if self.empty_reward is not None:
             check_choice("--empty-reward", self.empty_reward, ("zero", "missing"))
+        if not isinstance(self.lags, Integral) or not 0 <= self.lags <= MAX_LAGS:
+            raise InputError(
+                f"--lags takes a whole number from 0 to {MAX_LAGS}; got {self.lags!r}."
+            )
         if self.features:
             if self.is_bandit or self.bins is not None:
                 raise InputError("Features are columns as they are, so not none, and without bins.")

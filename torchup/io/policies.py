@@ -68,11 +68,11 @@ def read_policy(
 def read_policy_beside(source: Any, log: ReadOptions, horizon: int | None) -> Stated:
     """Read a policy that may use a log's column names and encoding, or the usual ones."""
     try:
-        return _read(source, ReadOptions(), {}, log, horizon)
+        return _read(source, ReadOptions(decimal=log.decimal), {}, log, horizon)
     except InputError:
         if log.encoding is None and log.delimiter is None:
             raise
-    options = ReadOptions(delimiter=log.delimiter, encoding=log.encoding)
+    options = ReadOptions(delimiter=log.delimiter, encoding=log.encoding, decimal=log.decimal)
     return _read(source, options, {}, log, horizon)
 
 

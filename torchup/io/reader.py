@@ -5,40 +5,41 @@ roles.py       the part that each column plays
 typed.py       the cells, stored, checked and typed
 ordering.py    each episode's rows together, in order of time
 steps.py       episodes and next states, a piece at a time
-spool.py       the transitions, or only their statistics
+spool.py       the transitions, in memory or on disk
+
+On the way, the checks of columns, steps and labels apply the rule of doubts.py.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from itertools import product
+from typing import Any
 
 import torch
 
 from torchup.data.labels import Labels, check_size
-from torchup.data.piecewise import ROWS_WORTH_HOLDING, PiecewiseLog
-from torchup.data.statistics import Statistics
+from torchup.data.lags import with_lags
+from torchup.data.piecewise import ROWS_WORTH_HOLDING, PiecewiseLog, join_pieces
 from torchup.data.study_end import with_study_end_as_cut
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, first_few
 from torchup.io import cells
 from torchup.io.bins import cut_points
-from torchup.io.column_checks import refuse_model, warn_of_columns
 from torchup.io.columns import is_numbered
 from torchup.io.database import Database
+from torchup.io.doubts import note, refusal, weigh
+from torchup.io.label_checks import check_labels
 from torchup.io.limits import MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles, find_roles, wanted_in_log
 from torchup.io.sources import open_tables
-from torchup.io.spool import KeptSteps, PooledSteps, Spool, SpooledSteps
+from torchup.io.spool import KeptSteps, Spool
 from torchup.io.steps import StepStream
-from torchup.io.table import warn
 from torchup.io.typed import TypedTable
-from torchup.io.vocabulary import of_one_type, warn_of_odd_labels
+from torchup.io.vocabulary import of_one_type
+from torchup.io.wide import find_stages
 from torchup.numerics.memory import check_fits
-
-Kept = TypeVar("Kept", bound=KeptSteps)
 
 
 @dataclass(frozen=True)
@@ -49,30 +50,41 @@ class Reading:
     files: list[ColumnRoles]
 
 
-def read_sources(sources: Sequence[Any], options: ReadOptions, *, hold: bool = False) -> Reading:
-    """`hold` keeps all rows in memory."""
-    spool = Spool(math.inf if hold else ROWS_WORTH_HOLDING)
-    parts, files = _read(sources, options, partial(SpooledSteps, spool=spool), hold, others=True)
+def read_sources(
+    sources: Sequence[Any], options: ReadOptions, *, hold: bool = False, others: bool = True
+) -> Reading:
+    """`hold` keeps all rows in memory. Without `others`, the unused columns are not kept."""
+    parts, files = _read(sources, options, hold, others)
     kept = {name for roles in files for name in roles.names("keep")}
-    ends = _marks_termination(files, options)
+    said = options.episode_end == "terminated" or options.terminal_states is not None
+    ends = said or any(
+        "terminated" in roles or roles.one_decision or options.one_decision for roles in files
+    )
+    has_episodes = all(part.has_episodes for part in parts)
 
     def pieces(all_others: bool) -> Iterator[Transitions]:
-        episodes = 0 if all(part.has_episodes for part in parts) else None
+        episodes = 0
         for part in parts:
-            yield from part.pieces(
-                episodes, [n for n in part.others if all_others or n in kept], ends
-            )
-            episodes = None if episodes is None else episodes + part.n_episodes
+            names = [name for name in part.others if all_others or name in kept]
+            yield from part.pieces(episodes if has_episodes else None, names, ends)
+            episodes += part.n_episodes
 
     log = PiecewiseLog(pieces, sum(part.n_rows for part in parts))
-    if options.one_decision and not all(part.has_episodes for part in parts):
-        return Reading(replace(log, read=lambda others: _one_by_one(pieces(others))), files)
-    if options.study_end_is_cut and not any(roles.one_decision for roles in files):
-        return Reading(with_study_end_as_cut(log), files)
+    check_labels(log, files[0].table.name, options.exact_labels)
+    if options.lags:
+        _check_rows(files, True, options.features)
+        lagged = with_lags(join_pieces(list(pieces(True))), options.lags)
+        log = replace(log, read=lambda _: [lagged])
+    if options.one_decision and not has_episodes:
+        read = log.read
+        log = replace(log, read=lambda others: _one_by_one(read(others)))
+    single = options.one_decision or any(roles.one_decision for roles in files)
+    if options.study_end_is_cut and not (single or options.features):
+        log = with_study_end_as_cut(log)
     return Reading(log, files)
 
 
-def _one_by_one(pieces: Iterator[Transitions]) -> Iterator[Transitions]:
+def _one_by_one(pieces: Iterable[Transitions]) -> Iterator[Transitions]:
     """Each row as an episode of its own."""
     n_rows = 0
     for piece in pieces:
@@ -88,79 +100,56 @@ def _one_by_one(pieces: Iterator[Transitions]) -> Iterator[Transitions]:
         )
 
 
-def pool_sources(
-    sources: Sequence[Any], options: ReadOptions
-) -> tuple[Statistics, list[ColumnRoles]]:
-    """The statistics alone, and how the columns of each file were understood."""
-    if options.study_end_is_cut or options.one_decision:
-        reading = read_sources(sources, options)
-        return reading.log.statistics(), reading.files
-    parts, files = _read(sources, options, PooledSteps, hold=False, others=False)
-    has_episodes = all(part.has_episodes for part in parts)
-    each = [part.statistics(has_episodes, _marks_termination(files, options)) for part in parts]
-    return each[0].merge(*each[1:]) if len(each) > 1 else each[0], files
-
-
 def _read(
-    sources: Sequence[Any],
-    options: ReadOptions,
-    keep: Callable[[StepStream], Kept],
-    hold: bool,
-    others: bool,
-) -> tuple[list[Kept], list[ColumnRoles]]:
+    sources: Sequence[Any], options: ReadOptions, hold: bool, others: bool
+) -> tuple[list[KeptSteps], list[ColumnRoles]]:
+    spool = Spool(math.inf if hold else ROWS_WORTH_HOLDING)
     with Database() as database:
-        tables = open_tables(database, sources, options, wanted_in_log(options))
-        files = [find_roles(table, options) for table in tables]
-        _check_alike(files)
+        files = [
+            (find_stages if options.wide and table.sequence is None else find_roles)(table, options)
+            for table in open_tables(database, sources, options, wanted_in_log(options))
+        ]
         vector = options.vector
         if vector is None:
             vector = hold and options.bins is None and _holds_vectors(files[0])
+        _check_alike(files, options)
         _check_rows(files, hold, vector)
         typed: list[TypedTable] = []
         for roles in files:
             typed.append(TypedTable(roles, options, vector, like=next(iter(typed), None)))
         _check_rows(files, hold, vector)
-        for roles in files:
-            if options.count is None:
-                refuse_model(roles)
-            warn_of_columns(roles, options)
         kinds = _shared_columns(typed) if others else {}
         cuts = cut_points(files, options.bins)
-        parts, empty, finals = [], [], set()
-        for group in _groups(typed):
+        parts, finals = [], set()
+        for group in _groups(typed, options):
             stream = StepStream(group, options, cuts, kinds)
-            part = keep(stream)
+            parts.append((KeptSteps(stream, spool), stream.name))
             finals |= stream.final_states_found
-            parts += [part] * bool(part.n_transitions)
-            empty += [file.table.name for file in group if not part.n_transitions]
-    if not parts:
-        chosen = " that --where keeps" * (options.where is not None)
+    empty = [name for part, name in parts if not part.n_transitions]
+    if not (filled := [part for part, _ in parts if part.n_transitions]):
+        chosen = "" if options.where is None else " that --where keeps"
         raise InputError(
             f"The log is empty: there are no transitions in {', '.join(empty[:5])}{chosen}."
         )
     if empty:
-        warn(f"No transitions in {first_few(empty)}.")
-    _share_labels(parts, files, options)
+        note(first_few(empty), "there are no transitions.")
+    _share_labels(filled, files)
     if unknown := [name for name in options.terminal_states or () if name not in finals]:
         raise InputError(
             f"--terminal-states names {first_few(unknown)}, but the log's states are "
-            f"{first_few(parts[0].labels['state'])}."
+            f"{first_few(filled[0].labels['state'])}."
         )
-    return parts, files
+    return filled, files
 
 
-def _marks_termination(files: list[ColumnRoles], options: ReadOptions) -> bool:
-    said = options.episode_end == "terminated" or options.terminal_states is not None
-    return said or any("terminated" in roles or roles.one_decision for roles in files)
-
-
-def _groups(typed: list[TypedTable]) -> list[list[TypedTable]]:
+def _groups(typed: list[TypedTable], options: ReadOptions) -> list[list[TypedTable]]:
     """Episodes may run on through files that have the same parts, with ids and times."""
     fixed = ("state", "action", "next_state", "episode", "time", "count")
     shapes = {tuple(len(file.roles.of(role)) for role in fixed) for file in typed}
     if len(shapes) == 1 and "episode" in typed[0].roles and "time" in typed[0].roles:
         return [typed]
-    _warn_of_split_episodes([file.roles for file in typed])
+    if len(typed) > 1 and options.time is None and not options.wide:
+        _weigh_split_episodes([file.roles for file in typed])
     return [[file] for file in typed]
 
 
@@ -170,9 +159,7 @@ def _shared_columns(typed: list[TypedTable]) -> dict[str, bool]:
     return {name: all(kinds[name] for kinds in each) for name in shared}
 
 
-def _share_labels(
-    parts: Sequence[KeptSteps], files: list[ColumnRoles], options: ReadOptions
-) -> None:
+def _share_labels(parts: Sequence[KeptSteps], files: list[ColumnRoles]) -> None:
     n_transitions = int(sum(part.n_transitions for part in parts))
     check_limit(n_transitions, MAX_TRANSITIONS, "transitions", "Is the count column right?")
     for name in parts[0].labels:
@@ -180,7 +167,6 @@ def _share_labels(
         labels = of_one_type(labels) if len(parts) > 1 and len(labels) else labels
         if name in ("state", "action"):
             labels = Labels(labels, files[0].names(name))
-            warn_of_odd_labels(name, labels, labels.columns, n_transitions)
         for part in parts:
             part.relabel(name, labels)
     check_size(len(parts[0].labels.get("state", ())), len(parts[0].labels["action"]))
@@ -200,36 +186,37 @@ def _check_rows(files: list[ColumnRoles], hold: bool, vector: bool) -> None:
     check_fits(hold * 20 * width * n_rows, f"Holding {n_rows:,} rows", remedy)
 
 
-def _check_alike(files: Sequence[ColumnRoles]) -> None:
-    for roles in files[1:]:
-        for role in ("state", "action"):
-            if len(roles.of(role)) != len(files[0].of(role)):
-                raise InputError(
-                    f"The {role} is {files[0].names(role)} in {files[0].table.name}, but "
-                    f"{roles.names(role)} in {roles.table.name}."
-                )
-    ending = [roles.table.name for roles in files if "terminated" in roles]
-    if 0 < len(ending) < len(files):
-        warn(
-            f"Only some files have a terminal column ({first_few(ending)}). "
-            "No transition of the others ends its episode."
+def _check_alike(files: Sequence[ColumnRoles], options: ReadOptions) -> None:
+    for roles, role in product(files[1:], ("state", "action")):
+        if len(roles.of(role)) != len(files[0].of(role)):
+            raise InputError(
+                f"The {role} is {files[0].names(role)} in {files[0].table.name}, but "
+                f"{roles.names(role)} in {roles.table.name}."
+            )
+    ending = {"terminated" in roles: roles for roles in files}
+    if len(ending) > 1 and options.episode_end is None and options.terminal_states is None:
+        raise refusal(
+            ending[False].table.name,
+            f"there is no column like {ending[True].names('terminated')[0]!r} of "
+            f"{ending[True].table.name}. Add it, or say with --episode-end how its episodes end.",
         )
 
 
-def _warn_of_split_episodes(files: Sequence[ColumnRoles]) -> None:
-    """Without times, each file's episodes are its own. Say so where that may cut one in two."""
-    derived = [roles for roles in files if "episode" in roles and "next_state" not in roles]
-    if len(derived) < 2:
-        return
-    database = derived[0].table.database
-    ids = database.store("SELECT '' AS id")
-    for roles in derived:
+def _weigh_split_episodes(files: Sequence[ColumnRoles]) -> None:
+    """Without times, each file's episodes are its own. That may cut some in two."""
+    database = files[0].table.database
+    ids = database.store("SELECT '' AS id, true AS ended LIMIT 0")
+    for roles in (roles for roles in files if "episode" in roles and roles.derives_next_state):
         key = " || ', ' || ".join(cells.trimmed(f"c{c}") for c in roles.of("episode"))
-        database.run(f"INSERT INTO {ids} SELECT DISTINCT {key} FROM {roles.table.view}")
-    if shared := database.first(
-        f"SELECT id FROM {ids} GROUP BY id HAVING count(*) > 1 ORDER BY id"
-    ):
-        warn(
-            f"Several files have an episode {shared[0]!r}, and each counts as its own. If episodes "
-            "run on from one file to the next, name a time column with --time, or join the files."
-        )
+        flags = [cells.flag(roles.table, c) for c in roles.of("terminated", "truncated", "last")]
+        ended = f"coalesce(bool_or({' OR '.join(flags) or 'false'}), false)"
+        database.run(f"INSERT INTO {ids} SELECT {key}, {ended} FROM {roles.table.view} GROUP BY 1")
+    n_split, n_ids = database.first(
+        f"""SELECT count(*) FILTER (split), count(*) FROM (SELECT count(*) > 1 AND
+        NOT arg_min(ended, rowid) AS split FROM {ids} GROUP BY id)"""
+    )
+    doubt = (
+        f"{n_split:,} id(s) in {files[0].names('episode')} come again in another file. If those "
+        "episodes run on, name a column with --time; if each file has its own, pass --time none."
+    )
+    weigh(files[0].table.name, doubt, n_split, n_ids)

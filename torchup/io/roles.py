@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torchup.data.formula import Formula, quoted, simplify, unquoted
-from torchup.errors import InputError
-from torchup.io.columns import ColumnFinder, WantedNames, flag_of
+from torchup.errors import InputError, first_few
+from torchup.io.columns import ColumnFinder, WantedNames, flag_of, numbers_of
 from torchup.io.conventions import conventional_names, conventional_roles
+from torchup.io.doubts import refusal
 from torchup.io.limits import MAX_OTHER_COLUMNS, MAX_STATE_COLUMNS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.table import SourceTable
@@ -31,6 +32,7 @@ class ColumnRoles:
         formulas: for each column that is computed, its formula and the columns of its names.
         done_may_be_cut: the terminal column is a `done` that nobody named.
         one_decision: each row is an episode of its own.
+        at_last_stage: for the parts of a wide table that count once, what marks the last stage.
     """
 
     table: SourceTable
@@ -39,6 +41,7 @@ class ColumnRoles:
     is_cost: bool = False
     done_may_be_cut: bool = False
     one_decision: bool = False
+    at_last_stage: dict[str, int] = field(default_factory=dict)
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
@@ -86,7 +89,7 @@ def wanted_in_log(options: ReadOptions) -> WantedNames:
     for text in (getattr(options, role) for role in _COMPUTED):
         with suppress(InputError):
             given += Formula(text).names if isinstance(text, str) else []
-    return WantedNames([*given, *conventional_names()], options.reward or options.cost)
+    return WantedNames([*given, *conventional_names()], options)
 
 
 def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
@@ -113,6 +116,8 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
         found[role] = finder.require(role) if getattr(options, role) is None else finder.find(role)
         remedy = "Choose some, or pass the arrays to Transitions."
         check_limit(len(found[role]), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
+    if len(set(found["state"])) < len(found["state"]):
+        raise InputError(f"The state has a column twice: {finder.names(found['state'])}.")
     finder.take(given.get("reward") or given.get("cost") or [])
     found["next_state"] = found["state"] and _find_next_state(finder, found["state"], options)
     found |= {role: finder.find(role) for role in ("episode", "time", "count")}
@@ -148,20 +153,31 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
     said = options.episode_end is not None or options.terminal_states is not None
     shows_steps = said or bool(roles.of("next_state", *_EPISODE_MARKS))
     roles.one_decision = "state" not in roles or (options.one_decision and not shows_steps)
-    if roles.one_decision:
-        if options.time is None:
-            roles.columns.pop("time", None)
-    elif "next_state" in roles and not roles.of(
-        "episode", "unit", "terminated", "truncated", "last"
-    ):
-        if options.time is None and options.episode_end is None:
-            roles.columns.pop("time", None)
-    elif "count" in roles and "next_state" not in roles:
-        raise InputError(
-            f"{table.name} has counts in {roles.names('count')[0]!r}, but no next-state "
-            "column. Name it with --next-state, or pass --count none if each row is one step."
-        )
+    marks = roles.of("episode", "unit", "terminated", "truncated", "last") or options.episode_end
+    if options.time is None and (roles.one_decision or ("next_state" in roles and not marks)):
+        roles.columns.pop("time", None)
+    if not options.wide:
+        _refuse_stages(roles, finder, options, shows_steps)
     return roles
+
+
+def _refuse_stages(
+    roles: ColumnRoles, finder: ColumnFinder, options: ReadOptions, shows_steps: bool
+) -> None:
+    """Numbered actions are the parts of one action, or the stages of an episode."""
+    listed = options.action is not None and not (
+        isinstance(options.action, str) and finder.lookup(options.action)
+    )
+    stages = numbers_of(roles.names("action"))
+    if listed or len(stages) < 2:
+        return
+    paid = numbers_of([roles.table.columns[column] for column in roles.inputs("reward")])
+    if paid == stages or (numbers_of(roles.names("state")) == stages and not shows_steps):
+        raise refusal(
+            roles.table.name,
+            f"{first_few(roles.names('action'))} may be the stages of an episode. If so, pass "
+            f"--wide; if they are one action, --action {','.join(roles.names('action'))}.",
+        )
 
 
 def _as_written(text: str, names: dict[str, str]) -> str:
@@ -180,8 +196,8 @@ def _find_next_state(finder: ColumnFinder, state: list[int], options: ReadOption
     found = finder.find("next_state")
     if found and len(found) != len(state):
         raise InputError(
-            f"The state has {len(state)} column(s), but the next state has {len(found)}. Name them "
-            "with --next-state, or pass --next-state none to take it from the next row."
+            f"The state has {len(state)} column(s), but the next state is {finder.names(found)}. "
+            "Name its columns with --next-state, or pass --next-state none to use the next row."
         )
     return found
 
@@ -192,7 +208,7 @@ def _column_or_formula(roles: ColumnRoles, finder: ColumnFinder, role: str, text
 
     def column(name: str) -> int:
         if len(found := finder.lookup(name)) != 1:
-            hint = "Text goes in quotes." * (name != text)
+            hint = "" if name == text else "Text goes in quotes, and odd names in `backticks`."
             raise InputError(
                 f"{table.name} has no column {name!r}, which {flag_of(role)} names. "
                 + finder.listing(hint)

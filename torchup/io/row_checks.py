@@ -1,26 +1,82 @@
-"""Hold a log's rows against each other, for signs that it was not understood as it was meant.
-
-These look at the first 100,000 rows.
-"""
-
-from collections.abc import Iterator
+"""Hold a log's rows against each other, for signs that it was not understood as it was meant."""
 
 import numpy as np
 
 from torchup.io.database import Piece
+from torchup.io.doubts import FEWEST
 from torchup.io.episodes import EMPTY, absent, after, before, changes
 
-# A pattern in fewer rows may be chance.
-_FEWEST = 5
-_MOST, _MOST_ENVIRONMENTS = 100_000, 256
+_MOST_ENVIRONMENTS = 256
 _FITTED_ROWS, _FITTED_VALUES = 5_000, 50
+_GROUPS = 2**16
+
+
+def doubt_of_resets(rows: Piece, ids_are_streams: bool) -> str | None:
+    """Recordings may have been joined, so ever shorter parts at both ends are searched too."""
+    n_rows = len(rows["reward"])
+    parts = [slice(None)] if (rows["terminated"] | rows["truncated"]).any() else []
+    sizes = [n_rows // 8**i for i in (1, 2, 3) if parts and n_rows // 8**i >= 200]
+    for part in parts + [end for size in sizes for end in (slice(size), slice(-size, None))]:
+        evidence = RowEvidence({name: cells[part] for name, cells in rows.items()}, ids_are_streams)
+        if evidence.resets_in_next_step():
+            return (
+                "the row after each end earns nothing and seems to start at the final state, as "
+                "when a Gymnasium vector environment resets. To leave those rows out, pass "
+                "--autoreset next-step; if they are real steps, --autoreset disabled."
+            )
+        if "next" in rows and evidence.resets_in_same_step():
+            return (
+                "the next state of each truncated row is where the following episode starts, as "
+                "when a vector environment resets in the same step. If so, pass --autoreset "
+                "same-step; if those moves are real, --autoreset disabled."
+            )
+    return None
+
+
+class LastRewards:
+    """Whether the rewards of rows without a next state differ from those of like rows.
+
+    Like rows have the same state and action. No vector state recurs, so there the change from the
+    row before is compared, among the rows with the same action.
+    """
+
+    def __init__(self) -> None:
+        # For the other rows and for the last ones: the count, sum and sum of squares of each group.
+        self._sums, self._offset = np.zeros((3, 2 * _GROUPS)), None
+
+    def add(self, reward: np.ndarray, steps: Piece, own: slice) -> None:
+        kind = steps["state"]
+        if kind.ndim > 1:
+            kind, reward = steps["first"], reward - np.where(steps["first"], 0, before(reward, 0))
+        group = (kind.astype(int) * 257 + steps["action"]) % _GROUPS + _GROUPS * steps["lost"]
+        known = ((steps["kept"] | steps["lost"]) & ~np.isnan(reward))[own]
+        group, reward = group[own][known], reward[own][known]
+        if self._offset is None and len(reward):
+            self._offset = reward[0]
+        for power, sums in enumerate(self._sums):
+            sums += np.bincount(group, (reward - (self._offset or 0)) ** power, 2 * _GROUPS)
+
+    def stand_out(self, flagged: bool) -> bool:
+        """By 2σ, or by 3σ where the file says that they were cut off."""
+        (n, m), (total, last), (squares, last_squares) = self._sums.reshape(3, 2, -1)
+        if not n.any():
+            return bool(m.any())
+        usual = np.where(n > 0, total / np.maximum(n, 1), total.sum() / n.sum())
+        spread = (squares - usual * total).sum() / max(n.sum() - np.count_nonzero(n), 1)
+        variance = max(spread, 0) * (m + m**2 / np.maximum(n, 1)).sum()
+        # One large reward may fall on a last row by chance, unless no other row has any.
+        if flagged or squares.any():
+            variance += (last_squares - 2 * usual * last + m * usual**2).sum()
+        rounding = 1e-12 * m.sum() * last_squares.sum()
+        return bool(
+            (last - m * usual).sum() ** 2 > (3 if flagged else 2) ** 2 * variance + rounding
+        )
 
 
 class RowEvidence:
-    """The first rows of a log. A vector state counts as a label, which equal vectors share."""
+    """Some rows of a log. A vector state counts as a label, which equal vectors share."""
 
     def __init__(self, rows: Piece, ids_are_streams: bool) -> None:
-        rows = {name: column[:_MOST] for name, column in rows.items()}
         self._rows, self._is_vector = rows, rows["state"].ndim > 1
         self._has_next = "next" in rows
         state = rows["state"]
@@ -42,13 +98,13 @@ class RowEvidence:
     def breaks_are_final(self) -> bool:
         """Whether many rows chain, and the chain breaks only at states never acted in."""
         breaks = self._next[self._goes_on & ~self._chained]
-        plain = len(breaks) >= _FEWEST and not self._count(self._state)[breaks].any()
+        plain = len(breaks) >= FEWEST and not self._count(self._state)[breaks].any()
         return plain and self._chained[self._goes_on].mean() >= 0.4
 
     def mostly_chained(self) -> bool:
         """Whether most moves lead to the next row's state, as shuffled or sorted rows do not."""
         moves = self._goes_on & (self._next != self._state)
-        if (n_moves := moves.sum()) < 4 * _FEWEST:
+        if (n_moves := moves.sum()) < 4 * FEWEST:
             return False
         chance = self._count(self._next[moves]) @ self._count(self._state) / n_moves / len(moves)
         share = min(self._chained[moves].mean(), self._chained[self._goes_on].mean())
@@ -60,23 +116,9 @@ class RowEvidence:
             return None
         for k in range(2, min(_MOST_ENVIRONMENTS, len(self._state) // 10) + 1):
             rows = np.flatnonzero(~self._ended[:-k][:2000])
-            if len(rows) >= 4 * _FEWEST and (self._next[rows] == self._state[rows + k]).all():
+            if len(rows) >= 4 * FEWEST and (self._next[rows] == self._state[rows + k]).all():
                 return k
         return None
-
-    def doubts_of_resets(self) -> Iterator[str]:
-        if self._resets_in_next_step():
-            yield (
-                "the row after each end earns nothing and seems to start at the final state, as "
-                "when a Gymnasium vector environment resets. To leave those rows out, pass "
-                "--autoreset next-step; if they are real steps, --autoreset disabled."
-            )
-        elif self._has_next and self._resets_in_same_step():
-            yield (
-                "the next state of each truncated row is where the following episode starts, as "
-                "when a vector environment resets in the same step. If so, pass --autoreset "
-                "same-step; if those moves are real, --autoreset disabled."
-            )
 
     def padded_rows(self) -> int:
         """How many rows follow an end under the same episode id, if they look like filling."""
@@ -90,11 +132,11 @@ class RowEvidence:
         repeats = (self._ended & (self._state == before(self._state, -1)))[follows].all()
         return int(follows.sum()) if alike or (repeats and not self._ended.all()) else 0
 
-    def _resets_in_next_step(self) -> bool:
+    def resets_in_next_step(self) -> bool:
         rows, state = self._rows, self._state
         follows = before(self._ended & self._seen_after, False) & (rows["action"] >= 0)
         busy = self._ended | (rows["reward"] != 0)
-        if follows.sum() < _FEWEST or busy[follows].mean() > 0.1:
+        if follows.sum() < FEWEST or busy[follows].mean() > 0.1:
             return False
         if self._is_vector:
             return bool(busy[~follows].all())
@@ -104,7 +146,7 @@ class RowEvidence:
         # its reward tells nothing here, as a limit on steps never falls on a first row.
         earns = busy & ~self._ended & ~follows
         rate = self._count(state[earns]) / np.maximum(self._count(state[~follows]), 1)
-        if rate[state[follows]].sum() > _FEWEST + 10 * busy[follows].sum():
+        if rate[state[follows]].sum() > FEWEST + 10 * busy[follows].sum():
             return True
         finals = state[follows & before(rows["terminated"], False)]
         # Where recordings were joined without ids, a true start may follow an end.
@@ -113,10 +155,10 @@ class RowEvidence:
         only_idle_rows = self._has_next and busy[~follows].all() and len(finals) > 10 * strays
         return len(finals) > 0 and bool(leads_to_start or only_idle_rows)
 
-    def _resets_in_same_step(self) -> bool:
+    def resets_in_same_step(self) -> bool:
         rows = self._rows
         cut = rows["truncated"] & ~rows["terminated"] & ~absent(rows["next"]) & self._seen_after
-        if cut.sum() < _FEWEST or self._chained[cut].mean() < 0.9 or self._ended.all():
+        if cut.sum() < FEWEST or self._chained[cut].mean() < 0.9 or self._ended.all():
             return False
         if self._is_vector:
             usual = ~self._ended & ~absent(rows["next"])
@@ -154,12 +196,4 @@ def unfilled_rows(zero: np.ndarray, last: np.ndarray) -> int:
     if not zero[-1]:
         return 0
     inner = lengths[~last[stops - 1]]
-    return int(lengths[-1]) if lengths[-1] >= max(2 * _FEWEST, 3 * inner.max(initial=0)) else 0
-
-
-def is_uneven(gaps: np.ndarray) -> bool:
-    """Whether many steps are much shorter or longer than the usual one. A weekend is not."""
-    gaps = gaps[gaps > 0]
-    if len(gaps) < 2 * _FEWEST:
-        return False
-    return (np.abs(np.log(gaps / np.median(gaps))) > np.log(3.5)).mean() > 0.1
+    return int(lengths[-1]) if lengths[-1] >= max(2 * FEWEST, 3 * inner.max(initial=0)) else 0

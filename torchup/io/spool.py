@@ -1,9 +1,8 @@
-"""Keep the steps of a log: as statistics, or whole, in memory or in a temporary file."""
+"""Keep the steps of a log, in memory or in a temporary file."""
 
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ import torch
 
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
-from torchup.data.piecewise import merge_pieces
-from torchup.data.statistics import Statistics
 from torchup.data.transitions import Transitions
 from torchup.io.database import Piece
 from torchup.io.episodes import EMPTY, absent
@@ -22,9 +19,6 @@ from torchup.io.vocabulary import MISSING
 
 _FIELDS = {"moment": "time", "repeats": "count"} | {
     name: name for name in ("propensity", "weight", "reward", "open_ended", "unseen")
-}
-_POOLED = {"next": "next_state", "repeats": "count"} | {
-    name: name for name in ("action", "reward", "terminated", "first", "open_ended", "unseen")
 }
 
 
@@ -58,101 +52,46 @@ class Spool:
 
 
 class KeptSteps:
-    """What outlives the database of one `StepStream`. Its labels are known once it has passed.
+    """The transitions of one `StepStream`, which outlive its database.
 
     Attributes:
         labels: those in use of the state, the action, the unit and each other column of text.
+        n_episodes: it counts only where there are episodes.
     """
 
-    def __init__(self) -> None:
-        self.n_transitions, self.has_episodes = 0.0, False
-        self.labels: dict[str, Labels] = {}
-        self._indices: dict[str, np.ndarray] = {}
-
-    def _noting_labels(self, stream: StepStream) -> Iterator[Piece]:
-        words = stream.words
+    def __init__(self, stream: StepStream, spool: Spool) -> None:
+        self._spool, self.others, self._pieces = spool, stream.others, []
+        self._features, self._one_decision = stream.features, stream.roles.one_decision
+        self.n_rows, self.n_episodes, self.n_transitions = 0, 0, 0.0
         # The last place takes the −1 of a missing label.
-        used = {name: np.zeros(len(each.texts) + 1, bool) for name, each in words.items()}
-        used |= {"next": used["state"].copy()} if "state" in used else {}
+        used = {name: np.zeros(len(each.texts) + 1, bool) for name, each in stream.words.items()}
+        final = used.get("state", np.zeros(1, bool)).copy()
         for piece in stream:
             for name in [name for name, marks in used.items() if not marks[:-1].all()]:
-                if name not in piece:
-                    position = int(name.removeprefix("state"))
-                    codes = np.append(piece["state"][:, position], piece["next"][:, position])
-                    used[name][codes[codes >= 0].astype(int)] = True
-                    continue
-                used[name][piece[name]] = True
+                used[name][_codes(piece, name)] = True
                 if name == "state":
-                    used[name][piece["next"][~piece["terminated"]]] = True
-            counts = piece.get("repeats")
-            self.n_transitions += len(piece["first"]) if counts is None else counts.sum(dtype=float)
-            yield piece
-        if "state" in used:
-            # R writes NA after a terminal step. That is a label only if some other row has it.
-            for code in np.flatnonzero((used.pop("next") & ~used["state"])[:-1]):
-                used["state"][code] = set(words["state"].texts[code]).isdisjoint(MISSING)
-        for name, marks in used.items():
-            self.labels[name], self._indices[name] = words[name].labels(marks[:-1])
+                    final[piece["next"]] = True
+            self.n_rows += (n_rows := len(piece["reward"]))
+            self.n_episodes += int(np.count_nonzero(piece["first"]))
+            self.n_transitions += (
+                piece["repeats"].sum(dtype=float) if "repeats" in piece else n_rows
+            )
+            if self._one_decision:
+                del piece["next"]
+            self._pieces.append(spool.put(piece))
+        # R writes NA after a terminal step. That is a label only if some other row has it.
+        for code in np.flatnonzero(final[:-1]):
+            used["state"][code] |= set(stream.words["state"].texts[code]).isdisjoint(MISSING)
+        found = {name: stream.words[name].labels(marks[:-1]) for name, marks in used.items()}
+        self.labels = {name: labels for name, (labels, _) in found.items()}
+        self._indices = {name: indices for name, (_, indices) in found.items()}
         self.has_episodes = stream.has_episodes
+        self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
     def relabel(self, name: str, labels: Labels) -> None:
         """Index into labels that hold this part's own."""
         moved = np.append(labels.positions_of(self.labels[name]).numpy(), -1)
         self._indices[name], self.labels[name] = moved[self._indices[name]], labels
-
-
-class PooledSteps(KeptSteps):
-    """Only the statistics. They are pooled by the codes of the texts while the steps pass."""
-
-    def __init__(self, stream: StepStream) -> None:
-        super().__init__()
-        states, actions = (Labels(range(len(stream.words[k].texts))) for k in ("state", "action"))
-
-        def pool(rows: Piece) -> Statistics:
-            fields = {field: rows[name] for name, field in _POOLED.items() if name in rows}
-            fields["state"] = rows["state"].astype(np.int32)
-            return _transitions(fields, states=states, actions=actions).statistics()
-
-        pieces = self._noting_labels(stream)
-        if (first := next(pieces, None)) is not None:
-            self._pooled = merge_pieces(chain([first], pieces), pool)
-
-    def statistics(self, has_episodes: bool, marks_termination: bool) -> Statistics:
-        pooled, states = self._pooled, self.labels["state"]
-        state, action = (torch.from_numpy(self._indices[k].copy()) for k in ("state", "action"))
-        state[-1] = len(states)
-        starts = pooled.start_counts.new_zeros(len(states))
-        starts.index_add_(0, state[:-1].clamp(min=0), pooled.start_counts * has_episodes)
-        return Statistics.from_entries(
-            state=state[pooled.state],
-            action=action[pooled.action],
-            outcome=state[pooled.outcome],
-            count=pooled.count,
-            reward_mean=pooled.reward_mean,
-            reward_ss=pooled.reward_ss,
-            states=states,
-            actions=self.labels["action"],
-            start_counts=starts,
-            largest_reward=pooled.largest_reward,
-            marks_termination=marks_termination,
-        )
-
-
-class SpooledSteps(KeptSteps):
-    """All the transitions. `n_episodes` counts only where there are episodes."""
-
-    def __init__(self, stream: StepStream, spool: Spool) -> None:
-        super().__init__()
-        self._spool, self.others, self._pieces = spool, stream.others, []
-        self.n_rows, self.n_episodes = 0, 0
-        self._features, self._one_decision = stream.features, stream.roles.one_decision
-        for piece in self._noting_labels(stream):
-            self.n_rows += len(piece["reward"])
-            self.n_episodes += int(np.count_nonzero(piece["first"]))
-            if self._one_decision:
-                del piece["next"]
-            self._pieces.append(spool.put(piece))
-        self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
     def pieces(
         self, first_episode: int | None, others: Collection[str], marks_termination: bool
@@ -165,8 +104,9 @@ class SpooledSteps(KeptSteps):
             if first_episode is not None:
                 fields["episode"] = rows["first"].cumsum() + (first_episode - 1)
                 first_episode += int(rows["first"].sum())
-            yield _transitions(
-                fields,
+            # The rows were checked as they were read.
+            yield Transitions([0], [0], [0], [0]).with_fields(
+                **{name: torch.from_numpy(values) for name, values in fields.items()},
                 other_columns={name: self._other(kept, name) for name in others},
                 features={n: self.labels.get(f"state{i}") for i, n in enumerate(self._features)},
                 states=self.labels.get("state", Labels(())),
@@ -211,7 +151,12 @@ class SpooledSteps(KeptSteps):
         return Column(torch.from_numpy(self._indices[key][values]), self.labels[key])
 
 
-def _transitions(fields: Piece, **others: Any) -> Transitions:
-    """The rows were checked as they were read."""
-    tensors = {name: torch.from_numpy(values) for name, values in fields.items()}
-    return Transitions([0], [0], [0], [0]).with_fields(**tensors, **others)
+def _codes(piece: Piece, name: str) -> np.ndarray:
+    """Those of one vocabulary that the steps use, but for the next states of terminal ones."""
+    if name == "state":
+        return np.append(piece["state"], piece["next"][~piece["terminated"]])
+    if name in piece:
+        return piece[name]
+    position = int(name.removeprefix("state"))
+    codes = np.append(piece["state"][:, position], piece["next"][:, position])
+    return codes[codes >= 0].astype(int)

@@ -1,172 +1,252 @@
-"""Count what the steps of a log leave open, and warn of it."""
+"""Count what the steps of a log leave open, and weigh it once all have passed."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from torchup.data.formula import simplify
-from torchup.errors import InputError
 from torchup.io.database import Piece
+from torchup.io.doubts import FEWEST, matters, note, refusal, weigh
+from torchup.io.episodes import EpisodeRules, after, differ
 from torchup.io.options import ReadOptions
 from torchup.io.ordering import PER_FILE, OrderedRows
 from torchup.io.roles import ColumnRoles
-from torchup.io.row_checks import RowEvidence, is_uneven, unfilled_rows
-from torchup.io.table import warn
-from torchup.io.vocabulary import Vocabulary
+from torchup.io.row_checks import LastRewards, RowEvidence, doubt_of_resets, unfilled_rows
 
 _STEP_COUNTER = re.compile(r".*step.*|t|period")
-_ZERO = re.compile(r"0(\.0*)?")
+# Seconds from 1970 to 1973. No counter gets there.
+_A_DATE = 1e8
 
 
 class StepReview:
     """Sees each piece of steps once. `counts` has how many rows bear each mark."""
 
     def __init__(
-        self,
-        name: str,
-        roles: ColumnRoles,
-        options: ReadOptions,
-        rows: OrderedRows,
-        words: Mapping[str, Vocabulary],
-        evidence: RowEvidence,
+        self, name: str, roles: ColumnRoles, options: ReadOptions, rules: EpisodeRules, head: Piece
     ) -> None:
-        self._name, self._roles, self._options = name, roles, options
-        self._rows, self._words, self._evidence = rows, words, evidence
-        self._derived = roles.derives_next_state
+        self._name, self._roles, self._options, self._rules = name, roles, options, rules
+        self._start = head["state"][0]
+        self._rewards, self._last_end = LastRewards(), -1
+        # The lengths of all episodes, and of those whose last row bears a mark.
+        self._lengths: dict[str, set[int]] = defaultdict(set)
         self.counts: Counter[str] = Counter()
 
-    def tally(self, steps: Piece, own: slice) -> None:
-        later = ~steps["first"]
-        marks = {name: steps[name] for name in ("first", "kept", "lost", "broken", "unpaid")}
+    def tally(self, rows: Piece, steps: Piece, own: slice, zero: np.ndarray | None) -> None:
+        """`zero` marks the rows of nothing but zeros, in the last piece."""
+        roles, later = self._roles, ~steps["first"]
+        names = ("first", "kept", "lost", "broken", "unpaid", "restarts")
+        marks = {name: steps[name] for name in names}
         marks |= {"ends": steps["terminated"] | steps["truncated"], "later": later}
         if "moment" in steps:
             gap = np.diff(steps["moment"], prepend=np.nan)
-            marks |= {"tied": later & (gap == 0), "jumps": later & (gap > 1)}
-        if "where" in self._roles and self._derived:
+            marks |= {"tied": later & (gap == 0), "ones": later & (gap == 1)}
+            marks |= {"jumps": later & (gap > 1), "undated": np.abs(steps["moment"]) < _A_DATE}
+            if not marks["undated"].all() and (forward := later & (gap > 0)).any():
+                # A weekend is no long step.
+                usual = np.median(gap[forward])
+                marks["uneven"] = forward & ((gap > 3.5 * usual) | (gap < usual / 3.5))
+        if "where" in roles:
             marks["gaps"] = later & (np.diff(steps["place"], prepend=0) > 1)
+        if "episode" in steps:
+            flagged, closes = rows["terminated"] | rows["truncated"], after(steps["new_id"], True)
+            marks |= {"inner ends": flagged & ~closes, "open ids": closes & ~flagged}
+            marks["runs on"] = marks["open ids"] & steps["new_id"]
+            if "next" in rows and marks["runs on"].any():
+                state = rows["state"]
+                marks["stops"] = marks["runs on"] & differ(rows["next"], np.roll(state, -1, 0))
+                marks["runs on"] &= ~marks["stops"] & differ(rows["next"], state)
+        if steps["broken"].any() and steps["state"].ndim == 1:
+            marks["back at the start"] = steps["broken"] & (steps["state"] == self._start)
+        ends = np.flatnonzero(steps["last"][own]) + self.counts["first"] + self.counts["later"]
+        lengths = np.diff(ends, prepend=self._last_end)
+        self._last_end = ends[-1] if len(ends) else self._last_end
+        for name, mark in (("lost", steps["lost"]), ("broken", after(steps["broken"], False))):
+            self._lengths[name].update(np.unique(lengths[mark[own][steps["last"][own]]]).tolist())
+        self._lengths["longest"] = {max(lengths.max(initial=0), 0, *self._lengths["longest"])}
         self.counts.update({name: np.count_nonzero(mark[own]) for name, mark in marks.items()})
-
-    def look_at_first(self, steps: Piece) -> None:
-        roles, options = self._roles, self._options
-        if "count" in roles or roles.one_decision:
+        if roles.derives_next_state:
+            self._rewards.add(rows["reward"], steps, own)
+        if "count" in roles or self._options.autoreset is not None:
             return
-        if options.autoreset is None:
-            for doubt in self._evidence.doubts_of_resets():
-                self._warn(doubt)
-        plain = options.terminal_states is None and options.autoreset is None
-        if "episode" in roles and plain and (n_rows := self._evidence.padded_rows()):
-            self._warn(
-                f"{n_rows:,} row(s) follow an end under the same {roles.names('episode')[0]!r}, "
-                "and count as episodes of their own. If they are padding, leave them out with "
-                "--where, as in --where 'valid == 1'."
-            )
-        time = ",".join(roles.names("time"))
-        guessed = time and options.time is None and not _STEP_COUNTER.fullmatch(simplify(time))
-        if guessed and is_uneven(np.diff(steps["moment"], prepend=0)[~steps["first"]]):
-            self._warn(
-                f"the steps are of very unequal length in {time!r}, but each is discounted alike. "
-                "Bring the rows to one interval, or name the column with --time to confirm."
-            )
+        if doubt := doubt_of_resets(rows, self._rules.ids_are_streams):
+            raise refusal(self._name, doubt)
+        if "episode" in roles and self._options.terminal_states is None:
+            inner = marks["inner ends"].any()
+            self.counts["padding"] += inner and RowEvidence(rows, False).padded_rows()
+        if zero is not None:
+            self.counts["unfilled"] = unfilled_rows(zero, steps["last"])
 
-    def look_at_last(self, rows: Piece, last: np.ndarray) -> None:
-        zero = (rows["reward"] == 0) & ~rows["terminated"] & ~rows["truncated"]
-        if "count" in self._roles or self._roles.one_decision or not zero[-1]:
+    def conclude(self, has_episodes: bool, order: OrderedRows, head: RowEvidence) -> None:
+        counts, roles, options = self.counts, self._roles, self._options
+        n_rows = counts["first"] + counts["later"]
+        if "time" in roles and counts["later"]:
+            self._weigh_times(order)
+        if roles.ids:
+            self._weigh_ids(order)
+        if counts["broken"] and "count" not in roles:
+            self._weigh_breaks(head)
+        if counts["unpaid"]:
+            raise refusal(
+                self._name,
+                f"{counts['unpaid']:,} row(s) that start in one of --terminal-states have a "
+                "reward. To count it, mark those rows with --terminated instead; else make it 0 "
+                "there with a formula, as in --reward \"reward * (state != 'dead')\".",
+            )
+        real = "or pass --autoreset disabled if all rows are real steps."
+        self._weigh(
+            f"{counts['padding']:,} row(s) follow an end under the same {self._named('episode')}. "
+            f"If they are padding, leave them out, as in --where 'valid == 1', {real}",
+            counts["padding"],
+            counts["first"] - counts["padding"],
+        )
+        self._weigh(
+            f"the last {counts['unfilled']:,} rows hold only zeros. If they are the unfilled part "
+            f"of a buffer, save it without them, {real}",
+            counts["unfilled"] if counts["unfilled"] < n_rows else 0,
+            n_rows,
+        )
+        if not roles.derives_next_state or options.one_decision:
             return
-        for name in rows.keys() & {"state", "next", "action"}:
-            if name in self._words:
-                texts = self._words[name].texts
-                zeros = [all(map(_ZERO.fullmatch, text)) for text in texts]
-                zero &= np.array([*zeros, False])[rows[name]]
-            else:
-                zero &= ~rows[name].reshape(len(zero), -1).any(axis=1)
-        if 0 < (n_rows := unfilled_rows(zero, last)) < self._rows.n_places:
-            self._warn(
-                f"the last {n_rows:,} rows hold only zeros, and count as steps. If they are the "
-                "unfilled part of a buffer, save it without them, or leave them out with --where."
-            )
-
-    def conclude(self, has_episodes: bool, breaks_start: bool) -> None:
-        roles, counts = self._roles, self.counts
-        if "time" in roles and not roles.one_decision:
-            self._check_times()
-        if self._derived and not has_episodes and counts["kept"]:
-            self._warn(
-                "there is no next-state column and nothing marks episodes, so the rows are taken "
-                "as one unbroken run. If they are not, name a column "
-                "with --next-state or --episode."
+        self._weigh(
+            f"--where {self._named('where')} leaves {counts['gaps']:,} gap(s) inside episodes. "
+            "Leave out whole episodes, or name a column with --next-state, or pass --next-state "
+            "none to take the next state from across each gap.",
+            counts["gaps"] if options.next_state is None else 0,
+            n_rows,
+        )
+        if not has_episodes and counts["kept"]:
+            note(
+                self._name,
+                "there is no next-state column and nothing marks episodes, so the rows are one "
+                "unbroken run. If each is a decision of its own, ask with --horizon 1.",
             )
         elif counts["lost"]:
-            unsaid = "terminated" not in roles and self._options.episode_end is None
-            hint = " If the episodes finished there, pass --episode-end terminated." * unsaid
-            self._warn(
-                f"the last row of {counts['lost']:,} cut-off episode(s) has no next state, so it "
-                f"is no transition.{hint}"
-            )
-        if counts["unpaid"]:
-            self._warn(
-                f"{counts['unpaid']:,} row(s) that start in one of --terminal-states have a "
-                "reward, which is left out with them. To count it, mark them with --terminated."
-            )
-        if counts["gaps"]:
-            self._warn(
-                f"--where leaves {counts['gaps']:,} gap(s) inside episodes, and the next state is "
-                "taken from across each. To avoid that, name a column with --next-state."
-            )
-        if counts["broken"] and "count" not in roles:
-            self._warn_of_breaks(breaks_start)
+            self._weigh_last_rows()
 
-    def _warn_of_breaks(self, breaks_start: bool) -> None:
-        breaks = f"{self.counts['broken']:,} row(s) do not start where the row before them ended"
-        if "episode" in self._roles:
-            self._warn(
-                f"{breaks}, within one episode. Unless rows are missing there, several agents or "
-                "environments share an id: name the columns that tell them apart with --episode."
+    def _weigh_last_rows(self) -> None:
+        """Last rows that look like all others were cut off. Those that stand out may not be."""
+        options, flagged = self._options, bool(self._roles.of("terminated", "truncated", "last"))
+        cut = f"the last row of {self.counts['lost']:,} episode(s) has no next state"
+        # A study's fixed length ends every episode alike, and a horizon asks no further.
+        if options.study_end_is_cut and self._lengths["lost"] == self._lengths["longest"]:
+            return
+        if not self._rewards.stand_out(flagged):
+            if not flagged and options.episode_end is None:
+                hint = "If they finished there, pass --episode-end terminated."
+                note(self._name, f"{cut}. Their rewards are as usual, so they were cut off. {hint}")
+            return
+        doubt = f"{cut}, and {self._named('reward')} stands out in those rows"
+        if options.episode_end is not None:
+            note(self._name, f"{doubt}. A model of the transitions leaves them out.")
+            return
+        finished = "mark them with --terminated" if flagged else "pass --episode-end terminated"
+        raise refusal(
+            self._name,
+            f"{doubt}. If the episodes finished there, {finished}; if they were cut off, pass "
+            "--episode-end truncated.",
+        )
+
+    def _weigh_ids(self, order: OrderedRows) -> None:
+        counts, roles, options = self.counts, self._roles, self._options
+        ids, flags = self._named("episode", "stream", "unit"), ("terminated", "truncated", "last")
+        guessed = options.episode is None and roles.table.sequence is None and "unit" not in roles
+        n_ids, doubt = counts["first"] - counts["inner ends"], None
+        lone = counts["runs on"] > max(counts["later"], 3 * counts["stops"], FEWEST)
+        if guessed and lone and options.episode_end is None:
+            doubt = None if options.one_decision else f"most rows have their own {ids}"
+        elif guessed and order.was_sorted and "time" not in roles and self._ids_are_odd():
+            doubt = f"the rows of each {ids} are scattered, as if it were a measurement"
+        if doubt:
+            raise refusal(
+                self._name,
+                f"{doubt}. If it tells episodes apart, name it with --episode; if not, name the "
+                "column that does, or pass --episode none.",
             )
-        elif breaks_start and not self._evidence.breaks_are_final():
-            self._warn(
-                f"{breaks}, and each is taken to start an episode. If rows are only missing there, "
-                "pass --episode none."
-            )
-        elif not breaks_start and not self._options.episode and (k := self._evidence.interleaved()):
-            self._warn(
-                f"each row goes on {k} rows later, as if {k} environments took turns, so no "
-                "episodes were found. Add a column env_id, or name one with --episode."
+        unnamed = options.terminated is None and options.truncated is None and "episode" in roles
+        if unnamed and matters(min(counts["inner ends"], counts["open ids"]), n_ids):
+            raise refusal(
+                self._name,
+                f"{self._named(*flags)} is set in the middle of a {ids}, and often not at its end. "
+                "Name the columns that mark ends with --terminated and --truncated, or pass none.",
             )
 
-    def _check_times(self) -> None:
-        roles, counts, time = self._roles, self.counts, ",".join(self._roles.names("time"))
-        was_sorted, has_ids = self._rows.was_sorted, bool(roles.ids)
-        if counts["tied"] and self._derived and was_sorted and not has_ids:
-            raise InputError(
-                f"In {self._name}, {time!r} is out of order and has repeats, so the next state "
-                "of a row is unclear. Name the episodes' column with --episode, or pass "
-                "--time none to keep the order of the rows."
+    def _ids_are_odd(self) -> bool:
+        """Episodes that run side by side are numbered as they begin, and each agent's has an end."""
+        roles, counts = self._roles, self.counts
+        if "stream" in roles and "episode" in roles:
+            return counts["open ids"] > max(counts["ends"], FEWEST) and counts["ends"] > 0
+        number = f"try_cast(c{roles.ids[0]}::VARCHAR AS DOUBLE)"
+        falls = f"""SELECT 1 FROM (SELECT id < lag(id) OVER (ORDER BY start) AS falls FROM (SELECT
+            {number} AS id, min(place) AS start FROM {roles.table.view} GROUP BY id)) WHERE falls"""
+        return roles.derives_next_state and bool(roles.table.database.first(falls))
+
+    def _weigh_breaks(self, head: RowEvidence) -> None:
+        counts, roles, options = self.counts, self._roles, self._options
+        following = self._named("next_state")
+        breaks = f"{counts['broken']:,} row(s) do not start in the {following} of the row before"
+        unchained = counts["broken"] > max(counts["later"] / 2, 1)
+        if "episode" in roles or ("stream" in roles and unchained):
+            doubt = (
+                f"{breaks}, within one {self._named('episode', 'stream')}. Unless rows are missing "
+                "there, name what orders the rows with --time, and all that tells episodes apart "
+                "with --episode, or pass --episode none."
             )
-        if counts["tied"] and (self._derived or (was_sorted and has_ids)):
-            self._warn(
-                f"{counts['tied']:,} row(s) repeat a {time!r} of their episode, and keep the "
-                "file's order. If they belong to different episodes, name those columns with "
-                "--episode."
-            )
-        if was_sorted and simplify(time) == "time" and self._options.time is None:
-            same = "episode = lag(episode) OVER ()" if has_ids else "true"
-            moved = f"""SELECT 1 FROM (SELECT origin, lag(origin) OVER () AS before, {same} AS same
-                FROM {self._rows.name} WHERE wanted) WHERE same AND origin < before
-                AND origin // {PER_FILE} = before // {PER_FILE}"""
-            if roles.table.database.first(moved):
-                self._warn(
-                    f"the rows were put in order of {time!r}. If that is a duration or a time of "
-                    "day, pass --time none to keep the order of the file; else name it to confirm."
+            weigh(self._name, doubt, counts["broken"] if unchained else 1, 0)
+        elif self._rules.breaks_start:
+            # A limit on steps breaks the chain at one length.
+            settled = options.episode_end or len(self._lengths["broken"]) == 1
+            if not (settled or head.breaks_are_final()):
+                self._weigh(
+                    f"{breaks}. If episodes start there, pass --episode-end truncated or "
+                    "terminated; if rows are only missing, --episode none.",
+                    counts["broken"] - counts["back at the start"],
+                    counts["first"],
                 )
-        skips = 0 < counts["jumps"] < counts["later"] / 2
-        if self._derived and skips and _STEP_COUNTER.fullmatch(simplify(time)):
-            self._warn(
-                f"{time!r} skips ahead {counts['jumps']:,} time(s) within an episode. If rows are "
-                "missing there, the transitions across the gaps are wrong: mark the row before "
-                "each gap as truncated."
+        elif options.episode is None and (k := head.interleaved()):
+            raise refusal(
+                self._name,
+                f"each row goes on {k} rows later, as if {k} environments took turns. Add a "
+                "column env_id, or name one with --episode, or pass --episode none.",
             )
 
-    def _warn(self, doubt: str) -> None:
-        warn(f"In {self._name}, {doubt}")
+    def _weigh_times(self, order: OrderedRows) -> None:
+        """A name alone makes no time: one that moves rows must count steps, or hold dates."""
+        roles, counts, time = self._roles, self.counts, ",".join(self._roles.names("time"))
+        guessed, later, moved = self._options.time is None, counts["later"], 0
+        if order.was_sorted:
+            same = "episode = lag(episode) OVER ()" if roles.ids else "true"
+            (moved,) = roles.table.database.first(
+                f"""SELECT count(*) FROM (SELECT origin, lag(origin) OVER () AS before, {same} AS
+                same FROM {order.name} WHERE wanted) WHERE same AND origin < before
+                AND origin // {PER_FILE} = before // {PER_FILE}"""
+            )
+        if counts["tied"] and roles.derives_next_state and moved and not roles.ids:
+            raise refusal(
+                self._name,
+                f"{time!r} is out of order and has repeats, so the next state of a row is unclear. "
+                "Name the episodes' column with --episode, or pass --time none.",
+            )
+        settle = f"If it is the time, pass --time {time}; if not, --time none."
+        counts_steps = counts["ones"] > later / 2 and not matters(counts["tied"], later)
+        if guessed and counts["undated"] and not counts_steps:
+            doubt = f"{time!r} would change the order of the rows, or start episodes. {settle}"
+            self._weigh(doubt, moved + counts["restarts"], counts["first"])
+        if guessed and not counts["undated"] and counts["uneven"] > max(later / 10, FEWEST):
+            remark = f"the steps differ widely in length by {time!r}, but are discounted alike."
+            note(self._name, remark)
+        counter = _STEP_COUNTER.fullmatch(simplify(time)) and roles.derives_next_state
+        skips = counts["jumps"] if counter and counts["ones"] > later / 2 else 0
+        tied = counts["tied"] if counter or moved else 0
+        for doubt, n_rows in (
+            (f"skips ahead {skips:,} time(s) within an episode, as if rows were missing", skips),
+            (f"repeats {tied:,} time(s) within an episode, as if several shared an id", tied),
+        ):
+            doubt = f"{time!r} {doubt}. Such rows follow one another. {settle * guessed}".rstrip()
+            self._weigh(doubt, n_rows if guessed else min(n_rows, 1), later)
+
+    def _named(self, *roles: str) -> str:
+        return repr(",".join(name for role in roles for name in self._roles.names(role)))
+
+    def _weigh(self, doubt: str, n_differing: int, n: int) -> None:
+        weigh(self._name, doubt, n_differing, n)

@@ -10,13 +10,18 @@ import numpy as np
 from torchup.errors import InputError
 from torchup.io.database import Piece
 from torchup.io.episodes import EMPTY, EpisodeRules, absent, changes, mark_steps, with_neighbours
-from torchup.io.fields import nothing
+from torchup.io.fields import EMPTY_REWARD, nothing
 from torchup.io.options import ReadOptions
 from torchup.io.ordering import PER_FILE, put_in_order
 from torchup.io.row_checks import RowEvidence
 from torchup.io.step_review import StepReview
 from torchup.io.typed import TypedTable
 from torchup.io.vocabulary import Vocabulary
+
+_MARKS = "episode place last kept lost broken faulty unpaid new_id restarts".split()  # noqa: SIM905
+_ZERO = re.compile(r"0(\.0*)?")
+# So many rows show whether the rows form a chain.
+_HEAD = 100_000
 
 
 class StepStream:
@@ -60,31 +65,35 @@ class StepStream:
         self.final_states_found: set[str] = set()
 
     def __iter__(self) -> Iterator[Piece]:
-        windows = with_neighbours(self._fetch())
+        roles, windows = self.roles, with_neighbours(self._fetch())
         if (head := next(windows, None)) is None:
             return
-        evidence = RowEvidence(head[0], ids_are_streams="episode" not in self.roles)
-        rules = self._rules(evidence)
-        review = StepReview(
-            self.name, self.roles, self._options, self._rows, self._words_of, evidence
-        )
+        evidence = RowEvidence({k: v[:_HEAD] for k, v in head[0].items()}, "episode" not in roles)
+        rules = self._rules(evidence, head[0])
+        review = StepReview(self.name, roles, self._options, rules, head[0])
         for rows, own in chain([head], windows):
             steps = mark_steps(rows, rules)
             self._refuse_faults(steps, own)
-            review.tally(steps, own)
-            if rows is head[0]:
-                review.look_at_first(steps)
-            if own.stop is None:
-                review.look_at_last(rows, steps["last"])
-            steps = {name: column[own] for name, column in steps.items()}
-            kept = slice(None) if steps["kept"].all() else steps["kept"]
-            unneeded = ("episode", "place", "last", "kept", "lost", "broken", "faulty", "unpaid")
-            yield {name: column[kept] for name, column in steps.items() if name not in unneeded}
+            if not roles.one_decision:
+                review.tally(rows, steps, own, self._zeros(rows) if own.stop is None else None)
+            kept = slice(None) if steps["kept"][own].all() else steps["kept"][own]
+            yield {name: column[own][kept] for name, column in steps.items() if name not in _MARKS}
         counts = review.counts
         whole = rules.ordered and (rules.breaks_start or not counts["broken"])
         marked = bool(counts["ends"] or counts["first"] > 1)
-        self.has_episodes = "episode" in self.roles or (whole and marked)
-        review.conclude(self.has_episodes, rules.breaks_start)
+        self.has_episodes = roles.one_decision or "episode" in roles or (whole and marked)
+        if not roles.one_decision:
+            review.conclude(self.has_episodes, self._rows, evidence)
+
+    def _zeros(self, rows: Piece) -> np.ndarray:
+        zero = (rows["reward"] == 0) & ~rows["terminated"] & ~rows["truncated"]
+        for name in rows.keys() & {"state", "next", "action"} if zero[-1] else ():
+            if name in self._words_of:
+                zeros = [all(map(_ZERO.fullmatch, text)) for text in self._words_of[name].texts]
+                zero &= np.array([*zeros, False])[rows[name]]
+            else:
+                zero &= ~rows[name].any(axis=1)
+        return zero
 
     def _fetch(self) -> Iterator[Piece]:
         coded = self._words_of
@@ -106,7 +115,7 @@ class StepStream:
                 piece["next"] = piece["state"]
             yield piece
 
-    def _rules(self, evidence: RowEvidence) -> EpisodeRules:
+    def _rules(self, evidence: RowEvidence, head: Piece) -> EpisodeRules:
         roles, options = self.roles, self._options
         marks = roles.of("terminated", "truncated", "last", "time", "unit", "stream")
         marked = bool(marks or options.episode_end or options.terminal_states) or roles.one_decision
@@ -114,6 +123,9 @@ class StepStream:
         breaks_start = loose and (evidence.breaks_are_final() or evidence.mostly_chained())
         ordered = "episode" in roles or self._derived or ("count" not in roles and marked)
         ordered |= roles.one_decision
+        needs_last = options.study_end_is_cut or options.features
+        needs_last |= options.episode_end == "truncated"
+        start = head["moment"][:_HEAD].min() if "moment" in head else None
         paid_by = set(roles.inputs("reward"))
         rules = EpisodeRules(
             ordered=ordered or breaks_start,
@@ -125,7 +137,10 @@ class StepStream:
             final_states=None,
             autoreset=options.autoreset,
             empty_reward=options.empty_reward,
-            keeps_last=self._derived and not (marked or "episode" in roles),
+            keeps_last=self._derived and (needs_last or not (marked or "episode" in roles)),
+            ends_all=self._derived and options.one_decision,
+            has_features=options.features,
+            first_step=start if start in (0, 1) and not roles.ids else None,
         )
         if options.terminal_states is None:
             return rules
@@ -167,9 +182,9 @@ class StepStream:
         name = " or ".join(map(repr, file.roles.names(role)[:5]))
         name = f"the reward ({name})" if role == "reward" else name
         need = {
-            "reward": "but must be a number. If nothing was earned there, pass --empty-reward "
-            "zero; if the outcome was not seen, --empty-reward missing",
+            "reward": f"but must be a number. {EMPTY_REWARD}",
             "next_state": "and its episode does not end there",
         }
-        problem = f"{name} is {nothing(file.table)}, {need.get(role, 'but must be a label')}"
+        gap = "empty or NA" if role == "reward" and file.table.is_text else nothing(file.table)
+        problem = f"{name} is {gap}, {need.get(role, 'but must be a label')}"
         raise InputError(f"{where}: {problem}.")

@@ -39,7 +39,9 @@ def summarize(statistics: Statistics) -> dict[str, Any]:
 def describe(roles: ColumnRoles) -> dict[str, Any]:
     """A file's format, and the part that each of its columns plays, as JSON values."""
     table, titles = roles.table, {"reward": "cost" if roles.is_cost else "reward"}
-    columns = {titles.get(role, role): roles.names(role) for role in roles.columns}
+    columns = {
+        titles.get(role, role): roles.names(role) for role in roles.columns if role != "stage"
+    }
     return {
         "file": table.name,
         "format": table.form + ", decimal commas" * (table.decimal or "").startswith(","),

@@ -1,11 +1,10 @@
 """One file or in-memory table, as duckdb sees it."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import duckdb
 
-from torchup.errors import InputError, TorchupWarning
+from torchup.errors import InputError
 from torchup.io.database import Database, first_line
 from torchup.io.limits import MAX_COLUMNS, check_limit
 
@@ -70,10 +69,3 @@ class SourceTable:
     def locate(self, row: int) -> str:
         """Where a row is. Rows count from 1, and empty ones do not count."""
         return f"{self.name}, row {row:,}"
-
-    def warn(self, doubt: str) -> None:
-        warn(f"In {self.name}, {doubt}")
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, TorchupWarning, stacklevel=3)

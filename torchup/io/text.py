@@ -15,7 +15,9 @@ import duckdb
 
 from torchup.data.labels import SPACES
 from torchup.errors import InputError
+from torchup.io.cells import THOUSANDS
 from torchup.io.database import Database
+from torchup.io.doubts import weigh
 from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_LINE_BYTES, check_limit
 from torchup.io.options import ReadOptions
@@ -59,7 +61,7 @@ class TextTable(SourceTable):
         rows = path.stat().st_size * len(lines) // (2 * sum(map(len, lines)))
         self._header = [cell.strip(SPACES) for cell in header]
         super().__init__(database, name, form, self._header, rows)
-        self._warn_of_rows_above(lines[: self._header_line])
+        self._weigh_rows_above(lines[: self._header_line])
         padded_quote = re.search(f'{re.escape(self.delimiter)} +"', "".join(lines))
         if self._header_line or self._encoding or padded_quote or self.delimiter == " ":
             self._read_from(self._tidy_copy(), ",", gzipped=False)
@@ -77,7 +79,12 @@ class TextTable(SourceTable):
         return super().copy(select, {})
 
     def _fitting_first_rows(self, types: Mapping[int, str]) -> dict[int, str]:
-        fits = (f"count(c{c}) = count(try_cast(c{c} AS {kind}))" for c, kind in types.items())
+        """Numbers whose points may all set off thousands stay text, to be asked about."""
+        fits = (
+            f"""count(c{c}) = count(try_cast(c{c} AS {kind})) AND NOT coalesce(bool_and(
+            regexp_full_match(c{c}, '-?{THOUSANDS}')) FILTER (contains(c{c}, '.')), false)"""
+            for c, kind in types.items()
+        )
         query = f"SELECT {', '.join(fits)} FROM (FROM {self.view} LIMIT 2000)"
         return dict(compress(types.items(), self.database.first(query))) if types else {}
 
@@ -87,15 +94,15 @@ class TextTable(SourceTable):
         line, _ = next(islice(self._records(), row - 1, None), (None, None))
         return super().locate(row) + (f" (line {line:,})" if line else "")
 
-    def _warn_of_rows_above(self, lines: list[str]) -> None:
-        for number, line in enumerate(lines, start=1):
-            cells = [cell.strip(SPACES + '"') for cell in line.split(self.delimiter)]
-            if sum(map(bool, cells)) >= max(len(self.columns), 3) and any(map(str.isdigit, cells)):
-                self.warn(
-                    f"line {number} looks like a row, but is left out because the header is in "
-                    f"line {self._header_line + 1}."
-                )
-                return
+    def _weigh_rows_above(self, lines: list[str]) -> None:
+        rows = ([cell.strip(SPACES + '"') for cell in line.split(self.delimiter)] for line in lines)
+        full = max(len(self.columns), 3)
+        n_rows = sum(sum(map(bool, row)) >= full and any(map(str.isdigit, row)) for row in rows)
+        doubt = (
+            f"{n_rows} line(s) above the header in line {self._header_line + 1} look like rows, "
+            "and are not read. Move them below it, or delete them."
+        )
+        weigh(self.name, doubt, n_rows, self.rows)
 
     def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
         self._file = path, delimiter, gzipped

@@ -12,7 +12,10 @@ An action, reward or next state may be missing here. Whether it may depends on t
 its episode, which a later stage knows.
 """
 
+import re
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,13 +24,24 @@ from torchup.data.formula import simplify
 from torchup.data.other_columns import Column
 from torchup.io import cells
 from torchup.io.bins import interval_sql
+from torchup.io.column_checks import (
+    refuse_model,
+    refuse_other_content,
+    refuse_overlooked,
+    settle_count,
+)
+from torchup.io.conventions import settle_step_limit
+from torchup.io.doubts import note, refusal
 from torchup.io.fields import NUMBER, Field, check_cells, or_nan, show_rows, store_cells
 from torchup.io.limits import MAX_OTHER_LABELS
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles
-from torchup.io.vocabulary import Vocabulary, joined
+from torchup.io.vocabulary import MISSING, Vocabulary, joined
 
 _FLAGS = ("terminated", "truncated", "last", "closing")
+_NAMES = {"time": "moment", "count": "repeats", "propensity": "propensity", "weight": "weight"}
+# An error in a spreadsheet is no empty cell.
+_NO_REWARD = [word for word in MISSING if not word.startswith("#")]
 _MANY_ROWS = 20_000
 _TIME = (
     "a number or a date like 2024-01-31. Name its form, as in --time-format %d/%m/%Y, or pass "
@@ -49,17 +63,25 @@ class TypedTable:
         self._add_date_to_clock()
         for column in roles.of("where"):
             self._keep_rows(column)
+        refuse_other_content(roles)
         for column in set(roles.formulas) - set(roles.of("where")):
             self._compute(column)
-        states = enumerate(roles.of("state") if options.features else ())
+        settle_count(roles, options)
+        texts = cells.categories(table, roles.of("state")) if options.features and not like else []
         self.categories: set[int] = (
-            like.categories
-            if like
-            else {i for i, c in states if not cells.mostly_numbers(table, c)}
+            like.categories if like else {*map(roles.of("state").index, texts)}
         )
         check_cells(table, self._fields(), roles.formulas)
         if "keep" in roles and table.delimiter != ",":
             cells.settle_notation(table, roles.of("keep", "reward"))
+        numbers = roles.inputs("reward", "count", "where", "weight", "time", "keep")
+        cells.refuse_thousands(table, numbers)
+        cells.refuse_thousands(table, roles.of("state"), labels=not (vector or options.bins))
+        if options.terminated is None and options.truncated is None:
+            settle_step_limit(roles, self._stored)
+        if options.count is None:
+            refuse_model(roles)
+        refuse_overlooked(roles, options)
 
     def other_columns(self) -> dict[str, bool]:
         """{name: whether it holds numbers} for those worth keeping."""
@@ -79,9 +101,10 @@ class TypedTable:
         """A query for the typed rows, with those that are not wanted."""
         roles, table = self.roles, self.table
         terminated, truncated = self._flags()
+        reward = self._once("reward", or_nan(cells.number(table, *roles.of("reward"))), "0")
         columns = self._states(cuts) | {
             "action": self._label("action") if "action" in roles else "'none'",
-            "reward": f"{'0 - ' * roles.is_cost}{or_nan(cells.number(table, *roles.of('reward')))}",
+            "reward": f"0 - {reward}" if roles.is_cost else reward,
             "terminated": "true" if roles.one_decision else terminated,
             "truncated": truncated,
         }
@@ -95,12 +118,10 @@ class TypedTable:
         columns |= {f"id{i}": cells.label(table, column) for i, column in enumerate(roles.ids)}
         if "unit" in roles:
             columns["unit"] = self._label("unit")
-        names = {"time": "moment", "count": "repeats", "propensity": "propensity"}
-        names["weight"] = "weight"
         for field in self._fields():
-            if field.kind in names:
+            if field.kind in _NAMES:
                 value = field.sql(table)
-                columns[names[field.kind]] = value if field.kind == "count" else or_nan(value)
+                columns[_NAMES[field.kind]] = value if field.kind == "count" else or_nan(value)
         for i, (name, is_number) in enumerate(others.items()):
             c = next(c for c in roles.others if table.columns[c] == name)
             columns[f"other{i}"] = (
@@ -143,7 +164,7 @@ class TypedTable:
         table, database = self.table, self.table.database
         formula, inputs = self.roles.formulas[column]
         is_reward = table.types[column] == "DOUBLE"
-        gap = cells.blank if is_reward and not self._options.empty_reward else cells.absent
+        gap = partial(cells.absent, words=_NO_REWARD if is_reward else MISSING)
         numbers = {
             name: Field(
                 "number or flag", [c], f"{NUMBER}, or be compared with quoted text", gap(table, c)
@@ -159,8 +180,13 @@ class TypedTable:
             words = Vocabulary(database, self._stored, [label], protected=table.is_text)
             fetched[name], coded[name] = words.sql(label), (words, *words.labels())
             for text in (text for text in formula.texts[name] if text not in coded[name][1]):
-                shown = table.columns[inputs[name]]
-                table.warn(f"{shown!r} is never {text!r}, which the formula compares it with.")
+                doubt = f"{table.columns[inputs[name]]!r} is never {text!r}, as the formula asks."
+                words_there = {x.lower(): x for x in coded[name][1] if isinstance(x, str)}
+                for meant in get_close_matches(text.lower(), words_there, 1, cutoff=0.8):
+                    # Labels that differ in a number are seldom a slip.
+                    if re.findall(r"\d+", meant) == re.findall(r"\d+", text):
+                        raise refusal(table.name, f"{doubt} Did you mean {words_there[meant]!r}?")
+                note(table.name, doubt)
         select = {f"x{i}": sql for i, sql in enumerate(fetched.values())}
         select["gap"] = (
             " OR ".join(
@@ -198,15 +224,15 @@ class TypedTable:
         if "closing" in roles:
             no_action += f" OR {self._flag('closing')}"
         numeric = roles.of("reward", *["action"] * self._options.continuous_actions)
-        gap = cells.absent if self._options.empty_reward else cells.blank
-        fields = [Field("number", [c], NUMBER, gap(table, c)) for c in numeric]
+        fields = [Field("number", [c], NUMBER, cells.absent(table, c, _NO_REWARD)) for c in numeric]
         binned = set(map(simplify, bins)) if isinstance(bins, Mapping) else None
         for i, name in enumerate(roles.names("state")):
             in_bins = bins is not None and (binned is None or simplify(name) in binned)
             if self._options.features:
                 both = [] if i in self.categories else roles.of("state", "next_state")
-                both = both[i :: len(roles.of("state"))]
-                fields += [Field("number", [c], NUMBER, cells.absent(table, c)) for c in both]
+                for c in both[i :: len(roles.of("state"))]:
+                    gap = cells.absent(table, c, cells.NO_NUMBER)
+                    fields.append(Field("number", [c], NUMBER, gap))
             elif self._vector or in_bins:
                 fields.append(Field("number", [roles.of("state")[i]], NUMBER))
                 following = roles.of("next_state")[i : i + 1]
@@ -256,22 +282,20 @@ class TypedTable:
 
     def _flag(self, role: str) -> str:
         flags = [cells.flag(self.table, column) for column in self.roles.of(role)]
-        return f"coalesce({flags[0]}, false)" if flags else "false"
+        return self._once(role, f"coalesce({flags[0]}, false)", "false") if flags else "false"
+
+    def _once(self, role: str, value: str, otherwise: str) -> str:
+        last = self.roles.at_last_stage.get(role)
+        return value if last is None else f"CASE WHEN c{last} THEN {value} ELSE {otherwise} END"
 
     def _flags(self) -> tuple[str, str]:
         """`done` is terminated or truncated in Gym, but terminated alone in many logs."""
-        roles, table = self.roles, self.table
-        terminated, truncated = self._flag("terminated"), self._flag("truncated")
+        roles, terminated, truncated = self.roles, self._flag("terminated"), self._flag("truncated")
         if "last" in roles:
             return terminated, f"({self._flag('last')} AND NOT {terminated})"
         if roles.done_may_be_cut and "terminated" in roles and "truncated" in roles:
-            query = f"SELECT bool_and({terminated}) FROM {table.view} WHERE {truncated}"
-            if table.database.first(query)[0]:
-                (name,) = roles.names("terminated")
-                table.warn(
-                    f"{name!r} is set on every truncated row, so those rows count as cut off and "
-                    f"not as terminal. If they are terminal too, pass --terminated {name}."
-                )
+            query = f"SELECT bool_and({terminated}) FROM {self.table.view} WHERE {truncated}"
+            if self.table.database.first(query)[0]:
                 return f"({terminated} AND NOT {truncated})", truncated
         return terminated, truncated
 

@@ -1,7 +1,6 @@
 """From the text in cells to labels and their indices."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -9,19 +8,15 @@ from typing import Any
 import numpy as np
 
 from torchup.data.labels import Labels, clean_text
-from torchup.errors import first_few
+from torchup.errors import InputError, first_few
 from torchup.io.database import Database
 from torchup.io.plain_cells import SPREADSHEET_FORMULA
-from torchup.io.table import warn
 from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
-_NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 # How R, pandas, SQL and spreadsheets write a missing value.
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_CONTINUOUS = "Round it first, or pass continuous_actions=True for a network"
 _BETWEEN_PARTS = "\x1f\x1e\x1f"
 
 
@@ -122,7 +117,13 @@ def _typed(texts: Sequence[str]) -> Sequence[Any]:
 
 
 def _cleaned(cells: Sequence[str], columns: np.ndarray, protected: bool) -> list[str]:
-    _warn_of_fixed_width(set(cells))
+    distinct = set(cells)
+    # In labels of one length, such as game boards, a space at the end is seldom a stray one.
+    if len(set(map(len, distinct))) == 1 and len(set(map(str.strip, distinct))) < len(distinct):
+        raise InputError(
+            "Spaces at the ends of labels are ignored, but only they tell some labels apart "
+            f"({first_few(sorted(distinct, key=str.strip))}). Write another character for them."
+        )
     texts = list(map(clean_text, cells))
     if protected:
         texts = [t[1:] if t.startswith("'") and SPREADSHEET_FORMULA.match(t) else t for t in texts]
@@ -134,57 +135,3 @@ def _cleaned(cells: Sequence[str], columns: np.ndarray, protected: bool) -> list
             if plain and all(map(_WHOLE_WITH_POINT.fullmatch, pointed)):
                 return [text.removesuffix(".0") for text in texts]
     return texts
-
-
-def _warn_of_fixed_width(cells: set[str]) -> None:
-    """In labels of one length, such as game boards, a space at the end is seldom a stray one."""
-    if len(set(map(len, cells))) == 1 and len({cell.strip() for cell in cells}) < len(cells):
-        warn(
-            "Spaces at the ends of labels are ignored, so some labels of one length count as the "
-            f"same ({first_few(sorted(cells, key=str.strip))}). If the spaces matter, write "
-            "another character for them."
-        )
-
-
-def warn_of_odd_labels(kind: str, labels: Labels, columns: Sequence[str], n_rows: int) -> None:
-    """Warn of columns that look continuous, and of labels that look missing or alike."""
-    parts = map(set, zip(*labels, strict=True)) if len(columns) > 1 else [labels]
-    for column, part in zip(columns, parts, strict=False):
-        texts = [label for label in part if isinstance(label, str)]
-        gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
-        numbers = [text for text in texts if text not in gaps] if gaps else texts
-        among_numbers = bool(numbers) and all(map(_NUMBER.fullmatch, numbers))
-        # Among words, None is a usual name, and so is any of these for doing nothing.
-        if gaps and (among_numbers or (kind == "state" and gaps != ["None"])):
-            warn(
-                f"The {kind} column {column!r} has {first_few(gaps)} among its "
-                f"{'numbers' if among_numbers else 'labels'}, which counts as one more {kind}. If "
-                "values are missing there, mend those rows or leave them out with --where."
-            )
-        if _looks_continuous(numbers, len(part), n_rows):
-            remedy = f"Bin it, as in --bins {column}=10" if kind == "state" else _CONTINUOUS
-            warn(
-                f"The {kind} column {column!r} looks continuous: it has {len(part):,} different "
-                f"numbers in {n_rows:,} transitions, and each counts as a label. {remedy}."
-            )
-        elif alike := _alike(texts):
-            warn(
-                f"Some {kind}s differ only in letter case, spacing or a final point, and count as "
-                f"different {kind}s: {first_few(alike, 6)}."
-            )
-
-
-def _looks_continuous(texts: list[str], n_distinct: int, n_rows: int) -> bool:
-    if n_distinct < 20 or not all(map(_NUMBER.fullmatch, texts)):
-        return False
-    if any(re.search(r"[.,]0*[1-9]", text) for text in texts):
-        return n_distinct > min(n_rows / 10, 1_000)
-    return n_distinct > max(0.9 * n_rows, 1_000)
-
-
-def _alike(texts: list[str]) -> list[str]:
-    groups: dict[str, list[str]] = {}
-    for text in texts:
-        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0").replace(", ", ",")
-        groups.setdefault(re.sub(r"(?<=\w\w)\.$", "", key), []).append(text)
-    return [text for group in groups.values() if len(group) > 1 for text in sorted(group)]

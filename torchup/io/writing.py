@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,28 +11,14 @@ import numpy as np
 
 from torchup.data.columns import as_array
 from torchup.data.labels import Labels, label_text
+from torchup.data.other_columns import Column
 from torchup.data.policies import ByStep
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.files import PathLike, atomic_write
 from torchup.io.plain_cells import protect, scannable
 
-_OTHER_FORMATS = (
-    ".xlsx",
-    ".xls",
-    ".json",
-    ".jsonl",
-    ".npz",
-    ".npy",
-    ".pkl",
-    ".pt",
-    ".h5",
-    ".hdf5",
-    ".safetensors",
-    ".zip",
-    ".zst",
-    ".html",
-)
+_OTHER_FORMATS = r".*\.(xlsx?|jsonl?|np[yz]|pkl|pt|h5|hdf5|safetensors|zip|zst|html)"
 
 
 def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
@@ -41,7 +28,7 @@ def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
     which torchup's readers take off again.
     """
     name = Path(path).name.lower()
-    if name.endswith(_OTHER_FORMATS):
+    if re.fullmatch(_OTHER_FORMATS, name):
         raise InputError(f"Cannot write {path}: a table goes to .csv, .tsv, .csv.gz or .parquet.")
     as_text = not name.endswith((".parquet", ".pq"))
     arrays = {
@@ -114,7 +101,8 @@ def write_policy(path: PathLike, policy: Mapping[Any, Any] | ByStep) -> None:
 def write_log(path: PathLike, log: Transitions) -> None:
     """Write transitions as `read_log` reads them. Tuples and vectors take a column a part.
 
-    Units and propensities read back with `unit="unit"` and `propensity="propensity"`.
+    Counts, units, weights and propensities read back by name, as with `unit="unit"`. A reward that
+    was not seen is empty, and so is the next state of a row that is `open_ended`.
     """
 
     def values(name: str) -> np.ndarray:
@@ -122,31 +110,45 @@ def write_log(path: PathLike, log: Transitions) -> None:
 
     def labelled(name: str, labels: Labels) -> dict[str, np.ndarray]:
         indices = values(name)
+        if log.features and name != "action" and indices.ndim > 1:
+            named = log.state_columns(getattr(log, name)).items()
+            return {name.removesuffix("state") + key: _cells(key, column) for key, column in named}
         if indices.ndim > 1:
             flat = indices.reshape(len(indices), -1)
             return {f"{name}_{i}": column for i, column in enumerate(flat.T)}
         return {key: part[indices] for key, part in _label_columns(name, labels).items()}
 
     columns = {} if log.episode is None else {"episode": values("episode")}
-    columns |= labelled("state", log.states) | labelled("action", log.actions)
-    columns |= {"reward": values("reward")} | labelled("next_state", log.states)
+    states = labelled("state", log.states)
+    if taken := states.keys() & {"episode", "action", "reward", "terminated", "truncated"}:
+        raise InputError(f"A log has its own column {min(taken)!r}. Rename that feature.")
+    columns |= states | labelled("action", log.actions)
+    columns["reward"] = _without(values("reward"), log.unseen)
+    following = labelled("next_state", log.states).items()
+    columns |= {name: _without(cells, log.open_ended) for name, cells in following}
     if log.marks_termination:
         columns["terminated"] = values("terminated").view(np.int8)
     if log.truncated.any():
         columns["truncated"] = values("truncated").view(np.int8)
-    if log.count is not None:
-        columns["count"] = values("count")
     if log.unit is not None:
         columns |= labelled("unit", log.units)
-    columns |= {
-        name: values(name) for name in ("time", "propensity") if getattr(log, name) is not None
-    }
+    optional = ("count", "time", "propensity", "weight")
+    for name in (name for name in optional if getattr(log, name) is not None):
+        # A feature may well be called weight.
+        columns[f"row_{name}" if name in columns else name] = values(name)
     for name, other in log.other_columns.items():
-        cells = other.values.numpy()
-        if other.labels is not None:
-            cells = as_array(name, (*map(label_text, other.labels), None))[cells]
-        columns.setdefault(name, cells)
+        columns.setdefault(name, _cells(name, other))
     write_table(path, columns)
+
+
+def _cells(name: str, column: Column) -> np.ndarray:
+    if column.labels is None:
+        return column.values.numpy()
+    return as_array(name, (*map(label_text, column.labels), None))[column.values.numpy()]
+
+
+def _without(cells: np.ndarray, rows: Any) -> np.ndarray:
+    return cells if rows is None else np.where(rows.numpy(), np.array(None), cells)
 
 
 def _label_columns(name: str, labels: Any) -> dict[str, np.ndarray]:

@@ -157,14 +157,14 @@ def as_start(start: Any, states: Labels, like: Tensor) -> Tensor:
     if start is None:
         return torch.full_like(like, 1 / len(states))
     if isinstance(start, tuple):
-        is_label = start in states or len(start) != len(states)
+        is_label = states.at_the_start(start) in states or len(start) != len(states)
     else:
         is_label = not isinstance(start, list | Mapping) and np.ndim(start) == 0
     if is_label:
         start = {plain_label(start): 1.0}
     if isinstance(start, Mapping):
         weights = np.zeros(len(states))
-        weights[states.indices(start, "start state")] = as_tensor(
+        weights[states.indices(map(states.at_the_start, start), "start state")] = as_tensor(
             "start", [*start.values()]
         ).numpy()
         start = weights

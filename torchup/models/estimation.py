@@ -23,6 +23,8 @@ from torchup.numerics.transforms import anywhere
 # Up to here a direct solve beats iterating; past it, dense storage must be well filled.
 _SMALL_MODEL = 100_000
 _DENSE_FILL = 0.25
+# Fewer arrivals in a state that is never left may be chance.
+_FEWEST_ARRIVALS = 5
 
 
 def estimate(
@@ -39,8 +41,9 @@ def estimate(
 
     Args:
         estimator: `Empirical()` by default, or `Dirichlet` or `Frequentist`.
-        dead_ends: states seen only as successors are "unknown" (the default), so that the
-            estimator's prior stands in for them, or "terminal".
+        dead_ends: states seen only as successors are "terminal", or "unknown", so that the
+            estimator's prior stands in for them. By default they are unknown, unless the log marks
+            no ends and many episodes stop in one such state.
         available: the actions that `solve` may choose: "tried" (the default of `Empirical`),
             "all" (that of the others), or an (S, A) mask.
         storage: "auto", "dense" or "sparse". It never changes an answer.
@@ -63,7 +66,7 @@ def estimate(
     if not len(statistics.count):
         raise InputError("The log is empty: it has no transitions.")
     if dead_ends is None and not statistics.marks_termination:
-        _warn_of_dead_ends(statistics)
+        dead_ends = _kind_of_dead_ends(statistics)
     final = dead_ends == "terminal"
     observed = statistics.ending_at_dead_ends() if final else statistics
     layout, moments = _lay_out(observed, storage, device)
@@ -157,15 +160,27 @@ def fit_model(
     )
 
 
-def _warn_of_dead_ends(statistics: Statistics) -> None:
-    if count := int(statistics.dead_ends.sum()):
-        warnings.warn(
-            f"The log has no terminal column, and {count} of its states appear only as successors "
-            f"({statistics.states.first_few(statistics.dead_ends)}). They are taken as unknown. "
-            'If episodes end there, pass --dead-ends terminal (dead_ends="terminal" in Python).',
-            TorchupWarning,
-            stacklevel=3,
-        )
+def _kind_of_dead_ends(statistics: Statistics) -> str:
+    """Episodes that are cut off at random seldom all stop in a state that none of them leaves."""
+    dead, n_states = statistics.dead_ends, len(statistics.states)
+    if not dead.any():
+        return "unknown"
+    count = statistics.count.detach()
+    arrivals = count.new_zeros(n_states + 1).index_add(0, statistics.outcome, count)[:-1]
+    most = float(arrivals[dead].max())
+    share_last = min(float(statistics.start_counts.sum() / count.sum()), 1)
+    found = (
+        f"The log has no terminal column, and {int(dead.sum())} of its states appear only as "
+        f"successors ({statistics.states.first_few(dead)})."
+    )
+    remedy = '--dead-ends terminal (dead_ends="terminal" in Python)'
+    if most < _FEWEST_ARRIVALS:
+        message = f"{found} They are taken as unknown. If episodes end there, pass {remedy}."
+        warnings.warn(message, TorchupWarning, stacklevel=3)
+        return "unknown"
+    if share_last and n_states * share_last**most < 0.05:
+        return "terminal"
+    raise InputError(f"{found} If episodes end there, pass {remedy}; if not, --dead-ends unknown.")
 
 
 def _lay_out(

@@ -59,6 +59,7 @@ def read_named(model: Model, policy: Any) -> Named:
         raise InputError(
             f"PartialPolicy takes a mapping or a function, not {type(choices).__name__}."
         )
+    choices = model.states.with_any_lags(choices)
     remedy = "If the policy comes from another log, leave them out (--skip-unknown-states)."
     rows = np.array(model.states.indices(choices, "state in the policy", remedy), dtype=np.int64)
     # The last row stands for every state that is not named.

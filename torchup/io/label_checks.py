@@ -1,0 +1,71 @@
+"""Labels that look alike, missing or continuous."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchup.data.piecewise import PiecewiseLog, total_by_key
+from torchup.errors import first_few
+from torchup.io.doubts import note, weigh
+from torchup.io.vocabulary import MISSING
+
+_NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_FOR_NUMBERS = {
+    "state": "Pass it to --features instead, or bin it, as in --bins {}=10",
+    "action": "Round it first, or pass continuous_actions=True for a network",
+}
+
+
+def check_labels(log: PiecewiseLog, source: str, exact: bool) -> None:
+    head = next(log.pieces())
+    for kind, labels in (("state", head.states), ("action", head.actions)):
+        parts = zip(*labels, strict=True) if len(labels.columns) > 1 else [labels]
+        for column, part in zip(labels.columns, parts, strict=False):
+            distinct = set(part)
+            texts = [label for label in distinct if isinstance(label, str)]
+            gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
+            numbers = [text for text in texts if text not in gaps] if gaps else texts
+            numeric = all(map(_NUMBER.fullmatch, numbers))
+            # Among words, None is a usual name, and so is any of these for doing nothing.
+            if gaps and ((numbers and numeric) or (kind == "state" and gaps != ["None"])):
+                note(source, f"{column!r} has {first_few(gaps)}, which is one more {kind}.")
+            if numeric and _looks_continuous(numbers, len(distinct), len(log)):
+                note(
+                    source,
+                    f"{column!r} looks continuous: it has {len(distinct):,} different numbers in "
+                    f"{len(log):,} rows, and each is a label. {_FOR_NUMBERS[kind].format(column)}.",
+                )
+            elif not exact and (groups := _alike(texts)):
+                doubt = (
+                    f"some labels of {column!r} differ only in letter case, spacing or a final "
+                    f"point: {first_few([text for group in groups for text in group], 6)}. Spell "
+                    "them alike, or pass --exact-labels if they are different."
+                )
+                weigh(source, doubt, max(_rarer_rows(log, kind, part, groups), 1), len(log))
+
+
+def _rarer_rows(log: PiecewiseLog, kind: str, part: Sequence, groups: list[list[str]]) -> int:
+    """The rows whose spelling is not the most usual of its group."""
+    each = ((getattr(piece, kind).numpy(), piece.repeats.numpy()) for piece in log.pieces())
+    rows: Counter = Counter()
+    for text, count in zip(part, total_by_key(each), strict=False):
+        rows[text] += count
+    return int(sum(np.sort([rows[text] for text in group])[:-1].sum() for group in groups))
+
+
+def _looks_continuous(numbers: list[str], n_distinct: int, n_rows: int) -> bool:
+    if any(re.search(r"[.,]0*[1-9]", text) for text in numbers):
+        return n_distinct > max(min(n_rows / 10, 1_000), 19)
+    return n_distinct > max(0.9 * n_rows, 1_000)
+
+
+def _alike(texts: list[str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in sorted(texts):
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0").replace(", ", ",")
+        groups.setdefault(re.sub(r"(?<=\w\w)\.$", "", key), []).append(text)
+    return [group for group in groups.values() if len(group) > 1]
