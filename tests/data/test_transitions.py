@@ -74,7 +74,7 @@ def test_episodes_are_read_off_the_flags_only_where_rows_follow_each_other():
     assert tu.estimate(log_of(*rows)).start.tolist() == [0.5, 0.5, 0]
     shuffled = log_of(rows[0], ("a", 0, 0, "b", False), rows[2])
     assert shuffled.episode is None
-    assert_close(tu.estimate(shuffled).start, [1 / 3] * 3)
+    assert_close(tu.estimate(shuffled).start, [2 / 3, 1 / 3, 0])
 
 
 def test_vector_states_are_for_networks():

@@ -172,7 +172,7 @@ class StepReview:
             )
 
     def _ids_are_odd(self) -> bool:
-        """Episodes that run side by side are numbered as they begin, and each agent's has an end."""
+        """Episodes side by side are numbered as they begin, and each agent's has an end."""
         roles, counts = self._roles, self.counts
         if "stream" in roles and "episode" in roles:
             return counts["open ids"] > max(counts["ends"], FEWEST) and counts["ends"] > 0
@@ -185,7 +185,7 @@ class StepReview:
         counts, roles, options = self.counts, self._roles, self._options
         following = self._named("next_state")
         breaks = f"{counts['broken']:,} row(s) do not start in the {following} of the row before"
-        unchained = counts["broken"] > max(counts["later"] / 2, 1)
+        unchained = counts["broken"] > max(counts["later"] / 3, 1) and "where" not in roles
         if "episode" in roles or ("stream" in roles and unchained):
             doubt = (
                 f"{breaks}, within one {self._named('episode', 'stream')}. Unless rows are missing "
