@@ -127,7 +127,7 @@ def without_unknown_states(policy: "Stated", path: str, states: "Labels") -> "St
         return policy
     steps = policy if isinstance(policy, list) else [policy]
     named = dict.fromkeys(state for each in steps for state in each)
-    skipped = [state for state in named if state not in states]
+    skipped = dict.fromkeys(s for s in named if s not in states and s not in (states.current or ()))
     if len(skipped) == len(named):
         raise InputError(
             f"None of the states in {path} is in the log: it has {first_few(named)}, and the "
@@ -140,7 +140,7 @@ def without_unknown_states(policy: "Stated", path: str, states: "Labels") -> "St
             TorchupWarning,
             stacklevel=2,
         )
-    known = [{state: each[state] for state in each if state in states} for each in steps]
+    known = [{state: each[state] for state in each if state not in skipped} for each in steps]
     return known if isinstance(policy, list) else known[0]
 
 

@@ -78,7 +78,6 @@ class Study:
         if study.has_features:
             study.check_no_table_flags()
             reading |= {"state": study.inputs.features, "features": True, "vector": None}
-            reading["study_end_is_cut"] = False
         return replace(study, source=replace(source, options=replace(source.options, **reading)))
 
     @property
