@@ -55,9 +55,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(PIP) install torch==2.13.0 --editable .
 	touch $@
 
-# Only the data file of icu-sepsis is read, so its dependencies (the old gym) stay out.
+# Only a data file of icu-sepsis and one class of the plant are used, so the old gym stays out.
 # The tests import few of the installed modules, so compiling them all would waste a minute.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(PIP) install --no-compile --editable ".[dev]"
-	$(PIP) install --no-deps icu-sepsis
+	$(PIP) install --no-deps icu-sepsis industrial-benchmark-python
 	touch $@ $(VENV)/.installed

@@ -1,4 +1,4 @@
-"""The problems on which the constants of the networks' correction were chosen."""
+"""The problems on which the method for many steps was shaped."""
 
 import torch
 from torch import Tensor

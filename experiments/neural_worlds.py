@@ -49,15 +49,22 @@ class World:
     def truth(self, policy: Policy, starts: Tensor, repeats: int) -> tu.Estimate:
         """The mean return from these start states, each played so many times."""
         torch.manual_seed(2**31)
-        returns = []
-        for block in starts.repeat(repeats, 1).split(20_000):
-            returns.append(block.new_zeros(len(block)))
-            for time, (_, _, reward, _, _, run) in enumerate(
-                self.runs(policy, block, round(10 / (1 - self.gamma)))
-            ):
-                returns[-1][run] += self.gamma**time * reward
+        returns = [self._returns(policy, x) for x in starts.repeat(repeats, 1).split(20_000)]
         each = torch.cat(returns).view(repeats, len(starts))
         return tu.Estimate(each.mean(), (each.var(0).mean() / each.numel()).sqrt())
+
+    def q(self, policy: Policy, states: Tensor, actions: Tensor, repeats: int) -> Tensor:
+        """(N,) the mean return of each state and action, played so many times."""
+        torch.manual_seed(2**31)
+        after, total, ended = self.step(states.repeat(repeats, 1), actions.repeat(repeats))
+        total = total + self.gamma * ~ended * self._returns(policy, after)
+        return total.view(repeats, -1).mean(0)
+
+    def _returns(self, policy: Policy, starts: Tensor) -> Tensor:
+        total, steps = starts.new_zeros(len(starts)), round(10 / (1 - self.gamma))
+        for time, (_, _, reward, _, _, run) in enumerate(self.runs(policy, starts, steps)):
+            total[run] += self.gamma**time * reward
+        return total
 
     def with_noise(self, dimensions: int) -> "World":
         """The state gets further entries that are drawn afresh at each step, and mean nothing."""
@@ -112,15 +119,17 @@ class Critic(nn.Sequential):
         return super().forward(torch.cat([state, action], 1))
 
 
-def network(log: tu.Transitions, seed: int, *widths: int) -> nn.Module:
-    """Tanh layers on standardised inputs."""
+def network(
+    log: tu.Transitions, seed: int, *widths: int, activation: type[nn.Module] = nn.Tanh
+) -> nn.Module:
+    """Layers on standardised inputs."""
     torch.manual_seed(seed)
     continuous = log.action.ndim > 1
     inputs = torch.cat([log.state, log.action], 1) if continuous else log.state
     layers: list[nn.Module] = [Standardise(inputs)]
     sizes = (inputs.shape[1], *widths)
     for fan_in, width in zip(sizes, widths, strict=False):
-        layers += [nn.Linear(fan_in, width), nn.Tanh()]
+        layers += [nn.Linear(fan_in, width), activation()]
     layers.append(nn.Linear(sizes[-1], 1 if continuous else log.n_actions))
     return (Critic if continuous else nn.Sequential)(*layers)
 
@@ -229,6 +238,32 @@ def _valley(n: int) -> Tensor:
     return between(n, 0.1, 0) - torch.tensor([0.5, 0])
 
 
+def uniform(n_actions: int) -> Policy:
+    return lambda states: states.new_full((len(states), n_actions), 1 / n_actions)
+
+
+def _wet_chicken(state: Tensor, action: Tensor) -> Step:
+    noise = torch.rand(len(state), dtype=torch.float64)
+    position = tu.domains.ContinuousWetChicken().step(state[:, 0], action, noise)
+    return position[:, None], position, never(state)
+
+
+def braking(position: float) -> Policy:
+    """Drifts, holds from 3 before `position`, and paddles after it; 15% of actions are random."""
+    return obeying(lambda s: (s[:, 0] > position - 3).long() + (s[:, 0] > position), 0.85, 3)
+
+
+def _linear_system(state: Tensor, action: Tensor) -> Step:
+    """Scenario A of Shi, Zhang, Lu and Song (2022)."""
+    sign = 2.0 * action - 1
+    after = 0.75 * torch.stack([sign, -sign], 1) * state + normal(len(state), 2) / 2
+    return after, 2 * after[:, 0] + after[:, 1] - sign / 4, never(state)
+
+
+in_the_first_quadrant = obeying(lambda states: (states > 0).all(1), 1, 2)
+
+WET_CHICKEN = World(lambda n: torch.zeros(n, 1, dtype=torch.float64), _wet_chicken, 3)
+LINEAR_SYSTEM = World(lambda n: normal(n, 2), _linear_system, 2, gamma=0.5)
 MOUNTAIN_CAR = World(_valley, lambda s, a: _mountain_car(s, 0.001 * (a - 1), 0.5), 3)
 SMOOTH_CAR = World(
     _valley, lambda s, a: _mountain_car(s, 0.0015 * a.flatten().clamp(-1, 1), 0.45), None

@@ -5,12 +5,13 @@ package `industrial-benchmark-python`, and a test holds them to its steps.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
+import torchup as tu
 from experiments.neural_worlds import Policy, Step, World, never, normal, obeying
 
 GAMMA = 0.97
@@ -124,3 +125,25 @@ def steering(target: tuple[float, float, float], epsilon: float) -> Policy:
 
 
 LOGGING = steering((50, 50, 50), 0.8)
+
+
+def log_of(world: World, columns: Sequence[str], seed: int, runs: int = 100) -> tu.Transitions:
+    """Runs of 100 steps under `LOGGING`, with some of the `COLUMNS` as named features."""
+    log = world.log(LOGGING, runs, 100, seed)
+    here, there = (
+        {name: states[:, COLUMNS.index(name)] for name in columns}
+        for states in (log.state, log.next_state)
+    )
+    return tu.Transitions(here, log.action, log.reward, there, episode=log.episode, actions=ACTIONS)
+
+
+def enveloped(policy: Policy, log: tu.Transitions) -> Policy:
+    """Where a steering is outside the log's middle 98%, it steers back to the middle."""
+    low, high = log.state[:, :3].quantile(torch.tensor([0.01, 0.99], dtype=torch.float64), 0)
+    back = steering((50, 50, 50), 0)
+
+    def choose(states: Tensor) -> Tensor:
+        inside = ((low < states[:, :3]) & (states[:, :3] < high)).all(1, keepdim=True)
+        return policy(states).where(inside, back(states))
+
+    return choose

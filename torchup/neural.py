@@ -1,6 +1,7 @@
 """Error bars for Q-functions that are neural networks, on logs with vector states."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torchup.data.fingerprint import fingerprint
 from torchup.data.folds import FOLDS, Progress
 from torchup.data.formula import columns_of
 from torchup.data.labels import Labels
+from torchup.data.other_columns import Column
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.inference import questions
@@ -20,7 +22,7 @@ from torchup.inference.evaluators import CrossFit
 from torchup.inference.fit import Fit
 from torchup.inference.measuring import Standards
 from torchup.inference.ranking import Ranking, order_policies
-from torchup.learners.learned import LearnedPolicy, load_policy
+from torchup.learners.learned import LearnedPolicy, coded, load_policy
 from torchup.learners.network import DefaultNetwork, check_network
 from torchup.learners.sources import Finished, Network
 from torchup.learners.task import Task
@@ -229,8 +231,11 @@ def _with_parts_as_features(log: Transitions) -> Transitions:
     # A terminal state may be any placeholder.
     onward = log.next_state.where(~log.terminated, log.state)
     used, places = torch.stack([log.state, onward]).unique(return_inverse=True)
-    columns = columns_of(Labels([log.states[i] for i in used.tolist()], log.states.columns))
+    columns = dict(columns_of(Labels([log.states[i] for i in used.tolist()], log.states.columns)))
     names = log.states.columns or [name for name in columns if name != "state"] or ["state"]
+    for name in names:
+        with suppress(InputError):
+            columns[name] = Column(coded(name, columns[name], None))
     return _with_states(log, *({name: columns[name][x] for name in names} for x in places))
 
 

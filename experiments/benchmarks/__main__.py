@@ -14,7 +14,7 @@ from typing import Any
 
 CASES = (
     *("sparse", "memory", "caution", "gradient", "kernels", "batches", "horizon"),
-    *("startup", "online", "methods", "bootstrap", "reading", "audit", "features", "neural_memory"),
+    *("startup", "online", "methods", "bootstrap", "reading", "audit", "features", "plant"),
 )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 import torchup as tu
-from experiments.benchmarks import neural_memory, problems
+from experiments import neural_worlds
+from experiments.benchmarks import problems
 from experiments.benchmarks.batches import random_models
 from experiments.benchmarks.measuring import (
     check_agreement,
@@ -46,10 +47,10 @@ def trials(device: str, dtype: torch.dtype, quick: bool) -> Job:
 def network(device: str, dtype: torch.dtype, quick: bool) -> Job:
     log = tu.domains.ContinuousWetChicken().sample(60 if quick else 100_000, seed=0)
     torch.manual_seed(0)
-    layers = neural_memory.layers(0 if quick else neural_memory.WIDTH).to(device, dtype)
+    layers = neural_worlds.network(log, 0, *(() if quick else (314, 314))).to(device, dtype)
 
     def fit() -> torch.Tensor:
-        found = tu.neural.evaluate(layers, log, neural_memory.policy, gamma=neural_memory.GAMMA)
+        found = tu.neural.evaluate(layers, log, neural_worlds.braking(15), gamma=0.95)
         return found.expected_return().value.cpu()
 
     return fit

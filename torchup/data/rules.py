@@ -23,7 +23,8 @@ class Rules:
     Args:
         rules: {formula: choice}, or such pairs. A formula names the state's columns, or `state`
             for the whole label, and under a horizon `step`. A choice is an action,
-            {action: probability}, or "logged" for whatever the log's policy does there.
+            {action: probability}, or "logged" for whatever the log's policy does there. A
+            continuous action is a number or a formula, or several with commas between them.
         otherwise: the choice where no formula holds. Without one, the policy must not get there.
 
     >>> import torchup as tu
@@ -75,6 +76,16 @@ class Rules:
             found[(found == last) & surely] = i
         return found
 
+    def covering(self, columns: Columns) -> np.ndarray:
+        """As `first_match`, but a row that the rules leave open is an error."""
+        found = self.first_match(columns)
+        if self.otherwise is None and (left := int((found == len(self.rules)).sum())):
+            raise InputError(
+                f"No rule covers {left:,} of the {len(found):,} states. Say what happens there "
+                'with --otherwise (otherwise= in Python): an action, or "logged".'
+            )
+        return found
+
     def probabilities(self, columns: Columns, actions: Labels) -> tuple[Tensor, Tensor]:
         """(N, A) probabilities, and (N,) where the choice is "logged" and they are all zero."""
         table = np.zeros((len(self.choices), len(actions)))
@@ -83,12 +94,7 @@ class Rules:
             if choice is not None and not as_logged:
                 shares = choice if isinstance(choice, Mapping) else {plain_label(choice): 1.0}
                 np.add.at(row, actions.indices(shares, "action in the rules"), [*shares.values()])
-        found = self.first_match(columns)
-        if self.otherwise is None and (left := int((found == len(self.rules)).sum())):
-            raise InputError(
-                f"No rule covers {left:,} of the {len(found):,} states. Say what happens there "
-                'with --otherwise (otherwise= in Python): an action, or "logged".'
-            )
+        found = self.covering(columns)
         return torch.from_numpy(table[found]), torch.from_numpy(logged[found])
 
     def warn_of_unused(self, columns: Columns) -> None:

@@ -24,8 +24,8 @@ from torchup.numerics.safe import safe_divide
 from torchup.policies.choices import Policy
 
 # Without noise, δ is the learner's own error, which the past predicts. So the audit's tests allow
-# for an error of this share of all that a step's action and noise change.
-_MISFIT = 0.01
+# for an error of this share of what it has to predict: the difference that the action makes.
+_MISFIT = 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,7 +226,7 @@ class Fit:
             total=found.weight.sum() or 1.0,
             discount=self.gamma,
             chance=found.chance or (lambda: task.logging.taken),
-            misfit=_MISFIT * float(np.std(self._targets - found.v)),
+            misfit=_MISFIT * float(np.std(found.q - found.v)),
             basis=lambda: task.shared("basis", lambda: smooth_basis(task.inputs, task.seed)),
         )
         return [values]

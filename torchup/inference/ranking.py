@@ -8,7 +8,7 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
-from torchup.data.estimate import Estimate
+from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.evaluated import Evaluated, ThinData
 from torchup.data.streamed import StreamedLog
 from torchup.errors import InputError, TorchupWarning, check_choice, first_few
@@ -65,6 +65,25 @@ class Ranking(Generic[Assessed]):
         first = torch.where(self.passes, self.scores, -torch.inf).argmax(0)
         return pick((*self.names, None), torch.where(self.passes.any(0), first, -1))
 
+    def best_interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
+        """The interval of the return of the policy that leads, allowing for how it was picked.
+
+        The winner's own interval is too hopeful, as luck helps to win. This one is as wide as it
+        takes for the intervals of all P policies to hold together: each has the level
+        1 − (1 − level)/P, by Bonferroni's rule.
+
+        >>> import torchup as tu
+        >>> log = tu.domains.sample(tu.domains.make("fatigue", cost=0), episodes=1000, seed=0)
+        >>> ranking = tu.rank(log, {"never": [0, 0, 0], "always": [1, 1, 1]}, gamma=0.9)
+        >>> bool(ranking.best_interval()[0] < ranking.returns.interval()[0][1])
+        True
+        """
+        normal_quantile(level)
+        low, high = self.returns.interval(1 - (1 - level) / len(self.names))
+        eligible = self.passes | ~self.passes.any(0)
+        first = torch.where(eligible, self.scores, -torch.inf).argmax(0, keepdim=True)
+        return low.gather(0, first)[0], high.gather(0, first)[0]
+
     def leaders(self) -> list[int]:
         """`order`, with the policies that pass before those that do not. Not for a batch."""
         return sorted(self.order.tolist(), key=lambda i: not self.passes[i])
@@ -120,9 +139,8 @@ def order_policies(
         for i, (each, policy) in enumerate(both)
     )
     held_back = _stacked(_stacked(guard.applies for guard in each).any(0) for each in guards)
-    learned_here = _stacked(
-        held_back.new_tensor(policy.learned_here).expand_as(scores[0]) for policy in policies
-    )
+    is_void = (x.learned_here or any(each.blocks for each in x.cautions) for x in policies)
+    void = _stacked(held_back.new_tensor(each).expand_as(scores[0]) for each in is_void)
     warn_of_cautions({f"Policy {name!r}": policy for name, (_, policy) in candidates.items()})
     thin = [policy.thin for policy in policies]
     return Ranking(
@@ -132,7 +150,7 @@ def order_policies(
         returns=Estimate.stack([each.returns[0] for each in measured]),
         thin=ThinData(_stacked(each.never for each in thin), _stacked(each.once for each in thin)),
         order=scores.argsort(dim=0, descending=True, stable=True),
-        passes=(scores >= least) & ~(learned_here if minimum is None else held_back),
+        passes=(scores >= least) & ~(void if minimum is None else held_back),
         guards=guards,
         audits=tuple(each.audit for each in measured),
         thin_decides=thin_decides,

@@ -123,7 +123,7 @@ class Dynamics:
             self._leaves = self._group(inputs[givers], expected[givers], mass[givers], task.seed)
         ends_of_range = space.standard(np.stack([space.low, space.high]))
         slack = np.where(space.bounded, 3 * self._spread[: len(space.numbers)] + _EXACT, 0.1)
-        self._range = ends_of_range + slack * [[-1], [1]]
+        self._range = ends_of_range + np.where(space.is_binary, np.inf, slack) * [[-1], [1]]
 
     @torch.no_grad()
     def basis(self, inputs: Array) -> Array:

@@ -26,7 +26,7 @@ class Half:
     def __init__(self, task: Task, seen: Array, held_out: Array) -> None:
         self.task, self.seen, self.held_out = task, seen, held_out
         self.space, self.rows, self.habits = task.shared("space", lambda: _setting(task))
-        self.mass = _mass(task)
+        self.mass = mass_of(task)
         self.dynamics = Dynamics(task, self.space, self.rows, self.mass, seen, held_out)
         own, relevance = self.rows.at(seen), self.dynamics.relevance.copy()
         if (task.horizon or 1) > 1:
@@ -90,7 +90,7 @@ def _setting(task: Task) -> tuple[Space, Rows, Habits]:
     return space, rows, Habits(task, space, rows)
 
 
-def _mass(task: Task) -> Array:
+def mass_of(task: Task) -> Array:
     """(N,) the sampling weights over the known propensities, which undoes what those knew."""
     if not task.logging.is_known:
         return task.mass

@@ -1,6 +1,6 @@
 """A policy that the default network has learned, with all it needs to act on new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,12 +42,12 @@ class LearnedPolicy:
     horizon: int | None
     learned_on: str | None = None
     _network: Scaled
-    _roots: Tensor
+    _roots: Callable[[], Tensor]
 
     @staticmethod
     def of(task: Task, *, xi: float = 0.0, learned_on: str | None = None) -> "LearnedPolicy":
         """By neural fitted Q iteration on a task's rows."""
-        found = Steps().held_out(task, None).q_function()
+        found = Steps().q_function(task, None)
         assert isinstance(found, OfNetwork)
         return LearnedPolicy(
             actions=task.log.actions,
@@ -56,7 +56,7 @@ class LearnedPolicy:
             horizon=task.horizon,
             learned_on=learned_on,
             _network=found.network,
-            _roots=found.roots,
+            _roots=lambda: found.roots,
         )
 
     def __repr__(self) -> str:
@@ -99,7 +99,7 @@ class LearnedPolicy:
             "action_columns": self.actions.columns,
             **{name: getattr(self, name) for name in ("xi", "gamma", "horizon", "learned_on")},
         }
-        tensors = self._network.state_dict() | {"covariance_root": self._roots}
+        tensors = self._network.state_dict() | {"covariance_root": self._roots()}
         save_container(path, KIND, VERSION, tensors, metadata)
 
     @property
@@ -114,7 +114,7 @@ class LearnedPolicy:
         first = columns[next(iter(found.values()))]
         size, parts = len(first.values if isinstance(first, Column) else first), []
         for place, (name, labels) in enumerate(self.features.items()):
-            parts.append(_coded(name, Column.of(name, columns[found[name]], size), labels))
+            parts.append(coded(name, Column.of(name, columns[found[name]], size), labels))
             if place not in self._inner.gaps and (gaps := parts[-1].isnan()).any():
                 raise InputError(
                     f"The feature {name!r} is missing in row {int(gaps.nonzero()[0]) + 1}, and in "
@@ -130,8 +130,8 @@ class LearnedPolicy:
         return torch.stack(parts[:-1], 1), parts[-1].long()
 
     def _std(self, states: Tensor, step: Tensor) -> Tensor:
-        if self._roots.ndim == 3:
-            return std_by(self._network, self._roots, states, step)
+        if (roots := self._roots()).ndim == 3:
+            return std_by(self._network, roots, states, step)
         # Version 1 has the covariance of all layers.
         weights = {name: each.detach() for name, each in self._network.named_parameters()}
 
@@ -139,7 +139,7 @@ class LearnedPolicy:
             slopes = jacrev(
                 lambda own: functional_call(self._network, own, state[None], {"step": step})[0]
             )(weights)
-            return (torch.cat([x.flatten(1) for x in slopes.values()], 1) @ self._roots).norm(dim=1)
+            return (torch.cat([x.flatten(1) for x in slopes.values()], 1) @ roots).norm(dim=1)
 
         return vmap(std, chunk_size=_JACOBIAN_ROWS)(states, step)
 
@@ -166,13 +166,13 @@ def load_policy(path: PathLike) -> LearnedPolicy:
             **{name: about[name] for name in ("xi", "gamma", "horizon")},
             learned_on=about.get("learned_on"),
             _network=network,
-            _roots=roots,
+            _roots=lambda: roots,
         )
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} is not a whole policy: {error}") from error
 
 
-def _coded(name: str, column: Column, labels: Labels | None) -> Tensor:
+def coded(name: str, column: Column, labels: Labels | None) -> Tensor:
     """(N,) numbers, or indices into the policy's own labels, with NaN for an empty cell."""
     if labels is None and column.labels is None:
         return column.values.double()

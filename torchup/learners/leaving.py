@@ -9,6 +9,7 @@ from torchup.learners.overlap import for_whom, overlap_cautions
 from torchup.learners.rollouts import Runs
 from torchup.learners.task import Task
 from torchup.planning.thin import NOTABLE_SHARE
+from torchup.policies.amounts import action_names
 
 _ADVICE = "Log more data there, or assess a policy that is closer to the logged one."
 
@@ -35,7 +36,7 @@ def leaving_cautions(task: Task, half: Half, runs: list[Runs]) -> tuple[float, t
     elif unseen.sum(0).max() > NOTABLE_SHARE:
         place = unseen.sum(0).argmax()
         marked = by_row[:, place] > by_row[:, place].mean() / 2
-        name = log.actions.columns[place] if log.actions.columns else f"action_{place}"
+        name = action_names(log)[place]
         logged, whom = log.action.numpy()[marked, place], for_whom(log, marked)
         sentence = (
             f"In {unseen.sum(0).max():.0%} of its steps, the policy sets {name} far from the "

@@ -54,7 +54,7 @@ class NetworkStages:
             next_v=next_v,
             start_v=v[task.start_rows],
             weight=weight,
-            q_function=lambda: Steps(self.source).held_out(task, policy).q_function(),
+            q_function=lambda: Steps(self.source).q_function(task, policy),
             unsupported=missing.sum() / arriving.sum(),
             guess=missing.sum() ** 2 * (rows.reward + task.gamma * next_v).var(),
             cautions=overlap_cautions(log, missing, arriving.sum()),

@@ -5,7 +5,7 @@ dynamics: each half runs the policy from the same logged states, and the mean pr
 halves' departures from Q leaves out the chance of the runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,13 @@ import torch
 from torch import Tensor
 
 from torchup.learners.encoding import Array
+from torchup.learners.halves import Half
 from torchup.learners.rollouts import shaped
 from torchup.learners.training import Trained, std_by
 from torchup.learners.values import Valuation, Values, drawn, of_options
+
+# They are made when they are first needed.
+Valuations = Callable[[], Sequence[Valuation]]
 
 _RUNS, _BATCH_ROWS, _MOST_ROWS = 500, 4096, 10_000
 
@@ -35,7 +39,7 @@ def misfit(valuations: Sequence[Valuation], values: Values) -> tuple[float, floa
 class OfNetwork:
     """A network that was fitted to all rows."""
 
-    def __init__(self, trained: Trained, valuations: Sequence[Valuation]) -> None:
+    def __init__(self, trained: Trained, valuations: Valuations) -> None:
         self._trained, self._valuations, self.network = trained, valuations, trained.network
 
     def q(self, states: Tensor, step: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -46,7 +50,7 @@ class OfNetwork:
 
     @cached_property
     def roots(self) -> Tensor:
-        return self._trained.roots(misfit(self._valuations, self.q)[0])
+        return self._trained.roots(misfit(self._valuations(), self.q)[0])
 
 
 class OfHalves:
@@ -55,15 +59,15 @@ class OfHalves:
     As for a network, half of σQ² is a constant, and half grows with the leverage.
     """
 
-    def __init__(self, valuations: Sequence[Valuation], values: Values | None = None) -> None:
-        self._valuations, self._values, self._half = valuations, values, valuations[0].half
+    def __init__(self, valuations: Valuations, values: Values | None = None) -> None:
+        self._valuations, self._values = valuations, values
 
     def q(self, states: Tensor, step: Tensor, actions: Tensor | None = None) -> Tensor:
         if self._values is not None:
             return self._values(states, step, actions)
         given = states.flatten(1).numpy(), step.numpy()
         each = [
-            [x(*given, a) for x in self._valuations] for a in self._options(len(states), actions)
+            [x(*given, a) for x in self._valuations()] for a in self._options(len(states), actions)
         ]
         return torch.from_numpy(np.mean(each, 1).T)
 
@@ -73,6 +77,10 @@ class OfHalves:
             [self._leverage(code, a) for a in self._options(len(code), actions)]
         )
         return torch.from_numpy(np.sqrt(self._variance * (1 + leverage) / 2))
+
+    @property
+    def _half(self) -> Half:
+        return self._valuations()[0].half
 
     def _options(self, size: int, actions: Tensor | None) -> list[Array]:
         count = self._half.task.log.n_actions
@@ -86,7 +94,7 @@ class OfHalves:
 
     @cached_property
     def _variance(self) -> float:
-        return sum(misfit(self._valuations, self.q))
+        return sum(misfit(self._valuations(), self.q))
 
     @cached_property
     def _whitening(self) -> Array:

@@ -88,7 +88,9 @@ class Pilot:
         logged = choices.logged.numpy()
         visits, outside, unseen = 0.0, 0.0, []
         last = min(_LAST_RUNS / size, _LAST_SHARE)
-        while weight.sum() > last and len(steps) < _MOST_STEPS:
+        usual = self.task.length
+        longest = _MOST_STEPS if self.task.gamma < 1 else min(_MOST_STEPS, 50 * usual)
+        while weight.sum() > last and len(steps) < longest:
             rows, basis, leaves = dynamics.step(state, step, code, action, self.random)
             if logged.any():
                 no_action = 0 * space.action_code(action[logged])
@@ -100,7 +102,9 @@ class Pilot:
             code = space.code(state, step)
             choices = self.choices(state, step, code)
             steps.append((rows, choices, weight, run))
-            kept, weight = self._thinned(weight * self.task.gamma * rows.goes_on, size)
+            # Runs that far outlast the log's episodes are thinned as well, which bounds the work.
+            wanted = size * min(1, (4 * usual / len(steps)) ** 2)
+            kept, weight = self._thinned(weight * self.task.gamma * rows.goes_on, wanted)
             each = state, step, code, run, self.draw(choices), choices.logged.numpy()
             state, step, code, run, action, logged = (x[kept] for x in each)
         parts, onward, weights, runs = zip(*steps, strict=True)
@@ -119,9 +123,9 @@ class Pilot:
             endless=weight.sum() > last,
         )
 
-    def _thinned(self, weight: Array, size: int) -> tuple[Array, Array]:
+    def _thinned(self, weight: Array, size: float) -> tuple[Array, Array]:
         """Russian roulette, on evenly spaced chances. It leaves each run's expected weight."""
-        fair = weight.sum() / max(size * weight.sum(), min(size, _FEWEST_RUNS))
+        fair = weight.sum() / max(size * weight.sum(), _FEWEST_RUNS)
         chance = np.where(weight < 0.7 * fair, weight / (fair or 1), weight > 0)
         if chance.min() == 1:
             return np.arange(len(weight)), weight

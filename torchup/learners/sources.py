@@ -1,6 +1,7 @@
 """Who guesses Q over many steps: a network, a regression, or a finished function."""
 
 import copy
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from torchup.learners.members import Member, Sample
 from torchup.learners.network import BATCH_ROWS, check_device, check_network, check_outputs
 from torchup.learners.rollouts import shaped
 from torchup.learners.task import Task
-from torchup.learners.training import DEFAULT_TRAINING, Record, Trained, Training
+from torchup.learners.training import DEFAULT_TRAINING, Trained, Training
 from torchup.learners.values import Values, of_options
 from torchup.models.arguments import as_tensor
 from torchup.policies.choices import Choices
@@ -54,12 +55,16 @@ class Network:
         return iter(()) if self.module is None else self.module.parameters()
 
     def fit(self, task: Task, rows: Rows, onward: Choices | None) -> Values:
-        return self.trained(task, rows, onward).network.values
+        return Trained(task, self.module, rows, onward, self.training).network.values
 
-    def trained(
-        self, task: Task, rows: Rows, onward: Choices | None, record: Record | None = None
-    ) -> Trained:
-        return Trained(task, self.module, rows, onward, self.training, record)
+    def recorded(self, task: Task, rows: Rows, onward: Choices | None) -> Trained:
+        if self.logdir is None:
+            return Trained(task, self.module, rows, onward, self.training)
+        from torch.utils.tensorboard import SummaryWriter
+
+        Path(self.logdir).mkdir(parents=True, exist_ok=True)
+        with SummaryWriter(tempfile.mkdtemp(prefix="fit-", dir=self.logdir)) as writer:
+            return Trained(task, self.module, rows, onward, self.training, writer.add_scalar)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ class Space:
         numbers: the features that are numbers, which take the first places of a code.
         low, high: their range in the log.
         bounded: (2, numbers) true for the ends of a range that the log reaches again and again.
+        is_binary: true for those that take two values.
         moving: (P,) true for the places of features that some step changes.
     """
 
@@ -44,6 +45,7 @@ class Space:
         ends = np.stack([self.low, self.high])
         self.bounded = (there[:, None, self.numbers] == ends).sum(0) > 1
         self.bounded |= np.isin(self.numbers, list(self._grids))
+        self.is_binary = np.array([len(values) == 2 for values in distinct.values()], bool)
         self._limits = ends + ~self.bounded * _OVERSHOOT * (ends - ends[::-1])
         blocks = (np.full(len(levels), i) for i, levels in self._levels.items())
         self.moving = ~self._still[np.concatenate([self.numbers, self._gappy, *blocks])]

@@ -9,9 +9,9 @@ predict δ in each held-out row, as b, and λ is the chance that they predict it
 The weights w make the held-out rows resemble the runs.
 """
 
-import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,20 +20,21 @@ from scipy.special import ndtr
 from torch import Tensor
 
 from torchup.errors import InputError
+from torchup.learners.dynamics import Rows
 from torchup.learners.encoding import Array
-from torchup.learners.halves import Half
+from torchup.learners.halves import Half, mass_of
 from torchup.learners.leaving import leaving_cautions
 from torchup.learners.q_functions import OfHalves, OfNetwork
 from torchup.learners.rollouts import Pilot, Runs, choices_at, joined
-from torchup.learners.sources import Finished, Network, Source
+from torchup.learners.sources import Network, Regression, Source
 from torchup.learners.stages import stage_weights
 from torchup.learners.task import HeldOut, QFunction, Task
-from torchup.learners.training import length_of, level_of
+from torchup.learners.training import level_of
 from torchup.learners.values import Valuation, Values, drawn, lessons
 from torchup.policies.choices import Choices, Policy
 
 # The simulated steps of each half: at first, and at most.
-_FIRST_STEPS, _MOST_STEPS = 8000, 60_000
+_FIRST_STEPS, _MOST_STEPS = 8000, 40_000
 # The runs are dealt to so many groups, whose spread shows their chance.
 _GROUPS = 16
 
@@ -100,10 +101,11 @@ class Steps:
         )
         method = f"learned dynamics ({trust:.0%}) and learned values ({1 - trust:.0%})"
         unsupported, cautions = leaving_cautions(task, halves[0], [part.runs for part in parts])
+        unseen = np.mean([part.runs.unseen.sum() for part in parts])
         if _is_the_log_itself(task, choices):
             weight, start_v = stage_weights(task, choices)[1], v[task.start_rows]
             method, shift, disagreement = "the log's own episodes", 0 * shift, 0 * disagreement
-            unsupported, cautions = 0.0, ()
+            unsupported, unseen, cautions = 0.0, 0.0, ()
         valuations = [part.valuation for part in parts]
         return HeldOut(
             method=method if self.source is None else f"{method}, with Q by {self.source.name}",
@@ -116,30 +118,29 @@ class Steps:
             q_function=lambda: self.q_function(task, policy, valuations),
             disagreement=disagreement,
             unsupported=unsupported,
+            guess=unseen**2 * np.var(task.log.reward.numpy() + task.gamma * next_v - v),
             cautions=cautions,
             chance=None if task.log.propensity is not None else halves[0].habits.taken,
         )
 
     def q_function(
-        self, task: Task, policy: Policy | None, valuations: list[Valuation]
+        self, task: Task, policy: Policy | None, valuations: Sequence[Valuation] = ()
     ) -> QFunction:
-        """A network is fitted once more, to all rows."""
-        source, half = self._source(task, policy), valuations[0].half
-        rows = half.rows
-        if np.ptp(half.mass) > 0:
-            rows = rows.at(drawn(half.mass, len(half.mass), np.random.default_rng(task.seed)))
-        if source is None or (policy is not None and not isinstance(source, Network | Finished)):
-            return OfHalves(valuations)
-        onward = None if policy is None else half.pilot(policy).onward(rows)
-        if not isinstance(source, Network):
-            return OfHalves(valuations, source.fit(task, rows, onward))
-        if source.logdir is None:
-            return OfNetwork(source.trained(task, rows, onward), valuations)
-        from torch.utils.tensorboard import SummaryWriter
+        """The halves' `valuations` serve, unless a source is fitted once more, to all rows."""
+        source = self._source(task, policy)
+        if source is None or (isinstance(source, Regression) and policy is not None):
+            return OfHalves(lambda: valuations)
+        rows = _by_mass(task, np.arange(len(task.log)))
+        onward = None if policy is None else Half.both(task)[0].pilot(policy).onward(rows)
+        trained = source.recorded(task, rows, onward) if isinstance(source, Network) else None
+        values = trained.network.values if trained else source.fit(task, rows, onward)
 
-        Path(source.logdir).mkdir(parents=True, exist_ok=True)
-        with SummaryWriter(tempfile.mkdtemp(prefix="fit-", dir=source.logdir)) as writer:
-            return OfNetwork(source.trained(task, rows, onward, writer.add_scalar), valuations)
+        @cache
+        def checks() -> list[Valuation]:
+            own = policy or _greedy(values)
+            return [_valued(task, half, own, lambda *_: values)[0] for half in Half.both(task)]
+
+        return OfNetwork(trained, checks) if trained else OfHalves(checks, values)
 
     def _source(self, task: Task, policy: Policy | None) -> Source | None:
         if policy is None and task.log.continuous_actions:
@@ -150,19 +151,14 @@ class Steps:
 
     def _part(self, task: Task, half: Half, policy: Policy | None) -> tuple[_Part, Choices]:
         rows, source = half.unseen, self._source(task, policy)
-        guess = _mean_rewards(task)
-        if source is not None and policy is None:
-            guess = source.fit(
-                task,
-                half.rows.at(half.seen[drawn(half.mass[half.seen], len(half.seen), half.random)]),
-                None,
-            )
-        pilot = half.pilot(policy or (lambda states, step: best_of(guess(states, step, None))))
-        runs, begun = _from_starts(task, half, pilot, _FIRST_STEPS / length_of(task))
-        taught = lessons(half, pilot, runs)
-        if source is not None and policy is not None:
-            guess = source.fit(task, *taught)
-        valuation = Valuation(half, pilot, guess, *taught)
+        if policy is None:
+            assert source is not None
+            values = source.fit(task, _by_mass(task, half.seen), None)
+            valuation, runs, begun = _valued(task, half, _greedy(values), lambda *_: values)
+        else:
+            guess = _mean_rewards if source is None else source.fit
+            valuation, runs, begun = _valued(task, half, policy, guess)
+        pilot = valuation.pilot
         choices = pilot.choices(rows.state, rows.step, half.code)
         logged, next_v = choices.logged.numpy(), valuation.next_v(rows)
         q, v = (valuation(rows.state, rows.step, each) for each in (rows.action, choices))
@@ -203,7 +199,26 @@ def best_of(q: Array | Tensor) -> Choices:
     return Choices(best, torch.zeros(len(best), dtype=torch.bool, device="cpu"))
 
 
-def _mean_rewards(task: Task) -> Values:
+def _greedy(values: Values) -> Policy:
+    return lambda states, step: best_of(values(states, step, None))
+
+
+def _by_mass(task: Task, rows: Array) -> Rows:
+    random = np.random.default_rng(task.seed)
+    return Rows.of(task).at(rows[drawn(mass_of(task)[rows], len(rows), random)])
+
+
+def _valued(
+    task: Task, half: Half, policy: Policy, guess: Callable[[Task, Rows, Choices], Values]
+) -> tuple[Valuation, Runs, Array]:
+    """A policy's learned values, the first runs that taught them, and the start of each."""
+    pilot = half.pilot(policy)
+    runs, begun = _from_starts(task, half, pilot, _FIRST_STEPS / task.length)
+    taught = lessons(half, pilot, runs)
+    return Valuation(half, pilot, guess(task, *taught), *taught), runs, begun
+
+
+def _mean_rewards(task: Task, *_: object) -> Values:
     level, width = level_of(task), max(task.log.n_actions, 1)
     return lambda _, step, __: level[step.clamp(max=len(level) - 1), None].expand(-1, width)
 

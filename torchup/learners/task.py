@@ -142,6 +142,12 @@ class Task:
         weight = np.ones(len(self.log)) if self.log.weight is None else self.log.weight.numpy()
         return weight / weight.mean()
 
+    @cached_property
+    def length(self) -> float:
+        """The discounted number of steps in a logged episode, if it ended at a constant rate."""
+        going_on = self.gamma * (1 - float(self.log.terminated.double().mean()))
+        return 1 / max(1 - going_on, 1 / len(self.log))
+
     def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """What no policy and no start changes is made once, and serves all of them."""
         if key not in self._shared:

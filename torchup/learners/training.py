@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,13 +65,7 @@ def level_of(task: Task) -> Tensor:
     if task.horizon:
         powers = gamma ** torch.arange(task.horizon, dtype=torch.float64, device="cpu")
         return log.reward.mean() * powers.cumsum(0).flip(0)
-    return log.reward.mean()[None] * length_of(task)
-
-
-def length_of(task: Task) -> float:
-    """The discounted number of steps in a logged episode, if it ended at a constant rate."""
-    going_on = task.gamma * (1 - float(task.log.terminated.double().mean()))
-    return 1 / max(1 - going_on, 1 / len(task.log))
+    return log.reward.mean()[None] * task.length
 
 
 class Trained:
@@ -153,7 +148,7 @@ class Trained:
         # How far returns spread: by rewards that persist for a while, and by early endings.
         onward = level[(self._step + 1).clamp(max=len(level) - 1)] * self._discount
         errors = self._reward + onward - level[self._step.clamp(max=len(level) - 1)]
-        self.scale = float(errors.square().mean() * length_of(task)) ** 0.5 or 1.0
+        self.scale = float(errors.square().mean() * task.length) ** 0.5 or 1.0
         network.factor *= self.scale / max(float(outputs.std(correction=0)), 1)
         network.shift += level.to(one) - network.factor * outputs.mean()
         return network
@@ -178,7 +173,7 @@ class Trained:
     def _descend(self, steps: int, training: Training) -> None:
         """Each round of steps has fixed targets. There are enough rounds for rewards to spread."""
         network, size = self.network, training.batch_size
-        period = max(1, int(steps / (4 * length_of(self._task))))
+        period = max(1, int(steps / (4 * self._task.length)))
         random, like = np.random.default_rng(self._task.seed), next(network.parameters())
         batches: list[Any] = []
 

@@ -14,7 +14,7 @@ class Choices:
         chances: (N, M) probabilities.
         logged: (N,) true where the policy does whatever the log's own does. A policy leaves the
             chances at 0 there, and a task fills in its estimate of the logging policy.
-        actions: (N, M, K) continuous actions, or None where the options are the discrete actions.
+        actions: (N, M, K) equally likely continuous actions, or None for discrete ones.
     """
 
     chances: Tensor

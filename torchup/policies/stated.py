@@ -12,6 +12,7 @@ from torchup.data.policies import ByStep, PartialPolicy, is_logged
 from torchup.data.rules import Rules, spelled_out
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
+from torchup.policies.amounts import by_formulas
 from torchup.policies.choices import Choices, Policy
 from torchup.policies.functions import from_function
 
@@ -77,7 +78,12 @@ def _left_to_the_log(states: Tensor, log: Transitions) -> Choices:
 def _on_columns(stated: Any, log: Transitions, horizon: int | None) -> Policy:
     def choose(states: Tensor, step: Tensor) -> Choices:
         columns = named_columns(log, states, step if horizon else None)
+        if log.continuous_actions:
+            return amounts(columns)
         return Choices(*stated.probabilities(columns, log.actions))
+
+    if log.continuous_actions:
+        amounts = by_formulas(stated, log)
 
     if isinstance(stated, Rules) and step_name(log) in stated.names and not horizon:
         raise InputError("A rule names the step, which needs --horizon (horizon=).")

@@ -82,7 +82,9 @@ def command(
             study, ranking.solutions[0]
         )
         notes = reliance + cautions
-        output.print_json({"best": ranking.best, **settings, "notes": notes, "policies": rows})
+        ends = None if ranking.best is None else [*map(float, ranking.best_interval())]
+        best = {"best": ranking.best, "best_interval": ends}
+        output.print_json({**best, **settings, "notes": notes, "policies": rows})
     else:
         _show(study, ranking, rows)
         for caution in cautions:
@@ -168,6 +170,10 @@ def _show(study: Study, ranking: "tu.Ranking", rows: list[dict[str, Any]]) -> No
         is_conditional = ranking.audits[ranking.leaders()[0]].assumes_markov
         condition = ", if the state is Markov" if is_conditional else ""
         output.say(f"Best: {ranking.best}{condition}", bold=True)
+        if not exact and len(order) > 1:
+            std = returns.std[ranking.leaders()[0]].item()
+            low, high = (rounded(end.item(), std) for end in ranking.best_interval())
+            output.say(f"As the pick of {len(order)}, its return lies from {low} to {high} (95%).")
     if not exact:
         shown = next((i for i in order if ranking.audits[i].failures), order[0])
         auditing.show_audit(ranking.audits[shown], of=f" of {ranking.names[shown]}")
