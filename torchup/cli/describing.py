@@ -55,7 +55,7 @@ def describe_start(solution: Any) -> str:
         if solution.task.start_rows is None:
             return f"{counted(len(solution.task.starts), 'given state')}"
         if solution.log.first.all() or not solution.log.first.any():
-            return "the cases of the log's rows"
+            return "each row's own case"
         return f"as the log's {counted(len(solution.task.starts), 'episode')} begin"
     starts, model = solution.start > 0, solution.model
     if (count := int(starts.sum())) > 1 and model.statistics and solution.start is model.start:

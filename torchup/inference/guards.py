@@ -149,8 +149,9 @@ def _allowances(measured: Measured, claim: Tensor, level: float) -> Iterator[Gua
         alone = int(direction(audit.model_estimate, level)) if audit.allowances else 0
         for name, sentence, estimate in audit.allowances if alone else ():
             if name == "memory":
+                refuted = ", against the checks" if audit.rung and audit.failures else ""
                 sentence += (
-                    f" Taking the state to be Markov, with --memory 0, gives "
+                    f" Taking the state to be Markov{refuted}, with --memory 0, gives "
                     f"{VERDICTS[alone + 1]}: {audit.model_estimate}."
                 )
             never = torch.zeros(claim.numel(), dtype=torch.bool, device=claim.device)

@@ -88,7 +88,9 @@ def period_text(evaluated: Any) -> str:
     discount = f"discounted by {gamma:.7g} a step"
     if getattr(evaluated, "average", False):
         return "a step, in the long run"
-    if (horizon := getattr(evaluated, "horizon", None)) is not None:
+    if evaluated.horizon == 1:
+        return "of one decision"
+    if (horizon := evaluated.horizon) is not None:
         return f"over {counted(horizon, 'step')}" + f", {discount}" * (gamma < 1)
     return "over an episode" if gamma == 1 else f"in total, {discount}"
 
