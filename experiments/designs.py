@@ -39,6 +39,34 @@ def many_categories(random: np.random.Generator, rows: int = 20_000, levels: int
     return Drawn(tu.Transitions({"postcode": postcode}, action, reward), TREAT_ALL, 0.0)
 
 
+def region_means(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """(N, 3) the mean rewards of `three_regions`."""
+    first = (u < 0.6) & (v > 0.35)
+    second = ((u / 0.6) ** 2 + (v / 0.35) ** 2 < 1) | (
+        ((u - 1) / 0.4) ** 2 + ((v - 1) / 0.35) ** 2 < 1
+    )
+    return np.array([[3, 2, 1], [-1.5, 0, 1.5], [1.5, 2, 1.5]])[
+        np.select([first, second], [0, 1], 2)
+    ]
+
+
+def region_chances(means: np.ndarray) -> np.ndarray:
+    """(N, 3) those of its logging policy."""
+    return np.where(means[:, :1] < 0, [0.4, 0.2, 0.4], [0.2, 0.6, 0.2])
+
+
+def three_regions(random: np.random.Generator, rows: int = 2000) -> Drawn:
+    """After Zhou, Athey and Wager. Of ten covariates, two tell which of three actions is best."""
+    state = dict(zip("abcdueghvj", random.random((10, rows)), strict=True))
+    means = region_means(state["u"], state["v"])
+    chances = region_chances(means)
+    action = (random.random((rows, 1)) > chances.cumsum(1)[:, :2]).sum(1)
+    reward = means[np.arange(rows), action] + 2 * random.normal(size=rows)
+    first, second = 0.6 * 0.65, np.pi / 4 * 0.35
+    truth = -first + 1.5 * second + 0.5 * (1 - first - second)
+    return Drawn(tu.Transitions(state, action, reward), TREAT_ALL, truth)
+
+
 def two_stage(random: np.random.Generator, episodes: int = 2000) -> Drawn:
     """As in the R package polle. Always treating earns 1, and never treating 0."""
     l1, l2, l3 = random.normal(size=(3, episodes))

@@ -28,6 +28,7 @@ from .inference.comparison import Comparison as Comparison
 from .inference.doubts import Robustness as Robustness
 from .inference.fit import Fit as Fit
 from .inference.guards import Guard as Guard
+from .inference.learning import Learning as Learning
 from .inference.learning import Split as Split
 from .inference.questions import compare as compare
 from .inference.questions import rank as rank

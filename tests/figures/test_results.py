@@ -1,6 +1,5 @@
 import pytest
 import torch
-from scipy import stats
 
 import torchup as tu
 from torchup import figures
@@ -23,9 +22,9 @@ def test_bars_span_sigma_and_the_interval(comparison):
         (both, [comparison.new_return, comparison.old_return]),
     ):
         expected = [
-            (each.value - z * each.std, each.value + z * each.std)
+            ends
             for each in estimates
-            for z in (stats.t.ppf(0.95, each.degrees_of_freedom.item()), 1)
+            for ends in (each.interval(0.9), (each.value - each.std, each.value + each.std))
         ]
         assert torch.allclose(torch.tensor(spans(axes)), torch.tensor(expected))
 

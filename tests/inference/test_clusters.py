@@ -115,10 +115,11 @@ def test_neither_pieces_nor_interleaved_episodes_change_the_result():
         assert other.units == whole.units == tu.Units("episode", 300)
 
 
-def test_learning_keeps_a_unit_in_one_half():
+def test_learning_keeps_a_unit_in_one_fold():
     log = trial(0, unit=np.arange(300)[:, None] // 10)
     result = tu.compare(log, "learn", "logged", gamma=0.9)
-    assert (result.split.by, result.units) == ("unit", tu.Units("unit", 15))
+    assert (result.split.by, result.units.count) == ("unit", 30)
+    assert len({*zip(result.rows.unit.tolist(), result.rows.fold.tolist(), strict=True)}) == 30
 
 
 def test_an_episode_with_two_owners_is_refused():
@@ -162,8 +163,8 @@ def test_the_clustered_bound_has_the_gradient_of_its_differences(audit):
     )
 
 
-def test_learning_names_a_half_without_an_end():
+def test_learning_names_a_part_without_an_end():
     ends = np.arange(400) == 399
     log = tu.Transitions([0] * 400, [0, 1] * 200, np.ones(400), [0] * 400, terminated=ends)
-    with pytest.raises(tu.InputError, match="One half of the log has no episode that ends"):
+    with pytest.raises(tu.InputError, match="A part of the log has no episode that ends"):
         tu.compare(log, "learn", "logged", gamma=1)

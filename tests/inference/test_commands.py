@@ -65,7 +65,7 @@ def test_learn_writes_the_policy_that_it_assessed(cli):
     result = cli(
         "compare", "log.csv", "--new", "learn", "--old", "logged", *GAMMA, "--out", "p.csv"
     )
-    assert "better" in result.stdout and "split by episode" in result.stdout
+    assert "better" in result.stdout and "dealt by" in result.stdout
     assert "optimistic" not in result.stdout
     assert tu.read_policy("p.csv") == {"<script>": {"[bold]good": 1}}
 

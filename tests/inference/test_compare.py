@@ -196,7 +196,7 @@ def test_learn_finds_a_true_gain_and_measures_it_honestly():
     truth = tu.compare(domain.model(), result.new.policy, uniform, gamma=0.95).gain.value
     assert result.verdict == "better"
     assert abs(result.gain.value - truth) < 3 * result.gain.std
-    assert result.new.model.visits.sum() == result.split.assessing == 3000
+    assert result.new.model.visits.sum() == result.split.assessing == 6000
     again, other = (
         tu.compare(log, "learn", "logged", gamma=0.95, start=domain.start, seed=seed)
         for seed in (0, 1)
@@ -204,7 +204,7 @@ def test_learn_finds_a_true_gain_and_measures_it_honestly():
     assert again.gain.value == result.gain.value != other.gain.value
 
 
-def test_learn_keeps_states_that_only_one_half_acts_in():
+def test_learn_keeps_states_that_only_one_fold_acts_in():
     rows = [(f"s{i}", "a", 1.0, "end") for i in range(40)]
     result = tu.compare(log_of(*rows), "learn", "logged", gamma=1, dead_ends="terminal", start="s0")
     assert set(result.policy_by_label()) == {row[0] for row in rows}

@@ -56,10 +56,17 @@ def report(tmp_path):
 def test_a_comparison_is_reported_in_full_and_labels_stay_text(log, report):
     comparison = tu.compare(log, RIGHT, "logged", gamma=0.95)
     page = report(comparison, title="<b>T</b>", source="<i>log</i>", notes=["<u>note</u>"])
-    assert "The new policy is better than the old one" in page.text
+    assert "The new policy is better than today's: it raises the reward by about" in page.text
     low, high = comparison.gain.interval()
-    assert f"95% interval of {low:.0f} to {high:.0f}." in page.text
-    headings = ["Return and its", "Q ± σQ", "Data coverage", "uncertainty comes", "Assumptions"]
+    assert f"95% interval is {low:.0f} to {high:.0f}." in page.text
+    headings = [
+        "Return and its",
+        "rests on",
+        "Q ± σQ",
+        "Data coverage",
+        "uncertainty comes",
+        "Method",
+    ]
     assert sorted(headings, key=page.text.index) == headings
 
     assert not page.tags & {"script", "img", "b", "i", "u", "link"}
@@ -82,7 +89,7 @@ def test_the_other_verdicts(log, report, new, sentence):
 def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     model = tu.estimate(log)
     found = report(tu.solve(model, gamma=0.95)).text
-    assert "no confidence interval" in found
+    assert "chosen on these data" in found
     assert "--new learn" in found
     assert "95% interval" not in found
     assert "95%:" not in found
@@ -90,14 +97,36 @@ def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     page = report(given, level=0.9)
     low, high = given.expected_return().interval(0.9)
     assert f"The 90% interval is {low:.0f} to {high:.0f}." in page.text
-    assert "assume that no policy here was chosen or tuned on these data" in page.text
+    assert "No policy here was chosen or tuned on these data" in page.text
     assert "optimistic" not in page.text
 
 
 def test_a_learned_policy_names_its_split(log, report):
     page = report(tu.compare(log, "learn", "logged", gamma=0.95))
-    assert "learned on 10,000 observations" in page.text
-    assert "optimistic" not in page.text
+    assert "dealt by block to 5 parts" in page.text
+    assert "optimistic" not in page.text.partition("for analysts")[0]
+
+
+def test_a_rule_on_features_is_shown_with_its_groups_and_in_plain_words(report):
+    random = torch.Generator().manual_seed(0)
+    age, noise = 100 * torch.rand(800, generator=random), torch.randn(800, generator=random)
+    treated = torch.arange(800) % 2
+    log = tu.Transitions({"<b>age": age}, treated, treated * (age - 50).sign() + noise / 4)
+    page = report(tu.compare(log, "learn", "logged", horizon=1, learner="linear"), reward="sales")
+    plain = page.text.partition("for analysts")[0]
+    assert re.search(r"raises “sales” by about 0\.[45]\d+ per decision", plain)
+    assert re.search(r"if `<b>age` (<|>=) 50", plain) and "b" not in page.tags
+    assert "Gain each" in plain and "A hidden cause" in plain and "How many to treat" in plain
+    assert not re.search(r"\bQ\b|Markov|state", plain)
+
+
+def test_cannot_tell_above_a_clear_interval_has_its_reason_beside_it_once(log, report):
+    learned = tu.compare(log, "learn", "logged", gamma=0.95).policy_by_label()
+    result = tu.compare(log, learned, "logged", gamma=0.95)
+    assert result.verdict == "cannot tell" and result.gain.interval()[0] > 0
+    page = report(result, notes=[f"The new policy: {result.reason}"])
+    assert page.text.count("--new learn") == 1
+    assert page.text.index(result.reason) < page.text.index("Measured")
 
 
 @pytest.mark.parametrize("new", ["learn", {"a": "go"}])

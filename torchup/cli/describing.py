@@ -94,13 +94,6 @@ def describe_units(study: Study, *audits: "tu.Audit") -> str:
     return " ".join(dict.fromkeys(audit.units.sentence for audit in audits))
 
 
-def describe_split(split: "tu.Split") -> str:
-    return (
-        f"Learned on {split.learning:,} transitions and assessed on the other "
-        f"{split.assessing:,}, split by {split.by}."
-    )
-
-
 def describe_range(estimate: "Estimate", level: float = 0.95) -> str:
     from torchup.inference.wording import span
 

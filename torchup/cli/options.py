@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from torchup.models.table import Estimator
 
 Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
-LearningXi = Annotated[
-    float, typer.Option("--xi", help="For learn: the caution, as in solve --scheme safe.")
-]
+LearningXi = Annotated[float, typer.Option("--xi", help="For learn: the caution, in σ.")]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, help="Seed of the random numbers.")
 ]

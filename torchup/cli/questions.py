@@ -1,5 +1,6 @@
 """The flags that say what is asked of a log: the criterion, the policies and what else to show."""
 
+import copy
 import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -140,7 +141,10 @@ def without_unknown_states(policy: "Stated", path: str, states: "Labels") -> "St
             TorchupWarning,
             stacklevel=2,
         )
-    known = [{state: each[state] for state in each if state not in skipped} for each in steps]
+    known = [*map(copy.copy, steps)]
+    for each in known:
+        for state in skipped:
+            each.pop(state, None)
     return known if isinstance(policy, list) else known[0]
 
 
@@ -154,21 +158,31 @@ class LimitFlags:
     ] = None
     min_count: Annotated[
         int | None,
-        _flag("--min-count", "Choose only actions seen so often in their state.", "N", min=0),
+        _flag(
+            "--min-count", "Choose only actions seen so often in their state or rule.", "N", min=0
+        ),
+    ] = None
+    depth: Annotated[
+        int | None,
+        _flag("--depth", "Learn a tree with up to so many conditions a rule.", "D", min=0),
+    ] = None
+    limit: Annotated[
+        list[str] | None,
+        _flag("--limit", 'Give an action to at most this share: "treat<=20%".', "ACTION<=SHARE"),
     ] = None
 
     def options(self) -> dict[str, Any]:
-        """The keyword arguments of `solve`. Each `--forbid` forbids its own pairs."""
+        """The keyword arguments of `compare`. Each `--forbid` forbids its own pairs."""
         texts = self.forbid or []
         forbid = " or ".join(f"({text})" if len(texts) > 1 else text for text in texts)
-        return {"forbid": forbid or None, "min_count": self.min_count}
+        return vars(self) | {"forbid": forbid or None, "limit": self.limit or None}
 
 
 @dataclass(frozen=True)
 class FurtherFlags:
     also: Annotated[
         list[str] | None,
-        _flag("--also", "A further outcome, such as a cost, or a formula. Repeatable.", "COLUMN"),
+        _flag("--also", "A further outcome, a formula, or a ratio: 'cost per sale'.", "COLUMN"),
     ] = None
     by: Annotated[
         str | None, _flag("--by", "Report each subgroup of this column or formula.", "COLUMN")
@@ -178,7 +192,10 @@ class FurtherFlags:
         from torchup.data.derived import is_formula
         from torchup.inference.side_results import Further
 
-        each = ([text] if is_formula(text) else text.split(",") for text in self.also or ())
+        each = (
+            [text] if is_formula(text) and " per " not in text else text.split(",")
+            for text in self.also or ()
+        )
         return Further.of((text.strip() for texts in each for text in texts), self.by)
 
 

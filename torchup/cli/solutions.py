@@ -19,8 +19,8 @@ _MOST_ROWS = 60
 _MOST_SOLVED_ROWS = 12
 
 OPTIMISTIC = (
-    "The same data chose this policy and assess it, so the return and its interval are "
-    "optimistic. For an honest one, run: torchup compare LOG --new learn --old logged"
+    "The same data chose this policy, so its return on them and its Q are optimistic. To learn "
+    "whether a policy is better, run: torchup compare LOG --new learn --old logged"
 )
 _MODIFIED_Q = "DUIPI-QM's Q includes −ξσ, so it is not an expected return. The return is one."
 
@@ -32,9 +32,7 @@ class Outputs:
     json: options.Json = False
     out: Annotated[
         Path | None,
-        typer.Option(
-            "--out", help="Write the policy with Q and σQ to a .csv, .csv.gz or .parquet file."
-        ),
+        typer.Option("--out", help="Write the policy, or the table of its Q and σQ, to a file."),
     ] = None
     report: options.Report = None
     probes: Annotated[
@@ -55,22 +53,37 @@ class Outputs:
         about: str,
         also: Results,
         by: Results,
+        held_out: "tuple[tu.Solution, tu.Audit] | None" = None,
     ) -> None:
-        """Write the files first, so that a failure there is the only thing printed."""
-        from torchup.io import write_table
+        """Write the files first, so that a failure there is the only thing printed.
+
+        `held_out` is a policy that was found here, as rows that did not choose it assess it.
+        """
+        from torchup.data.fingerprint import fingerprint
+        from torchup.io.writing import named_parts, with_record, write_table
 
         if isinstance(solution, tu.Fit):
             return self._deliver_fit(study, solution, audit, about, also, by)
         table, probe_error = self._table(solution) if self.json or self.out else ({}, None)
         if self.out is not None:
-            write_table(self.out, table)
-        study.write_report(solution, self.report, about, audit=audit, also=also, by=by)
+            data = study.data.statistics if isinstance(study.data, tu.Model) else study.data
+            record = fingerprint(data) if solution.optimistic and data is not None else None
+            named = named_parts(table["state"], solution.model.states.columns)
+            step = {name: table[name] for name in table.keys() & {"step"}}
+            write_table(self.out, with_record(step | named | table, record))
+        shown, checked = held_out or (solution, audit)
+        study.write_report(shown, self.report, about, audit=checked, also=also, by=by)
         reliance, notes = describing.warn_of_reliance(solution), _notes(study, solution)
         if self.json:
             found = _as_json(solution, audit, table) | describing.question_json(study, solution)
             found |= {"q_std_error": probe_error, "notes": notes + reliance}
+            if solution.optimistic:
+                found["return"]["interval"] = None
+                found["held_out_return"] = held_out and auditing.estimate_json(checked.estimate)
             output.print_json(found | side_json(also, by))
             return
+        if held_out:
+            output.say(describing.describe_audited(study, "Held-out return", checked), bold=True)
         _show(study, solution, audit)
         show_side_results(also, by, study.extras.by, paired=False)
         output.say()
@@ -89,7 +102,7 @@ class Outputs:
         notes = _notes(study, fit)
         if self.json:
             found = (
-                _fit_json(fit, audit) | describing.question_json(study, fit) | side_json(also, by)
+                fit_json(fit, audit) | describing.question_json(study, fit) | side_json(also, by)
             )
             output.print_json(found | {"notes": notes})
             return
@@ -168,7 +181,7 @@ def _as_json(solution: "tu.Solution", audit: "tu.Audit", table: dict[str, Any]) 
     }
 
 
-def _fit_json(fit: "tu.Fit", audit: "tu.Audit") -> dict[str, Any]:
+def fit_json(fit: "tu.Fit", audit: "tu.Audit") -> dict[str, Any]:
     return {
         "return": auditing.estimate_json(audit.estimate),
         **auditing.audit_json(audit),
@@ -184,7 +197,10 @@ def _fit_json(fit: "tu.Fit", audit: "tu.Audit") -> dict[str, Any]:
 
 def _show(study: Study, solution: "tu.Solution", audit: "tu.Audit") -> None:
     visits, thin = solution.model.visits, solution.thin
-    output.say(describing.describe_audited(study, "Return", audit), bold=True)
+    if solution.optimistic:
+        output.say(f"Return on the log that chose it: {audit.estimate} (optimistic)")
+    else:
+        output.say(describing.describe_audited(study, "Return", audit), bold=True)
     if visits is not None:
         auditing.show_audit(audit)
     output.say(describing.describe_outcome(study, solution))

@@ -92,10 +92,7 @@ class Study:
         )
         given |= {"average": goal.average or None, "start": goal.start, "method": goal.method}
         given["skip_unknown_states"] = self.stated.skip_unknown_states or None
-        for own, usual in ((self.flags, ModelFlags()), (self.limits, LimitFlags())):
-            given |= {
-                name: value for name, value in vars(own).items() if value != vars(usual)[name]
-            }
+        given |= {k: v for k, v in vars(self.flags).items() if v != vars(ModelFlags())[k]}
         if flag := next((name for name, value in given.items() if value is not None), None):
             raise InputError(f"--{flag.replace('_', '-')} is for a table, not for --features.")
         if not self.source.paths or self.source.saved:
@@ -204,12 +201,12 @@ class Study:
                 "torchup apply then gives its action for any rows."
             )
 
-    def write_policy(self, out: Path, result: "tu.Comparison") -> None:
-        tu.write_policy(out, result.policy_by_label())
-
     def check_limits(self, new: str) -> None:
         if new != "learn" and self.limits != LimitFlags():
-            raise InputError("--forbid and --min-count restrict what is learned. Use --new learn.")
+            raise InputError(
+                "--depth, --limit, --forbid and --min-count restrict what is learned. "
+                "Use --new learn."
+            )
 
     def check_outputs(self, policies: Iterable[str], out: Path | None, report: Path | None) -> None:
         """Refuse, before any work, to overwrite an input, or one output with the other."""

@@ -41,8 +41,11 @@ class Folds:
     def of(
         log: Transitions, *, count: int = FOLDS, seed: int = 0, progress: Progress | None = None
     ) -> "Folds":
-        """Units that begin with the same action are spread evenly, so every fit sees every arm."""
-        units = Units.of(log).number(log).numpy()
+        """Units that begin with the same action are spread evenly, so every fit sees every arm.
+
+        Rows that know their fold stay together.
+        """
+        units = (Units.of(log).number(log) if log.fold is None else log.fold).numpy()
         _, begins, unit = np.unique(units, return_index=True, return_inverse=True)
         if len(begins) < min(check_whole("folds", count), 2):
             raise InputError("The log is too short to fit on one part and assess on another.")

@@ -21,9 +21,10 @@ from torchup.data.labels import Labels, bin_edges, clean_text
 from torchup.data.other_columns import Column
 from torchup.errors import InputError, TooLargeError, first_few
 
-MAX_LENGTH = 500
+MAX_LENGTH, _MAX_WITH_NAMES = 500, 100_000
 BACKTICKS = r"`((?:[^`]|``)+)`"
 _TEXT_OR_NAME = re.compile(rf"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|{BACKTICKS}""")
+_WORDS = re.compile(rf"(?:{_TEXT_OR_NAME.pattern})(?:, )?|(?<=\w)[^\W\d]\w*")
 Span = tuple[Any, Any]
 Term = Callable[[Mapping[str, Column]], Span]
 _OPERATIONS: dict[type, Any] = {
@@ -108,14 +109,19 @@ class Formula:
 
     Attributes:
         names: the columns that it uses, which `match_names` finds.
+        numbers: those of them that it takes as numbers.
         texts: for each of them that is compared with quoted text, those texts.
     """
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
-            raise TooLargeError(f"A formula has at most {MAX_LENGTH} characters. Add a column.")
+        if len(text) > _MAX_WITH_NAMES or len(_WORDS.sub("", text)) > MAX_LENGTH:
+            raise TooLargeError(
+                f"A formula has at most {MAX_LENGTH} characters besides its names and texts. Add a "
+                "column."
+            )
         self.text = text
         self.names: list[str] = []
+        self.numbers: set[str] = set()
         self.texts: dict[str, list[str]] = {}
         try:
             self._term = self._parse(_tree(text))
@@ -179,8 +185,8 @@ class Formula:
             case ast.Constant(int() | float() as value) if abs(value) < 1e300:
                 return lambda _: (number := np.float64(value), number)
             case ast.Name() | ast.Attribute():
-                name = self._name(node)
-                return lambda columns: _numbers(name, columns[name])
+                self.numbers.add(name := self._name(node))
+                return lambda columns: number_spans(name, columns[name])
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(self._parse(operand))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATIONS:
@@ -189,6 +195,9 @@ class Formula:
                 return _applied(_OPERATIONS[type(operator)], self._parse(left), self._parse(right))
             case ast.Call(ast.Name("abs"), [operand], []):
                 return _applied(np.abs, self._parse(operand))
+            case ast.Call(ast.Name("empty"), [operand], []):
+                name = self._name(operand)
+                return lambda columns: _is_empty(columns[name])
             case ast.BoolOp(operator, operands):
                 if any(map(_is_bare_number, operands)):
                     raise InputError(
@@ -231,6 +240,37 @@ class Formula:
         return name
 
 
+def given(text: str, known: Mapping[str, Column]) -> str | bool:
+    """What is left of a condition once some columns are known, as in their first row.
+
+    >>> given("dose == 'high' and age > 70", columns_of(Labels(["high"]), "dose"))
+    'age > 70'
+    """
+
+    def left(node: ast.expr) -> ast.expr | bool:
+        part = Formula(ast.unparse(node))
+        keys = match_names(part.names, known)
+        if len(keys) == len(part.names):
+            return bool(part.holds(known)[0])
+        if isinstance(node, ast.BoolOp):
+            decides, parts = isinstance(node.op, ast.Or), [*map(left, node.values)]
+            rest = [each for each in parts if not isinstance(each, bool)]
+            if decides in parts or not rest:
+                return decides in parts if decides else False not in parts
+            return ast.BoolOp(node.op, rest) if rest[1:] else rest[0]
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            inner = left(node.operand)
+            return not inner if isinstance(inner, bool) else ast.UnaryOp(node.op, inner)
+        for name in ast.walk(node):
+            if isinstance(name, ast.Name) and unquoted(name.id) in keys:
+                name.id = f"({Formula(name.id).values(known)[0]})"
+        return node
+
+    Formula(text)
+    found = left(_tree(text))
+    return found if isinstance(found, bool) else ast.unparse(found)
+
+
 def _tree(text: str) -> ast.expr:
     """Python knows no backticks, so a word stands in for each such name while it parses."""
     names: dict[str, str] = {}
@@ -256,7 +296,7 @@ def _is_bare_number(node: ast.expr) -> bool:
 def _not_allowed(node: ast.expr) -> InputError:
     return InputError(
         f"A formula cannot hold {ast.unparse(node)!r}. It takes columns, numbers, + - * / **, "
-        "abs(), and, or, not, and comparisons such as x >= 2 or a in ('up', 'down')."
+        "abs(), empty(), and, or, not, and comparisons such as x >= 2 or a in ('up', 'down')."
     )
 
 
@@ -264,7 +304,8 @@ def _length(column: Any) -> int:
     return len(column.values if isinstance(column, Column) else column)
 
 
-def _numbers(name: str, column: Column) -> Span:
+def number_spans(name: str, column: Column) -> Span:
+    """(N,) the lowest and the highest number that each cell may be. Text is an error."""
     values = column.values.numpy()
     if column.labels is None:
         return values, values
@@ -289,6 +330,11 @@ def _is_label(column: Column, text: str) -> Span:
     index = column.labels.find(text) if column.labels else None
     equal = 1.0 * (column.values.numpy() == index)
     return equal, equal
+
+
+def _is_empty(column: Column) -> Span:
+    empty = 1.0 * (column.values.isnan() if column.labels is None else column.values < 0).numpy()
+    return empty, empty
 
 
 def _equal(one: Span, other: Span) -> Span:

@@ -19,15 +19,24 @@ def check_horizon(horizon: Any) -> int:
     return length
 
 
+class PolicyTable(dict[Any, Any]):
+    """{state: {action: probability}}, with the state's `columns` and the log that chose it."""
+
+    columns: tuple[str, ...] = ()
+    learned_on: str | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class ByStep:
     """A policy that depends on the step, for use with `horizon`.
 
     Args:
         policies: one policy for each step from 0, in any form; or (*batch, H, S, A) probabilities.
+        learned_on: the record of the log that chose it, which then cannot judge it.
     """
 
     policies: Any
+    learned_on: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +50,11 @@ class PartialPolicy:
 
     choices: Any
     otherwise: Any = "logged"
+
+    @property
+    def learned_on(self) -> str | None:
+        """That of its choices."""
+        return getattr(self.choices, "learned_on", None)
 
 
 def is_logged(choice: Any, actions: Container[Any] = ()) -> bool:

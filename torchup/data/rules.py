@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchup.data.formula import Formula, columns_of, simplify
-from torchup.data.labels import Labels, plain_label
+from torchup.data.labels import Labels, label_text, plain_label
 from torchup.data.other_columns import Column
 from torchup.data.policies import is_logged
 from torchup.errors import InputError, TorchupWarning, first_few
@@ -33,6 +33,8 @@ class Rules:
     ['replace', 'check', 'logged']
     """
 
+    learned_on: str | None = None
+
     def __init__(
         self, rules: Mapping[str, Any] | Iterable[tuple[str, Any]], *, otherwise: Any = None
     ) -> None:
@@ -47,6 +49,11 @@ class Rules:
 
     def __repr__(self) -> str:
         return f"Rules({list(self.rules)}, otherwise={self.otherwise!r})"
+
+    def __str__(self) -> str:
+        lines = [f"if {when}: {choice_text(choice)}" for when, choice in self.rules]
+        rest = f"{'otherwise' if lines else 'always'}: {choice_text(self.otherwise)}"
+        return "\n".join(lines if self.otherwise is None else [*lines, rest])
 
     @property
     def names(self) -> set[str]:
@@ -125,6 +132,13 @@ class Rules:
             {states[state]: choices[i] for state, i in enumerate(found) if i < last}
             for found in self.first_match(columns).reshape(len(states), steps).T.tolist()
         ]
+
+
+def choice_text(choice: Any) -> str:
+    """An action, or several with their chances."""
+    if not isinstance(choice, Mapping):
+        return label_text(choice)
+    return ", ".join(f"{label_text(action)} ({share:.0%})" for action, share in choice.items())
 
 
 def spelled_out(policy: Any) -> Any:

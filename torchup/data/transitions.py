@@ -17,7 +17,9 @@ from torchup.data.statistics import Statistics
 from torchup.errors import InputError
 
 _MARKS = ("open_ended", "unseen")
-_ABSENT = dict.fromkeys(("episode", "count", "unit", "propensity", "weight", "time", *_MARKS))
+_ABSENT = dict.fromkeys(
+    ("episode", "count", "unit", "propensity", "weight", "time", "fold", *_MARKS)
+)
 _VECTOR_STATES = (
     "This log has vector states, which torchup.neural takes. A table needs one label a row; "
     "a label from several columns is a tuple."
@@ -60,6 +62,7 @@ class Transitions:
         unseen: (N,) booleans, or None. Such a row has a reward of 0, and is in no statistics.
         open_ended: None, or (N,) booleans for the rows on which a study ends without a next state.
             They make no part of the statistics, but their rewards count in an audit.
+        fold: None, or (N,) the folds in which a policy was learned. It is the engine's own.
         marks_termination: whether `terminated` was given.
     """
 
@@ -78,6 +81,7 @@ class Transitions:
     time: Tensor | None
     open_ended: Tensor | None
     unseen: Tensor | None
+    fold: Tensor | None
     features: Mapping[str, Labels | None]
     other_columns: Mapping[str, Column]
     states: Labels

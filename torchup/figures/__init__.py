@@ -2,13 +2,14 @@
 
 from torchup.figures.audits import ladder, observed_returns
 from torchup.figures.evidence import budget, coverage
-from torchup.figures.intervals import q_values, returns, subgroups
+from torchup.figures.intervals import gain_by_share, q_values, returns, subgroups
 from torchup.figures.online import reward_against_xi, reward_traces
 from torchup.figures.tables import heat_map, q_bands
 
 __all__ = [
     "budget",
     "coverage",
+    "gain_by_share",
     "heat_map",
     "ladder",
     "observed_returns",

@@ -42,7 +42,7 @@ class Policy:
     def table(self) -> Solution:
         """For what only a table of states and actions has."""
         if not isinstance(self.solution, Solution):
-            raise InputError("This shows states and actions, so it needs a table, not a network.")
+            raise InputError("This shows states and actions, so it needs a table, not features.")
         return self.solution
 
     @cached_property
@@ -79,7 +79,11 @@ class Focus:
                 raise InputError("A comparison has its own level. Pass level to compare.")
             policies = [
                 Policy("New policy", about.new, about.new_return),
-                Policy("Old policy", about.old, about.old_return),
+                Policy(
+                    "Today's policy" if about.old.logged else "Old policy",
+                    about.old,
+                    about.old_return,
+                ),
             ]
             level, audit = about.level, about.audit
         elif isinstance(about, Ranking):
@@ -107,6 +111,10 @@ class Focus:
         """Whether the model is given, so that there is no σ to show."""
         return all(is_exact(policy.solution) for policy in self.policies)
 
+    @property
+    def comparison(self) -> Comparison[Any] | None:
+        return self.subject if isinstance(self.subject, Comparison) else None
+
     def text(self, estimate: Estimate) -> str:
         return figure(estimate, self.is_exact)
 
@@ -121,10 +129,15 @@ class Focus:
         )
 
 
+def was_found(solution: Evaluated) -> bool:
+    """Whether it is the result of a search."""
+    return bool(getattr(solution, "scheme", None)) or hasattr(solution, "crossing")
+
+
 def _name_of(solution: Evaluated) -> str:
     if solution.logged:
         return "Logged policy"
-    return "Policy found" if getattr(solution, "scheme", None) else "Policy"
+    return "Policy found" if was_found(solution) else "Policy"
 
 
 def _check_single(is_batch: bool) -> None:

@@ -11,6 +11,7 @@ from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
 from torchup.figures.style import (
     AMBER,
     BLUE,
+    FONT_SIZE,
     GREEN,
     INK,
     MUTED,
@@ -24,6 +25,7 @@ from torchup.figures.style import (
     tidy,
 )
 from torchup.inference.comparison import Comparison
+from torchup.inference.groups import gain_curve
 from torchup.inference.ranking import Ranking
 from torchup.inference.side_results import SideResult
 from torchup.inference.wording import action_text, state_text
@@ -66,6 +68,30 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
     estimates = [policy.expected_return for policy in focus.policies]
     interval_bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
     label_rows(axes, [shorten(each.name) for each in focus.policies], map(focus.text, estimates))
+    return figure
+
+
+def gain_by_share(result: Comparison[Any]) -> Figure:
+    """For one decision on features: the gain as more and more cases get another action.
+
+    The cases come in the order of their expected gain, by fits that did not see them.
+    """
+    if (curve := gain_curve(result)) is None:
+        raise InputError("This needs one decision on features, with every action possible for all.")
+    figure, share = new_figure(2.9), curve.share
+    axes = figure.subplots()
+    axes.set_xlabel(f"Share of the cases that do not get {shorten(curve.baseline)}")
+    tidy(axes, title=f"Gain over giving everyone {shorten(curve.baseline)}", grid="y")
+    axes.fill_between(share, *curve.gain.interval(result.level), color=BLUE, alpha=0.15, lw=0)
+    axes.plot(share, curve.gain.value, color=BLUE, label="those who gain most first")
+    axes.plot(
+        [0, 1], [0, float(curve.gain.value[-1])], color=MUTED, ls="--", lw=1, label="at random"
+    )
+    axes.axvline(curve.own_share, color=INK, lw=1, ls=":", label="the new policy's share")
+    axes.axhline(0, color=INK, lw=0.6)
+    axes.margins(x=0.02)
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:.0%}")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=FONT_SIZE)
     return figure
 
 

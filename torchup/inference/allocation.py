@@ -10,6 +10,7 @@ from torch import Tensor
 from torchup.data.estimate import Estimate, rounded
 from torchup.errors import InputError
 from torchup.inference.comparison import Comparison
+from torchup.inference.crossing import CrossedSolution
 from torchup.inference.scores import from_start
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
@@ -137,6 +138,9 @@ def budget(
         raise InputError("A budget needs a model with counts, such as one estimated from a log.")
     trim_heap(model.visits)
     estimate = lead.evidence(old).estimate
+    if isinstance(lead, CrossedSolution):
+        # The terms are those of the policy that is handed over.
+        estimate = Estimate(estimate.value, Solution.evidence(lead, old).estimate.std)
     trim_heap(model.visits)
     variance, logged = breakdown.terms
     visits = model.visits.expand_as(variance)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated, ThinData
 from torchup.data.rules import Rules, spelled_out
+from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupWarning
 from torchup.inference.auditing.result import Audit
@@ -18,10 +19,11 @@ from torchup.inference.doubts import Robustness, robustness, unseen_outcome
 from torchup.inference.evaluators import Evaluator
 from torchup.inference.fit import Fit
 from torchup.inference.guards import FITS_THE_NOISE, VERDICTS, Guard, judge, pick, reason_for
-from torchup.inference.learning import Split, is_learn, learn
+from torchup.inference.learning import Learning, Split, is_learn, learn
 from torchup.inference.measuring import Measured, Standards, measure
 from torchup.inference.side_results import Further, SideResult
-from torchup.inference.wording import method_text
+from torchup.inference.wishes import LOGGED, Wishes
+from torchup.inference.wording import learned_text, method_text
 from torchup.learners.table import Table
 
 Assessed = TypeVar("Assessed", bound=Evaluated)
@@ -40,7 +42,8 @@ class Comparison(Generic[Assessed]):
         new, old: the two policies, evaluated on the data that assess them.
         level: the probability that the verdict's interval holds.
         optimistic: whether a policy was learned on these data, or fits their noise.
-        split: how the log was divided for "learn"; otherwise None.
+        learning: what "learn" found, with the `policy` to use; otherwise None.
+        stated: the new policy as it was given, or as it was learned.
         also, by: the gain in each further outcome, and in each subgroup, that was asked for.
     """
 
@@ -54,7 +57,8 @@ class Comparison(Generic[Assessed]):
     new_return: Estimate
     old_return: Estimate
     optimistic: Tensor
-    split: Split | None
+    learning: Learning | None
+    stated: Any
     also: Mapping[str, SideResult]
     by: Mapping[Any, SideResult]
     _evaluator: Evaluator
@@ -79,6 +83,16 @@ class Comparison(Generic[Assessed]):
     def method(self) -> str:
         """What supplied Q and the weights, in words."""
         return method_text(self.new)
+
+    @property
+    def learned(self) -> Any:
+        """The policy that "learn" hands over: `Rules`, a table by label, or a flexible one."""
+        return self.learning and self.learning.policy
+
+    @property
+    def split(self) -> Split | None:
+        """How "learn" dealt the log to folds."""
+        return None if self.learning is None else self.learning.split
 
     @property
     def units(self) -> Units:
@@ -112,7 +126,15 @@ class Comparison(Generic[Assessed]):
         """The new policy as {state: {action: probability}}, for the states of the whole log."""
         if not isinstance(self._evaluator, Table):
             raise InputError("Vector states have no labels. Call new.policy(states) instead.")
-        return self._evaluator.by_label(self.new)
+        found = self._evaluator.by_label(self.new)
+        vars(found)["learned_on"] = getattr(self.stated, "learned_on", None)
+        return found
+
+    @property
+    def rows(self) -> Transitions | None:
+        """Those that assess the policies, if all are in memory. It is the engine's own."""
+        rows = self._measured.rows
+        return rows if rows is not None and len(rows) == self.units.n_rows else None
 
     @property
     def _has_one_verdict(self) -> bool:
@@ -127,21 +149,24 @@ def compare_on(
     standards: Standards,
     further: Further | None = None,
     seed: int = 0,
-    search: Mapping[str, Any] | None = None,
+    wishes: Wishes | None = None,
 ) -> Comparison[Any]:
-    """All of `compare`, once the log has its evaluator. `search` has the settings of "learn"."""
+    """All of `compare`, once the log has its evaluator. The `wishes` are for "learn"."""
     if is_learn(old):
         raise InputError('Only the new policy can be "learn".')
     further = further or Further()
     further.check(evaluator.given)
-    standards, assessing, split = further.passing_over_outcomes(standards), evaluator, None
+    standards, assessing, learning = further.passing_over_outcomes(standards), evaluator, None
     searched = [may_be_searched(new), may_be_searched(old)]
     if is_learn(new):
-        new, assessing, split = learn(evaluator, old, seed=seed, **(search or {}))
+        learning, assessing = learn(evaluator, wishes or Wishes(), seed=seed, standards=standards)
+        new = learning
     before = assessing.evaluate(old)
     after = assessing.evaluate(new)
     measured = measure(assessing.log, (after, before), standards)
     claim, guards = judge(measured, (after, before), standards.level, searched=searched)
+    if learning is not None and learning.kind == LOGGED and before.logged:
+        guards = (Guard("nothing learned", learned_text(learning), claim == 0), *guards)
     fits_the_noise = (after.fits_the_noise & searched[0]) | (before.fits_the_noise & searched[1])
     if fits_the_noise.any() and not any(x.name in _REUSE and x.applies.all() for x in guards):
         warnings.warn(FITS_THE_NOISE, TorchupWarning, stacklevel=3)
@@ -158,11 +183,12 @@ def compare_on(
         old_return=measured.returns[1],
         audit=measured.audit,
         optimistic=fits_the_noise | after.learned_here | before.learned_here,
-        split=split,
+        learning=learning,
         also=also,
         by=by,
         _evaluator=evaluator,
         _measured=measured,
+        stated=learning.policy if learning else spelled_out(new),
     )
 
 

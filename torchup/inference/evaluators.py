@@ -67,16 +67,16 @@ class CrossFit:
 
     def greedy(self) -> Fit:
         """The policy that takes the best action by each fold's own values."""
-        return Fit.of(self.task, self._learner, None)
+        return Fit.of(self.task, self.recipe, None)
 
     @cached_property
-    def _learner(self) -> Learner:
+    def recipe(self) -> Learner:
         from torchup.learners.choosing import learner_for
 
         return learner_for(self.task, self.learner)
 
     def evaluate(self, policy: Any) -> Fit:
-        task, like, learner = self.task, self.log.reward, self._learner
+        task, like, learner = self.task, self.log.reward, self.recipe
         if hasattr(self.learner, "parameters"):
             like = next(self.learner.parameters(), like)
         stated = as_policy(policy, self.log, horizon=task.horizon, like=like, seed=task.seed)

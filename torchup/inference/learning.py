@@ -1,36 +1,70 @@
-"""Learn a policy on one half of a log, for the other half to assess."""
+"""Learn a policy, so that every row both teaches and judges.
 
-from dataclasses import dataclass
+Each kind of policy is learned on four folds and judged on the fifth, in turn. The kind is chosen by
+that held-out return, and then learned from all rows.
+"""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from torchup.data.order import Order
-from torchup.data.scalars import check_seed
+from torchup.data.estimate import Estimate, normal_quantile
+from torchup.data.evaluated import Evaluated
+from torchup.data.fingerprint import fingerprint
+from torchup.data.folds import FOLDS, Folds
+from torchup.data.rules import Rules
+from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
-from torchup.errors import InputError
+from torchup.data.units import Units
+from torchup.errors import InputError, TorchupError, TorchupWarning
+from torchup.inference.crossing import Crossing, spread_of
 from torchup.inference.evaluators import CrossFit, Evaluator
+from torchup.inference.fit import Fit
+from torchup.inference.measuring import Standards, measure
+from torchup.inference.wishes import CANNOT_KEEP, LOGGED, SINGLE, Search, Wishes
 from torchup.learners.table import Table
-
-# With fewer episodes than this, halving by episode gives very unequal parts.
-_LEAST_EPISODES = 10
-_BLOCKS = 20
 
 
 @dataclass(frozen=True)
 class Split:
-    """How a log was halved.
+    """How a log was dealt to folds.
 
     Attributes:
         by: "unit" or "episode"; "block" for long runs; "transition" for rows in no order of time.
-        learning, assessing: the number of transitions in each part.
+        learning: the number of transitions that a fold's policy is learned from, on average.
+        assessing: the number that judge one, which is all.
     """
 
     by: str
     learning: int
     assessing: int
+    folds: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Learning:
+    """What "learn" found.
+
+    Attributes:
+        policy: the one to use, learned from all rows.
+        kind: "logged", "one action", "tree of depth D", "flexible" or "flexible, by chance".
+        candidates: each kind's held-out gain over the logged policy.
+
+    `by_fold` and `luck` are the engine's own, and make a `Crossing`.
+    """
+
+    policy: Any
+    kind: str
+    candidates: Mapping[str, Estimate]
+    split: Split
+    by_fold: Sequence[Any]
+    luck: float
 
 
 def is_learn(policy: Any) -> bool:
@@ -38,61 +72,206 @@ def is_learn(policy: Any) -> bool:
 
 
 def learn(
-    evaluator: Evaluator, old: Any, *, seed: int, **search: Any
-) -> tuple[Any, Evaluator, Split]:
-    """A policy that is meant to beat `old`, and the evaluator of rows that did not choose it."""
-    if not isinstance(evaluator.given, Transitions):
+    evaluator: Evaluator, wishes: Wishes, *, seed: int, standards: Standards
+) -> tuple[Learning, Evaluator]:
+    """A policy, and the evaluator that judges it by rows that did not choose it."""
+    if not isinstance(given := evaluator.given, Transitions):
         raise InputError(
             '"learn" splits the log, so it needs the log itself with its transitions, not '
             "its statistics or a saved model."
         )
-    parts, split = halve(evaluator.given, seed)
+    if given.continuous_actions:
+        raise InputError('"learn" needs discrete actions.')
+    evaluator, search = _dealt(evaluator, wishes, seed)
+    log: Any = evaluator.log
+    count = int(log.fold.max()) + 1
+    with warnings.catch_warnings():
+        # They would speak of policies that nobody gets.
+        warnings.simplefilter("ignore", TorchupWarning)
+        found = []
+        for fold in (None, *range(count)):
+            found.append(search.candidates(fold))
+            if wishes.progress is not None:
+                wishes.progress(len(found), count + 1)
+        whole, *by_fold = found
+        logged, kinds = evaluator.evaluate(LOGGED), [k for k in whole if all(k in x for x in found)]
+        viable = _viable(search, kinds, by_fold)
+        crossings = {kind: Crossing(parts, log, logged) for kind, parts in viable.items()}
+        gains = {kind: each.gain(logged) for kind, each in crossings.items()}
+
+        def luck(kind: str) -> float:
+            # The cautious kind is first in line, and gives way only to one that is proven.
+            return _luck(kind, [kind] if kind == search.cautious else [*gains], log.n_actions)
+
+        @cache
+        def survives_the_audit(kind: str) -> bool:
+            own = replace(crossings[kind], luck=luck(kind)).handing_over(viable[kind][0])
+            return bool(measure(log, (own, logged), standards).estimate.interval()[0] > 0)
+
+        def is_as_sure(kind: str, cautious: str) -> bool:
+            is_clear = bool(gains[kind].value > luck(kind) * gains[kind].std)
+            return is_clear and (survives_the_audit(kind) or not survives_the_audit(cautious))
+
+        kind = _choose(crossings, gains, search, wishes, is_as_sure)
+    stay = Rules({}, otherwise=LOGGED)
+    policy, size = search.handed_over(whole.get(kind, stay)), int(log.repeats.sum())
+    by = "transition" if (units := Units.of(log)).are_rows else units.kind
+    learning = Learning(
+        policy=stamped(policy, given),
+        kind=kind,
+        candidates=gains,
+        split=Split(by, round(size * (count - 1) / count), size, count),
+        by_fold=[*(each.get(kind, stay) for each in by_fold), policy],
+        luck=luck(kind),
+    )
+    return learning, _Judging(evaluator)
+
+
+def stamped(policy: Any, data: Any) -> Any:
+    """A copy that knows the data which chose it."""
+    policy = copy.copy(policy)
+    vars(policy)["learned_on"] = fingerprint(data)
+    return policy
+
+
+def _dealt(evaluator: Any, wishes: Wishes, seed: int) -> tuple[Any, Search]:
+    """The evaluator of rows that know their fold, and its search."""
     if isinstance(evaluator, Table):
-        learning, assessing = map(evaluator.on, parts)
-        return learning.learn(assessing.evaluate(old), **search), assessing, split
-    assert isinstance(evaluator, CrossFit)
-    greedy = evaluator.anew(parts[0]).greedy().greedy(xi=search["xi"])
-    return greedy, evaluator.anew(parts[1]), split
+        from torchup.inference.table_search import TableSearch
+
+        log = _with_folds(evaluator.given, FOLDS, seed)
+        table = replace(evaluator, log=log)
+        return table, TableSearch(table, log, wishes)
+    from torchup.inference.feature_search import FeatureSearch
+    from torchup.learners.stages import Stages
+
+    task = evaluator.task
+    if task.folds.count < 2:
+        raise InputError('"learn" needs at least two folds.')
+    # Over many steps, each fold costs a whole fit of its own.
+    count = task.folds.count if isinstance(evaluator.recipe, Stages) else 2
+    log = task.log.with_fields(fold=torch.from_numpy(task.folds.fold % count))
+    if count < task.folds.count:
+        log = _with_folds(task.log, count, seed)
+    task = replace(task, order=replace(task.order, log=log))
+    evaluator = replace(evaluator, given=log, task=task)
+    return evaluator, FeatureSearch(evaluator, wishes)
 
 
-def halve(log: Transitions, seed: int) -> tuple[list[Transitions], Split]:
-    """The part to learn on and the part to assess on, with the log's own indices."""
-    learning, split = learning_counts(log, seed)
-    return [_part(log, learning), _part(log, log.repeats - learning)], split
-
-
-def learning_counts(log: Transitions, seed: int) -> tuple[Tensor, Split]:
-    """(N,) how many of each row's observations go to the part to learn on."""
-    random, count = np.random.default_rng(check_seed(seed)), log.repeats
-    by, group = _groups(log)
-    if group is None:
-        learning = torch.from_numpy(random.binomial(count.numpy(), 0.5))
-    else:
-        n_groups = int(group.max()) + 1
-        learning = count * torch.from_numpy(random.permutation(n_groups) < n_groups // 2)[group]
-    split = Split(by, int(learning.sum()), int((count - learning).sum()))
-    if not (split.learning and split.assessing):
+def _with_folds(log: Any, count: int, seed: int) -> Transitions:
+    """A row that counts several independent observations is shared out among the folds."""
+    if log.count is None or Units.of(log).count is not None:
+        return log.with_fields(fold=torch.from_numpy(Folds.of(log, count=count, seed=seed).fold))
+    shares = np.random.default_rng(seed).multinomial(log.count.numpy(), np.full(count, 1 / count))
+    row, fold = shares.nonzero()
+    folds, fold = np.unique(fold, return_inverse=True)
+    if len(folds) < 2:
         raise InputError("The log is too short to learn on one part and assess on another.")
-    return learning, split
+    counts = torch.from_numpy(shares[shares > 0])
+    return log[torch.from_numpy(row)].with_fields(count=counts, fold=torch.from_numpy(fold))
 
 
-def _groups(log: Transitions) -> tuple[str, Tensor | None]:
-    if log.unit is not None:
-        units, number = log.unit.unique(return_inverse=True)
-        if len(units) > 1:
-            return "unit", number
-    if log.episode is not None:
-        episodes, number = log.episode.unique(return_inverse=True)
-        if len(episodes) >= _LEAST_EPISODES:
-            return "episode", number
-    if log.count is not None:
-        return "transition", None
-    row = torch.arange(len(log), device="cpu")
-    if Order.of(log).in_time:
-        return "block", row * min(_BLOCKS, len(log)) // len(log)
-    # Blocks of a sorted table would differ by construction.
-    return "transition", row
+def _viable(
+    search: Search, kinds: list[str], by_fold: list[dict[str, Any]]
+) -> dict[str, list[Evaluated]]:
+    found, known = {}, dict[Any, Evaluated]()
+    failure: TorchupError = InputError(CANNOT_KEEP)
+    for kind in kinds:
+        try:
+            parts = _evaluated(search, [each[kind] for each in by_fold], known)
+        except TorchupError as error:  # Such as episodes that never end.
+            failure = error
+        else:
+            found[kind] = parts
+    if not found:
+        raise failure
+    return found
 
 
-def _part(log: Transitions, count: Tensor) -> Transitions:
-    return (log if log.count is None else log.with_fields(count=count))[count > 0]
+def _evaluated(evaluator: Any, policies: Sequence[Any], known: dict[Any, Any]) -> list[Evaluated]:
+    """Folds often agree on their rules, which are then evaluated once."""
+    keys = [repr(policy) if isinstance(policy, Rules) else id(policy) for policy in policies]
+    for key, policy in zip(keys, policies, strict=True):
+        if key not in known:
+            known[key] = evaluator.evaluate(policy)
+    return [known[key] for key in keys]
+
+
+def _choose(
+    crossings: Mapping[str, Crossing],
+    gains: Mapping[str, Estimate],
+    search: Search,
+    wishes: Wishes,
+    is_as_sure: Callable[[str, str], bool],
+) -> str:
+    """The simplest kind within one σ of the best (Breiman and others, 1984).
+
+    To replace the logged policy takes a gain of ξσ, unless that policy is a mere lottery. To
+    replace a kind that is cautious by itself takes a gain beyond luck, and no worse a verdict.
+    """
+    if wishes.search is not None:
+        return next(iter(gains))
+    may_stay = not (wishes.restricts or search.logged_at_random)
+    cautious = search.cautious if search.cautious in gains else None
+
+    def will_do(kind: str) -> bool:
+        if cautious is not None:
+            return kind == cautious or is_as_sure(kind, cautious)
+        return not may_stay or bool(gains[kind].value > wishes.xi * gains[kind].std)
+
+    best = next(filter(will_do, sorted(gains, key=lambda x: -float(gains[x].value))), None)
+    if best is None or (may_stay and gains[best].value < -gains[best].std):
+        return LOGGED
+
+    def ties(kind: str) -> bool:
+        lead = crossings[best].influence - crossings[kind].influence
+        return bool(lead.value <= spread_of(lead, crossings[best].log))
+
+    return next(kind for kind in gains if ties(kind) and will_do(kind))
+
+
+def _luck(kind: str, kinds: list[str], n_actions: int) -> float:
+    """By Bonferroni's rule: over the pairs of actions, or else over the kinds.
+
+    Where no action matters, one fold's noise meets another's twice, as teacher and as judge. That
+    doubles the variance of a policy which follows the noise.
+    """
+    if kind == SINGLE:
+        return normal_quantile(1 - 0.05 / max(n_actions * (n_actions - 1), 1))
+    return 2**0.5 * normal_quantile(1 - 0.05 / len(set(kinds) - {SINGLE} or kinds))
+
+
+@dataclass(frozen=True, eq=False)
+class _Judging:
+    """An `Evaluator` that takes a `Learning` too."""
+
+    inner: Evaluator
+
+    @property
+    def log(self) -> StreamedLog | None:
+        return self.inner.log
+
+    @property
+    def given(self) -> StreamedLog | None:
+        return self.inner.given
+
+    def anew(self, log: StreamedLog) -> Evaluator:
+        return _Judging(self.inner.anew(log))
+
+    def evaluate(self, policy: Any) -> Evaluated:
+        if not isinstance(policy, Learning):
+            return self.inner.evaluate(policy)
+        *by_fold, final = policy.by_fold
+        inner, whole = self.inner, self.inner.evaluate(final)
+        if policy.kind == LOGGED:
+            return whole
+        if isinstance(inner, CrossFit) and isinstance(whole, Fit):
+            from torchup.inference.feature_search import following
+
+            inner = following(inner, whole)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", TorchupWarning)
+            parts = _evaluated(inner, by_fold, {})
+        log: Any = inner.log
+        usual = inner.evaluate(LOGGED) if isinstance(inner, Table) else None
+        return Crossing(parts, log.sample(), usual, policy.luck).handing_over(whole)

@@ -14,6 +14,7 @@ from torchup.inference.learning import is_learn
 from torchup.inference.measuring import Standards
 from torchup.inference.ranking import Ranking, by_name, order_policies
 from torchup.inference.side_results import Further
+from torchup.inference.wishes import Wishes
 from torchup.learners.table import Data, Table
 
 
@@ -32,6 +33,8 @@ def compare(
     seed: int = 0,
     min_count: int | None = None,
     forbid: Any = None,
+    depth: int | None = None,
+    limit: Any = None,
     progress: Progress | None = None,
     also: str | Iterable[str] = (),
     by: str | None = None,
@@ -65,9 +68,12 @@ def compare(
             "all" takes whole episodes. "auto" allows for what the log is too small to rule out.
         randomised: the actions were drawn with chances that depend on nothing.
         reward_range: the lowest and the highest reward that could occur, seen or not.
-        xi, min_count, forbid: for "learn", as in `solve(scheme="safe")`.
+        xi, min_count, forbid: for "learn", as in `solve`: its caution, and what it may not choose.
+        depth: for "learn", the greatest depth of a tree, which is then all that it may find.
+        limit: for "learn", the largest share of an action, as in "treat<=20%", or a list of those.
         seed: that of the folds and of the learner.
         also: further outcomes: names of the log's `other_columns`, or formulas of them.
+            "cost per conversion" is the ratio of two.
         by: one such column or formula, whose values at the episodes' starts make subgroups.
         audit, ignore: whether to check the model against the episodes, as `audit` does, and the
             unused columns to pass over.
@@ -83,16 +89,18 @@ def compare(
     >>> tu.compare(trial, "always=1", "always=0", horizon=1, learner="linear").verdict
     'better'
     """
-    if not is_learn(new) and (min_count is not None or forbid is not None):
-        raise InputError('min_count and forbid restrict what is learned, so they need new="learn".')
+    wishes = Wishes(xi, depth, limit, forbid, min_count, progress)
+    if wishes.restricts and not is_learn(new):
+        raise InputError(
+            'depth, limit, min_count and forbid restrict what is learned, so they need new="learn".'
+        )
     standards = Standards(audit, ignore, memory, reward_range, level)
     options |= {"gamma": gamma, "horizon": horizon, "average": average, "start": start}
     options |= {"method": method, "learner": learner, "folds": folds, "randomised": randomised}
     evaluator = evaluator_for(log, seed=seed, progress=progress, **options)
-    search = {"xi": xi, "progress": progress, "min_count": min_count, "forbid": forbid}
     further = Further.of(also, by)
     result = compare_on(
-        evaluator, new, old, standards=standards, further=further, seed=seed, search=search
+        evaluator, new, old, standards=standards, further=further, seed=seed, wishes=wishes
     )
     advise_horizon(evaluator, result.audit)
     return result

@@ -1,5 +1,6 @@
 """More than one number: the same policies on further outcomes, and in subgroups."""
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +10,15 @@ from torch import Tensor
 
 from torchup.data.derived import columns_behind, numbers_of, transformed
 from torchup.data.estimate import Estimate
+from torchup.data.spread import estimate_of
 from torchup.data.streamed import StreamedLog
 from torchup.data.units import LEAST_UNITS
 from torchup.errors import ConvergenceError, InputError, TorchupWarning, counted
 from torchup.inference.auditing.result import Audit
 from torchup.inference.evaluators import Evaluator
-from torchup.inference.guards import VERDICTS, judge, pick, reason_for, standing_guards
+from torchup.inference.guards import VERDICTS, direction, judge, pick, reason_for, standing_guards
 from torchup.inference.measuring import Standards, measure
+from torchup.inference.ratios import ratio_of
 from torchup.inference.subgroups import Subgroups
 
 
@@ -70,9 +73,14 @@ class Further:
         return Further(texts, by)
 
     @property
+    def outcomes(self) -> list[str]:
+        """Those that are named. A ratio, such as "cost per conversion", names two."""
+        return [*dict.fromkeys(part for text in self.also for part in _sides(text))]
+
+    @property
     def columns(self) -> list[str]:
         """Those that the log must keep."""
-        texts = [*self.also, *filter(None, [self.by])]
+        texts = [*self.outcomes, *filter(None, [self.by])]
         return [*dict.fromkeys(name for text in texts for name in columns_behind(text))]
 
     def check(self, log: StreamedLog | None) -> None:
@@ -80,12 +88,12 @@ class Further:
         if log is None and (self.also or self.by):
             raise InputError("--also and --by need the log's rows, not a model or statistics.")
         for piece in log.pieces() if log is not None and self.also else ():
-            for text in self.also:
+            for text in self.outcomes:
                 numbers_of(text, piece)
 
     def passing_over_outcomes(self, standards: Standards) -> Standards:
         """An outcome is a result of the action, so it is no sign of a state that lacks it."""
-        outcomes = [name for text in self.also for name in columns_behind(text)]
+        outcomes = [name for text in self.outcomes for name in columns_behind(text)]
         return replace(standards, ignore=[*standards.ignore, *outcomes])
 
     def results(
@@ -101,8 +109,19 @@ class Further:
         question = _Question(evaluator, policies, standards, searched)
         unbounded = replace(standards, reward_range=None)
         neutral = replace(question, standards=unbounded, words=("lower", "cannot tell", "higher"))
-        also = {text: neutral.put(text, _paid_in(log, text)) for text in self.also}
+        also: dict[str, SideResult] = {}
+        for text in self.also:
+            if len(_sides(text)) > 1:
+                also |= neutral.ratios(text, log)
+            else:
+                also[text] = neutral.put(text, _paid_in(log, text))
         return also, {} if self.by is None else question.in_each(self.by, Subgroups(log, self.by))
+
+
+def _sides(text: str) -> list[str]:
+    """The outcomes before and after the word "per", unless that stands in backticks."""
+    found = re.fullmatch(r"((?:`[^`]*`|[^`])+?) per (.+)", text)
+    return [text] if found is None else [found[1].strip(), found[2].strip()]
 
 
 def _paid_in(log: StreamedLog, text: str) -> StreamedLog:
@@ -131,6 +150,43 @@ class _Question:
                 why = f"It has {counted(size, groups.unit)}, too few for an interval."
                 found[label] = replace(own.unanswered(column, why), size=size)
         return found
+
+    def ratios(self, text: str, log: StreamedLog) -> dict[str, SideResult]:
+        """Each policy's ratio, and for two policies the ratio of the changes."""
+        if len(rows := log.sample()) < len(log):
+            return {text: self.unanswered(text, "A ratio needs a log that fits in memory.")}
+        (top, bottom), level, each = _sides(text), self.standards.level, []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", TorchupWarning)
+            for side in (top, bottom):
+                own = self.evaluator.anew(_paid_in(rows, side))
+                used: Any = own.log
+                evaluated = [*map(own.evaluate, self.policies)]
+                each.append([policy.influence(used) for policy in evaluated])
+                measured = measure(used, evaluated, self.standards)
+                doubts = [x.sentence for x in standing_guards(measured, *evaluated) if x.applies]
+                if measured.audit.failures or doubts:
+                    return {text: self.unanswered(text, (*doubts, measured.audit.sentence)[0])}
+        tops, bottoms = each
+        returns = [ratio_of(*pair, used, level) for pair in zip(tops, bottoms, strict=True)]
+
+        def result(name: str, found: Estimate | None, of: str, shown: Any = ()) -> SideResult:
+            if found is None:
+                return self.unanswered(name, f"{of} could be 0, so the ratio has no bound.")
+            said = pick(self.words, direction(found, level) + 1)
+            return SideResult(column=name, estimate=found, level=level, returns=shown, verdict=said)
+
+        if len(returns) == 1:
+            return {text: result(text, returns[0], bottom, tuple(returns))}
+        change = None
+        if None not in returns:
+            change = estimate_of(tops[0] / bottoms[0] - tops[1] / bottoms[1], used, level=level)
+        extra = ratio_of(tops[0] - tops[1], bottoms[0] - bottoms[1], used, level)
+        name = f"extra {top} per extra {bottom}"
+        return {
+            text: result(text, change, f"A policy's {bottom}", tuple(returns)),
+            name: result(name, extra, f"The change in {bottom}"),
+        }
 
     def unanswered(self, column: str, why: str) -> SideResult:
         level = self.standards.level

@@ -6,8 +6,11 @@ from typing import Any
 
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.labels import Labels, label_text
+from torchup.data.policies import is_logged
+from torchup.data.rules import Rules
 from torchup.errors import counted
 from torchup.inference.side_results import SideResult
+from torchup.inference.wishes import FLEXIBLE, LOGGED, RANDOM, SINGLE
 
 RESTARTS = "An episode that ends starts again."
 
@@ -34,6 +37,40 @@ def action_text(actions: Labels, index: int) -> str:
         return state_text(actions, index)
     is_number = not any(map(str.isalpha, text))
     return f"{(*actions.columns, 'action')[0]} {text}" if is_number else text
+
+
+def rule_lines(rules: Rules, actions: Labels) -> list[tuple[str, str]]:
+    """Each rule's condition and what is done there."""
+
+    def text(choice: Any) -> str:
+        if is_logged(choice, actions):
+            return "as logged"
+        if isinstance(choice, Mapping):
+            return ", ".join(f"{text(action)} ({share:.0%})" for action, share in choice.items())
+        return action_text(actions, actions.index(choice))
+
+    lines = [(f"if {when}", text(choice)) for when, choice in rules.rules]
+    if rules.otherwise is not None:
+        lines.append(("otherwise" if lines else "always", text(rules.otherwise)))
+    return lines
+
+
+def learned_text(learning: Any) -> str:
+    """What kind of policy was learned, in a sentence."""
+    return {
+        LOGGED: "Nothing that was learned beats the logged policy by enough, so that one stays.",
+        SINGLE: "No finer rule did clearly better than this one.",
+        FLEXIBLE: "A flexible policy did clearly better than any short rule.",
+        RANDOM: "The policy leaves some choices to chance, as no firmer one is proven to gain.",
+    }.get(learning.kind, f"The rule is a {learning.kind}. The first line that holds decides.")
+
+
+def split_text(split: Any) -> str:
+    by = "row" if split.by == "transition" else split.by
+    return (
+        f"The log was dealt by {by} to {split.folds} parts. Each part judged what the others had "
+        "taught, so the figures are those of this way of learning. The policy comes from all parts."
+    )
 
 
 def method_text(evaluated: Any) -> str:
@@ -71,11 +108,15 @@ def side_table(
         cells = [label_text(label)] + ([] if by is None else [f"{each.size:,}"])
         if each.estimate is not None:
             trusted = each.audit is None or each.audit.supported
-            cells += [*map(str, each.returns if paired else ()), str(each.estimate)]
+            cells += [*map(str, (each.returns or ("", "")) if paired else ()), str(each.estimate)]
             cells.append(span(each.estimate, level) if trusted else "unreliable")
         cells += [""] * (len(header) - paired - len(cells))
         rows.append(cells + [each.verdict] * paired)
-        remarks.setdefault(each.remark, []).append(label_text(label))
+        low, high = each.interval or (0, 0)
+        is_withheld = paired and each.verdict == "cannot tell" and not low <= 0 <= high
+        remarks.setdefault(each.remark or (each.reason if is_withheld else ""), []).append(
+            label_text(label)
+        )
     notes = [f"{', '.join(labels)}: {remark}" for remark, labels in remarks.items() if remark]
     if by is not None:
         notes.insert(0, "The intervals are widened for their number, so that they hold together.")
@@ -88,9 +129,9 @@ def period_text(evaluated: Any) -> str:
     discount = f"discounted by {gamma:.7g} a step"
     if getattr(evaluated, "average", False):
         return "a step, in the long run"
-    if evaluated.horizon == 1:
-        return "of one decision"
-    if (horizon := evaluated.horizon) is not None:
+    if (horizon := getattr(evaluated, "horizon", None)) == 1 or gamma == 0:
+        return "per decision"
+    if horizon is not None:
         return f"over {counted(horizon, 'step')}" + f", {discount}" * (gamma < 1)
     return "over an episode" if gamma == 1 else f"in total, {discount}"
 
@@ -105,8 +146,14 @@ class Outcome:
     def text(self, evaluated: Any) -> str:
         """Such as `the cost “repairs” over 24 steps`."""
         kind = "cost" if self.is_cost else "reward"
-        named = f" “{self.name}”" * (self.name.lower() not in (kind, f"{kind}s"))
-        return f"the {kind}{named} {period_text(evaluated)}"
+        named = self.noun if self.noun == f"the {kind}" else f"the {kind} {self.noun}"
+        return f"{named} {period_text(evaluated)}"
+
+    @property
+    def noun(self) -> str:
+        """Its name in quotes, unless that is a mere `reward` or `cost`."""
+        kind = "cost" if self.is_cost else "reward"
+        return f"the {kind}" if self.name.lower() in (kind, f"{kind}s") else f"“{self.name}”"
 
     def amount(self, estimate: Estimate) -> Estimate:
         """A return in the outcome's own sign."""

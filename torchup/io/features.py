@@ -16,9 +16,9 @@ from torchup.io.sources import list_sources, open_tables
 
 def read_columns(
     source: Any, kinds: Mapping[str, bool], options: ReadOptions, copied: Sequence[str] = ()
-) -> dict[str, list]:
-    """{name: values}, for {name: whether it holds numbers}. Only `copied` ones may have gaps."""
-    needed, kinds = set(kinds), {**dict.fromkeys(copied, False), **kinds}
+) -> tuple[dict[str, list], int]:
+    """{name: values} for {name: whether it holds numbers}, and their length. A gap is None."""
+    kinds = {**dict.fromkeys(copied, False), **kinds}
     with Database() as database:
         table, *more = open_tables(database, list_sources(source), options, WantedNames([[*kinds]]))
         if more:
@@ -28,18 +28,18 @@ def read_columns(
             if len(found := finder.lookup(name)) != 1:
                 raise InputError(f"{table.name} has no column {name!r}. {finder.listing()}")
             kind = "number" if is_number else "label"
-            fields[name] = Field(kind, found, f"a {kind}")
-        store_cells(table, [each.columns[0] for each in fields.values()])
+            fields[name] = Field(kind, found, f"a {kind}", cells.absent(table, found[0]))
+        store_cells(table, [each.columns[0] for each in fields.values()] or [0])
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        check_cells(table, [field for name, field in fields.items() if name in needed])
+        check_cells(table, [field for field in fields.values() if field.kind == "number"])
         numbers = (field.columns[0] for field in fields.values() if field.kind == "number")
         cells.refuse_thousands(table, numbers)
 
         def values(field: Field) -> list:
             if field.kind == "label":
-                return row_labels(table, list(field.columns))
+                return [None if x == "" else x for x in row_labels(table, list(field.columns))]
             found = database.run(f"SELECT {or_nan(field.sql(table))} AS x FROM {table.view}")
-            return list(map(plain_label, found.fetchnumpy()["x"].tolist()))
+            return [plain_label(x) if x == x else None for x in found.fetchnumpy()["x"].tolist()]
 
-        return {name: values(field) for name, field in fields.items()}
+        return {name: values(field) for name, field in fields.items()}, table.rows

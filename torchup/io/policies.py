@@ -1,5 +1,6 @@
 """Read a policy from a table."""
 
+import copy
 import re
 from collections.abc import Hashable, Mapping
 from itertools import groupby
@@ -7,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchup.data.formula import Formula
+from torchup.data.formula import BACKTICKS, Formula
 from torchup.data.labels import SPACES
-from torchup.data.policies import ByStep, PartialPolicy, check_horizon
+from torchup.data.policies import MAX_HORIZON, ByStep, PartialPolicy, PolicyTable, check_horizon
 from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.io import cells
@@ -23,16 +24,19 @@ from torchup.io.vocabulary import Vocabulary, joined
 
 _POINTED = re.compile(rf"(?<![\w.'\"]){cells.THOUSANDS}(?![\w'\"])")
 
-Policy = dict[Hashable, dict[Hashable, float]]
+Policy = PolicyTable
 # A file's policy: for all steps, for each step, or as rules.
 Stated = Policy | list[Policy] | Rules
 
+_AS_IT_SAYS = MAX_HORIZON
 _WHEN = ("when", "if", "condition")
 _THE_REST = ("", "otherwise", "else", "default", "always", "*")
 _TYPOGRAPHY = str.maketrans(
     {"‘": "'", "’": "'", "“": '"', "”": '"', "≥": ">=", "≤": "<=", "≠": "!=", "−": "-"}
     | dict.fromkeys(SPACES, " ")
 )
+# Names in backticks and text in straight quotes stay as they are.
+_VERBATIM = re.compile(rf"""(?:{BACKTICKS})|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"|([^`'"]+)""")
 _KEYWORD = re.compile(r"""'[^']*'|"[^"]*"|\b(and|or|not|in)\b""", re.IGNORECASE)
 _COLUMNS = (
     "A policy has the columns state and action, or when and action, and may have probability."
@@ -76,12 +80,20 @@ def read_policy_beside(source: Any, log: ReadOptions, horizon: int | None) -> St
     return _read(source, options, {}, log, horizon)
 
 
+def read_any_policy(source: Any) -> Stated:
+    """With no log to go by. A column `step` says that it depends on the step."""
+    return _read(source, ReadOptions(), {}, ReadOptions(), _AS_IT_SAYS)
+
+
 def completed(policy: Stated, otherwise: Any) -> Any:
     """The policy as `evaluate` takes it, with a choice for what it leaves out."""
     if isinstance(policy, Rules):
-        return policy if policy.otherwise is not None else Rules(policy.rules, otherwise=otherwise)
+        if policy.otherwise is None:
+            policy = copy.copy(policy)
+            policy.otherwise = otherwise
+        return policy
     if isinstance(policy, list):
-        return ByStep([completed(each, otherwise) for each in policy])
+        return ByStep([completed(each, otherwise) for each in policy], policy[0].learned_on)
     return policy if otherwise is None else PartialPolicy(policy, otherwise=otherwise)
 
 
@@ -94,7 +106,7 @@ def _read(
 ) -> Stated:
     hints = {"state": beside.state, "action": beside.action}
     with Database() as database:
-        wanted = WantedNames([*given.values(), *hints.values(), _WHEN, "then"])
+        wanted = WantedNames([*given.values(), *hints.values(), _WHEN, "then", "learned_on"])
         table, *more = open_tables(database, list_sources(source), options, wanted)
         if more:
             raise InputError(f"A policy is one table, but {len(more) + 1} were given.")
@@ -102,13 +114,28 @@ def _read(
         finder = ColumnFinder(table, usable | {k: v for k, v in given.items() if v is not None})
         state = finder.find("state")
         when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
+        # A table that torchup wrote has the state's own columns in front.
+        if not (when or "state" in usable or given.get("state")) and (
+            own := _leading(table, bool(state))
+        ):
+            state = own
         # A bandit has one state, so its policy needs no column for it.
-        if not (when or beside.is_bandit):
+        if not (state or when or beside.is_bandit):
             finder.require("state", _COLUMNS)
         action = (when and finder.lookup("then")) or finder.require("action", _COLUMNS)
         step = [column for column in finder.lookup("step") if column not in state + action]
-        rows = _Rows(table, state, when, action, finder.find("probability"), step, horizon)
+        record = finder.lookup("learned_on")
+        rows = _Rows(table, state, when, action, finder.find("probability"), step, horizon, record)
         return rows.as_rules() if when else rows.as_table()
+
+
+def _leading(table: SourceTable, has_state: bool) -> list[int]:
+    """The columns before `action,probability`, but for `step` and `state`."""
+    names = list(table.columns)
+    end = next((i for i, name in enumerate(names) if name in ("action", "action_0")), 0)
+    if "probability" not in names[end:] or (has_state and "learned_on" not in names):
+        return []
+    return [i for i in range(end) if names[i] not in ("step", "state")]
 
 
 def _has(table: SourceTable, role: str, names: Names) -> bool:
@@ -119,7 +146,7 @@ def _has(table: SourceTable, role: str, names: Names) -> bool:
 
 
 class _Rows:
-    """The checked cells of a policy file. Each argument but the last lists columns."""
+    """The checked cells of a policy file. Each list is one of columns."""
 
     def __init__(
         self,
@@ -130,12 +157,15 @@ class _Rows:
         probability: list[int],
         step: list[int],
         horizon: int | None,
+        record: list[int],
     ) -> None:
         self._table, self._state, self._when = table, state, when
         self._has_shares, self._ignores_step = bool(probability), bool(step) and horizon is None
         self._horizon = horizon if step else None
         step = [] if horizon is None else step
-        store_cells(table, state + when + action + probability + step)
+        store_cells(table, state + when + action + probability + step + record)
+        records = (self._values(cells.trimmed(f"coalesce(c{c}::VARCHAR, '')")) for c in record)
+        self._learned_on = next((text for each in records for text in each if text), None)
         labels = [Field("label", [column], "a label") for column in state + action]
         shares = [Field("probability", [c], "a probability from 0 to 1") for c in probability]
         # Among rules, only those that leave something to chance need a probability.
@@ -151,6 +181,8 @@ class _Rows:
             raise InputError(f"The policy is empty: {table.name} has no rows.")
         self._actions = row_labels(table, action)
         self._steps = self._values(steps[0].sql(table) if steps else "0")
+        if self._horizon == _AS_IT_SAYS:
+            self._horizon = check_horizon(max(self._steps) + 1) if max(self._steps) else None
         if horizon is not None and max(self._steps) >= check_horizon(horizon):
             raise InputError(
                 f"{table.name} has the step {max(self._steps)}, but steps count from 0, so under "
@@ -159,7 +191,10 @@ class _Rows:
 
     def as_table(self) -> Policy | list[Policy]:
         states = row_labels(self._table, self._state) if self._state else ["any"] * len(self._steps)
-        policies: list[Policy] = [{} for _ in range(self._horizon or 1)]
+        policies = [PolicyTable() for _ in range(self._horizon or 1)]
+        for policy in policies:
+            policy.columns = tuple(self._table.columns[c] for c in self._state)
+            policy.learned_on = self._learned_on
         for row, (step, state) in enumerate(zip(self._steps, states, strict=True)):
             self._add(policies[step].setdefault(state, {}), row, f"state {state!r}")
         return policies if self._horizon else policies[0]
@@ -188,11 +223,12 @@ class _Rows:
             shares = {action: share / total for action, share in choice.items()}
             rules.append((condition, shares if len(shares) > 1 else next(iter(shares))))
         otherwise = None if rules[-1][0] else rules.pop()[1]
-        return Rules(rules, otherwise=otherwise)
+        found = Rules(rules, otherwise=otherwise)
+        found.learned_on = self._learned_on
+        return found
 
     def _condition(self, row: int, text: str) -> str:
-        text = "" if text.lower() in _THE_REST else text.translate(_TYPOGRAPHY)
-        text = _KEYWORD.sub(lambda found: found[0].lower() if found[1] else found[0], text)
+        text = "" if text.lower() in _THE_REST else _VERBATIM.sub(_plainly, text)
         try:
             Formula(text or "1")
             if self._table.delimiter == ";" and (unclear := _POINTED.search(text)):
@@ -221,6 +257,13 @@ class _Rows:
     def _values(self, sql: str) -> list[Any]:
         found = self._table.database.run(f"SELECT {sql} AS x FROM {self._table.view}")
         return found.fetchnumpy()["x"].tolist()
+
+
+def _plainly(found: re.Match) -> str:
+    """A stretch of a condition, with the signs and the words that a formula takes."""
+    if found[2] is None:
+        return found[0]
+    return _KEYWORD.sub(lambda x: x[0].lower() if x[1] else x[0], found[0].translate(_TYPOGRAPHY))
 
 
 def row_labels(table: SourceTable, columns: list[int]) -> list[Hashable]:

@@ -3,21 +3,27 @@
 import csv
 import gzip
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchup.data.columns import as_array
+from torchup.data.formula import simplify
 from torchup.data.labels import Labels, label_text
 from torchup.data.other_columns import Column
 from torchup.data.policies import ByStep
+from torchup.data.rules import Rules
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
+from torchup.io.columns import SPELLINGS
 from torchup.io.files import PathLike, atomic_write
 from torchup.io.plain_cells import protect, scannable
 
+_OWN_COLUMNS = {"step", "when", "if", "condition", "q", "qstd", "learnedon"}.union(
+    *(SPELLINGS[role] for role in ("state", "action", "probability"))
+)
 _OTHER_FORMATS = r".*\.(xlsx?|jsonl?|np[yz]|pkl|pt|h5|hdf5|safetensors|zip|zst|html)"
 
 
@@ -76,26 +82,53 @@ def _write_with_duckdb(
             raise OSError(first_line(error)) from error
 
 
-def write_policy(path: PathLike, policy: Mapping[Any, Any] | ByStep) -> None:
-    """Write {state: action} or {state: {action: probability}} as `read_policy` reads it.
+def write_policy(path: PathLike, policy: Mapping[Any, Any] | ByStep | Rules) -> None:
+    """Write `Rules`, {state: action} or {state: {action: probability}} as `read_policy` reads it.
 
-    A `ByStep` of such mappings gets a column `step`.
+    A `ByStep` of such mappings gets a column `step`, and a learned policy the column `learned_on`.
     """
-    steps = policy.policies if isinstance(policy, ByStep) else [policy]
-    if not all(isinstance(each, Mapping) for each in steps):
-        raise InputError("write_policy takes a policy by label, as policy_by_label() gives it.")
+    steps: Any = policy.policies if isinstance(policy, ByStep) else [policy]
+    if isinstance(policy, Rules):
+        listed = [[*policy.rules, ("otherwise", policy.otherwise)]]
+    elif all(isinstance(each, Mapping) for each in steps):
+        listed = [each.items() for each in steps]
+    else:
+        raise InputError("write_policy takes rules, or a policy as policy_by_label() gives it.")
     rows = [
         (step, state, action, float(probability))
-        for step, each in enumerate(steps)
-        for state, choice in each.items()
+        for step, each in enumerate(listed)
+        for state, choice in each
         for action, probability in (choice if isinstance(choice, Mapping) else {choice: 1}).items()
+        if action is not None
     ]
     if not rows:
         raise InputError("The policy is empty.")
     step, state, action, probability = zip(*rows, strict=True)
-    columns = {"step": np.array(step)} if isinstance(policy, ByStep) else {}
-    columns |= _label_columns("state", state) | _label_columns("action", action)
-    write_table(path, columns | {"probability": np.array(probability)})
+    columns: dict[str, Any] = {"step": np.array(step)} if isinstance(policy, ByStep) else {}
+    if isinstance(policy, Rules):
+        columns |= {"when": state, "action": [*map(label_text, action)]}
+    else:
+        names = getattr(steps[0], "columns", ())
+        named = named_parts(state, names)
+        columns |= named if len(named) > 1 else named | _label_columns("state", state)
+        columns |= _label_columns("action", action)
+    if not isinstance(policy, Rules) or min(probability) < 1:
+        columns["probability"] = np.array(probability)
+    write_table(path, with_record(columns, getattr(policy, "learned_on", None)))
+
+
+def named_parts(states: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    """A column of the states for each of their names, unless a policy file needs one of those."""
+    parts = list(_label_columns("state", states).values())
+    if len(parts) != len(names) or not _OWN_COLUMNS.isdisjoint(map(simplify, names)):
+        return {}
+    return dict(zip(names, parts, strict=True))
+
+
+def with_record(columns: dict[str, Any], learned_on: str | None) -> dict[str, Any]:
+    """The record of a policy's log stands once, in the first row."""
+    size = len(next(iter(columns.values())))
+    return columns | {"learned_on": [learned_on, *[None] * (size - 1)]} if learned_on else columns
 
 
 def write_log(path: PathLike, log: Transitions) -> None:

@@ -12,12 +12,10 @@ from torchup.learners.network_stages import NetworkStages
 from torchup.learners.sources import Finished, Network, Regression
 from torchup.learners.stages import Stages
 from torchup.learners.steps import Steps
-from torchup.learners.task import Learner, Task
+from torchup.learners.task import MOST_STAGES, Learner, Task
 from torchup.learners.training import Training
 
 NAMES = ("auto", "linear", "kernel", "boosting", "forest", "network")
-# Each stage costs a stack of its own, and multiplies the spread of the weights.
-MOST_STAGES = 5
 
 
 def learner_for(task: Task, given: Any = "auto") -> Learner:

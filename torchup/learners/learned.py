@@ -1,29 +1,34 @@
 """A policy that the default network has learned, with all it needs to act on new rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call, jacrev, vmap
+from torch.nn.functional import pad
 
-from torchup.data.features import FeatureKinds
+from torchup.data.features import FeatureKinds, columns_in
 from torchup.data.formula import match_names
 from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
+from torchup.data.rules import Rules
 from torchup.errors import InputError, first_few
 from torchup.io.container import labels_from_json, labels_to_json, load_container, save_container
 from torchup.io.files import PathLike
+from torchup.learners.dynamics import Rows
 from torchup.learners.network import DefaultNetwork, Scaled
 from torchup.learners.q_functions import OfNetwork
 from torchup.learners.steps import Steps
-from torchup.learners.task import Task
-from torchup.learners.training import std_by
+from torchup.learners.task import QFunction, Task
+from torchup.learners.training import DEFAULT_TRAINING, Trained, std_by
 from torchup.models.arguments import as_number
+from torchup.policies.bans import Bans, allowed_at, as_chances, best_allowed
 
 KIND, VERSION = "policy", 2
-_JACOBIAN_ROWS = 256
+_JACOBIAN_ROWS, _MIMICKED_ROWS = 256, 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -33,6 +38,9 @@ class LearnedPolicy:
     Attributes:
         actions: the labels of the actions.
         xi, gamma, horizon: what it was learned for.
+        prices: what a limit takes off each action's value.
+        bans: where it takes no action, at each step or at all.
+        rules: if given, they choose, and the network only says what that is worth.
         learned_on: by this it knows the log that chose it.
     """
 
@@ -40,6 +48,9 @@ class LearnedPolicy:
     xi: float
     gamma: float
     horizon: int | None
+    prices: Sequence[float] = ()
+    bans: Sequence[Bans] = ()
+    rules: Rules | None = None
     learned_on: str | None = None
     _network: Scaled
     _roots: Callable[[], Tensor]
@@ -59,6 +70,26 @@ class LearnedPolicy:
             _roots=lambda: found.roots,
         )
 
+    @staticmethod
+    def like(task: Task, values: QFunction, xi: float) -> "LearnedPolicy":
+        """With a network that mimics any values in the task's states, and their mean σQ²."""
+        if isinstance(values, OfNetwork) and isinstance(values.network.inner, DefaultNetwork):
+            network, roots = values.network, values.roots
+        else:
+            some = np.random.default_rng(task.seed).permutation(len(task.log))[:_MIMICKED_ROWS]
+            given = task.log.state[some], task.step[some] * bool(task.horizon)
+            q = values.q(*given).cpu().double().numpy()
+            rows = Rows.of(task).at(some.repeat(q.shape[1]))
+            every = np.tile(np.arange(q.shape[1]), len(some))
+            rows = rows._replace(action=every, reward=q.ravel(), goes_on=0.0 * every)
+            trained = Trained(task, None, rows, None, DEFAULT_TRAINING)
+            misfit = values.q_std(*(each[:_JACOBIAN_ROWS] for each in given)).square().mean()
+            network, roots = trained.network, trained.roots(float(misfit))
+        about: dict[str, Any] = {"gamma": task.gamma, "horizon": task.horizon, "xi": float(xi)}
+        return LearnedPolicy(
+            actions=task.log.actions, _network=network, _roots=lambda: roots, **about
+        )
+
     def __repr__(self) -> str:
         return f"LearnedPolicy({', '.join(self.features)} → {len(self.actions)} actions)"
 
@@ -69,10 +100,10 @@ class LearnedPolicy:
 
     def apply(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         """For each row, the `action` by its label, with its `q` and `q_std`."""
-        q, std = self.values(columns)
-        best = (q - self.xi * std).argmax(1, keepdim=True)
-        chosen = {"q": q.gather(1, best)[:, 0], "q_std": std.gather(1, best)[:, 0]}
-        return {"action": [self.actions[i] for i in best[:, 0].tolist()], **chosen}
+        best, options = torch.from_numpy(self._choices(columns)), [*self.actions, "logged"]
+        each = (pad(x, (0, 1), value=torch.nan) for x in self.values(columns))
+        q, std = (x.gather(1, best[:, None])[:, 0] for x in each)
+        return {"action": [options[i] for i in best.tolist()], "q": q, "q_std": std}
 
     def values(self, columns: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         """(N, A) Q and σQ."""
@@ -80,12 +111,8 @@ class LearnedPolicy:
         return self._network.values(*given), self._std(*given)
 
     def probabilities(self, columns: Mapping[str, Any], actions: Labels) -> tuple[Tensor, Tensor]:
-        """As for `Rules`: (N, A) chances of these `actions`, and no row that is left to the log."""
-        given = self._read(columns)
-        scores = self._network.values(*given) - (self.xi * self._std(*given) if self.xi else 0)
-        places = actions.indices(self.actions, "action of the learned policy")
-        chances = torch.eye(len(actions), dtype=scores.dtype, device="cpu")[places]
-        return chances[scores.argmax(1)], torch.zeros_like(given[1], dtype=torch.bool)
+        """As for `Rules`: (N, A) chances of these `actions`, and the rows left to the log."""
+        return as_chances(self._choices(columns), self.actions, actions)
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, which `load_policy` reads."""
@@ -95,6 +122,9 @@ class LearnedPolicy:
                 for name, labels in self.features.items()
             ],
             "gaps": self._inner.gaps,
+            "prices": list(self.prices),
+            "bans": self.bans,
+            "rules": self.rules and labels_to_json((*self.rules.rules, self.rules.otherwise)),
             "actions": labels_to_json(self.actions),
             "action_columns": self.actions.columns,
             **{name: getattr(self, name) for name in ("xi", "gamma", "horizon", "learned_on")},
@@ -106,6 +136,20 @@ class LearnedPolicy:
     def _inner(self) -> DefaultNetwork:
         assert isinstance(self._network.inner, DefaultNetwork)
         return self._network.inner
+
+    def _choices(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """(N,) each action's index, or A for what the log does."""
+        if self.rules is not None:
+            chances, logged = self.rules.probabilities(columns, self.actions)
+            return chances.argmax(1).masked_fill(logged, len(self.actions)).numpy()
+        states, step = self._read(columns)
+        scores = self._network.values(states, step).numpy() - (self.prices or 0)
+        if self.xi:
+            scores -= self.xi * self._std(states, step).numpy()
+        if not self.bans:
+            return scores.argmax(1)
+        named = columns_in(states, self.features)
+        return best_allowed(scores, allowed_at(self.bans, named, step.numpy()))
 
     def _read(self, columns: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         found = match_names(self.features, list(columns))
@@ -161,9 +205,13 @@ def load_policy(path: PathLike) -> LearnedPolicy:
         inner.layers.to(tensors["inner.layers.0.bias"].dtype)
         network = Scaled(inner, tensors["factor"], tensors["shift"], appends=True)
         network.load_state_dict(tensors)
+        rules = labels_from_json(about.get("rules") or ())
         return LearnedPolicy(
             actions=Labels(labels_from_json(about["actions"]), about["action_columns"]),
             **{name: about[name] for name in ("xi", "gamma", "horizon")},
+            prices=about.get("prices", ()),
+            bans=[Bans(*each) for each in about.get("bans", ())],
+            rules=Rules(rules[:-1], otherwise=rules[-1]) if rules else None,
             learned_on=about.get("learned_on"),
             _network=network,
             _roots=lambda: roots,

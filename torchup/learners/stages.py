@@ -5,7 +5,7 @@ forward, a row's weight is the product of the ratios π/b of its episode so far.
 J + Σ wδ is then the augmented inverse-propensity estimate.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,24 +28,29 @@ class Stages:
 
     Attributes:
         members: the regressions to mix, by name.
+        fixed: each stage's regression, where those of another policy are to serve.
     """
 
     members: Mapping[str, Member]
+    fixed: Sequence[Stack] = ()
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
         log, step, fold = task.log, task.step.numpy(), task.folds.fold
         action, goes_on = log.action.numpy(), ~log.terminated.numpy()
-        last = int(step.max())
+        last, follows = int(step.max()), task.order.follows.numpy()
         q, next_v = np.zeros((len(log), log.n_actions)), np.zeros(len(log))
         stacks: list[Stack] = []
         for t in reversed(range(last + 1)):
             rows = step == t
             if t < last and len(on := np.flatnonzero(rows & goes_on)):
                 states, later = log.next_state[on], task.step[on] + 1
-                values = stacks[0](task.encode(states), fold[on])
+                values, is_cut = q[(on + 1) % len(log)], ~follows[(on + 1) % len(log)]
+                if is_cut.any():
+                    values[is_cut] = stacks[0](task.encode(states[is_cut]), fold[on[is_cut]])
                 chosen = _choices(task, policy, values, states, later, fold[on])
                 next_v[on] = (chosen.chances.numpy() * values).sum(1)
-            stacks.insert(0, self._stage(task, rows, next_v, shared=t == last))
+            own = self.fixed[t] if self.fixed else self._stage(task, rows, next_v, shared=t == last)
+            stacks.insert(0, own)
             q[rows] = stacks[0].held_out
         choices = _choices(task, policy, q, log.state, task.step, fold)
         v = (choices.chances.numpy() * q).sum(1)
@@ -62,6 +67,7 @@ class Stages:
             start_v=v[task.start_rows],
             weight=weight,
             q_function=lambda: _ByStage(task, stacks),
+            stacks=stacks,
             unsupported=missing.sum() / arriving.sum(),
             guess=missing.sum() ** 2 * returns.var(),
             cautions=overlap_cautions(log, missing, arriving.sum()),

@@ -21,10 +21,8 @@ from torchup.numerics.buffers import trim_heap
 from torchup.numerics.torch_private import outside_transforms
 from torchup.planning.evaluation import evaluate, read_problem
 from torchup.planning.policies import by_label, resolve_policy
-from torchup.planning.restrictions import restricted
 from torchup.planning.solution import Solution
 from torchup.planning.solving import solve
-from torchup.planning.thin import seen_at_most
 
 Data = Transitions | StreamedLog | Statistics | Model
 # Fewer episodes may well end at one length by chance.
@@ -76,8 +74,8 @@ class Table:
         lost_its_ends = self.model.episodic and not found.model.episodic
         if lost_its_ends and endless and self.problem["gamma"] == 1:
             raise InputError(
-                "One half of the log has no episode that ends, which gamma = 1 needs. Too few "
-                "episodes end to learn on one half and assess on the other: use a gamma below 1."
+                "A part of the log has no episode that ends, which gamma = 1 needs. Too few "
+                "episodes end to learn on one part and assess on another: use a gamma below 1."
             )
         return found
 
@@ -133,18 +131,6 @@ class Table:
 
     def solve(self, **search: Any) -> Solution:
         return solve(self.model, **(self.problem | search))
-
-    def learn(self, old: Solution, **search: Any) -> Any:
-        """Where these data show nothing, it does as the old policy, as far as that is allowed."""
-        found, usual = self.solve(scheme="safe", method="full", **search), old.policy
-        if (forbid := search.get("forbid")) is not None:
-            allowed = restricted((self.whole or self).model, forbid, None).available
-            kept = usual * allowed
-            kept = torch.where(kept.sum(-1, keepdim=True) > 0, kept, allowed)
-            usual = kept / kept.sum(-1, keepdim=True)
-        never_seen = seen_at_most(self.model, 0).all(-1, keepdim=True)
-        policy = torch.where(never_seen, usual, found.policy)
-        return policy if found.horizon is None else ByStep(policy)
 
     def by_label(self, evaluated: Any) -> Any:
         if evaluated.depends_on_step:

@@ -1,6 +1,6 @@
 """What a learner is asked of a log with real-valued states, and what it answers."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
@@ -26,9 +26,12 @@ from torchup.policies.choices import Choices, Policy
 
 if TYPE_CHECKING:
     from torchup.learners.logging_policy import LoggingPolicy
+    from torchup.learners.stack import Stack
 
 Shared = TypeVar("Shared")
 _BYTES_A_CELL, _FEW_ROWS = 80, 2000
+# Each stage costs a stack of its own, and multiplies the spread of the weights.
+MOST_STAGES = 5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -225,6 +228,7 @@ class HeldOut:
         guess: the variance of the guess at what those steps earn.
         cautions: what a reader must know. One that blocks withholds a verdict.
         chance: gives the logging policy's chance of each row's action, if the learner has its own.
+        stacks: over a few stages, each one's regression.
         q_function: makes the values at new states, when they are first asked for.
     """
 
@@ -240,6 +244,7 @@ class HeldOut:
     unsupported: float = 0.0
     guess: float = 0.0
     cautions: tuple[Caution, ...] = ()
+    stacks: Sequence["Stack"] = ()
     chance: Callable[[], Array] | None = None
 
 

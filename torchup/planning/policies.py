@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.policies import ByStep, PartialPolicy, is_logged
+from torchup.data.policies import ByStep, PartialPolicy, PolicyTable, is_logged
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
@@ -215,7 +215,8 @@ def by_label(model: Model, policy: Tensor) -> dict[Any, dict[Any, float]]:
     if policy.ndim > 2:
         raise InputError("A batch of policies has no table by label. Index its policy tensor.")
     shown = (policy > 0) & ~never_acted_in(model)[:, None]
-    table: dict[Any, dict[Any, float]] = {}
+    table = PolicyTable()
+    table.columns = model.states.columns
     for (s, a), share in zip(shown.nonzero().tolist(), policy[shown].tolist(), strict=True):
         table.setdefault(model.states[s], {})[model.actions[a]] = share
     return table

@@ -16,6 +16,7 @@ from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import peek
 from torchup.planning.breakdown import Breakdown
+from torchup.propagation.fixed_point import FixedPoint
 
 
 class _Places:
@@ -91,6 +92,19 @@ def row_influence(breakdown: Breakdown, estimate: Estimate, log: Transitions) ->
         cell=places.pair,
     )
     return found.filled_to(estimate.std)
+
+
+def row_advantages(breakdown: Breakdown, usual: FixedPoint, log: Transitions) -> Tensor:
+    """(N,) w (r + γ V(s′) − V(s)), with another policy's V. They sum to the gain over that one."""
+    model, steps = breakdown.model, usual.criterion.steps
+    places, rows = _Places(model, log), usual.gamma.new_zeros(())
+    assert model.table is not None
+    share, gain = safe_divide(model.dynamics.own_share, model.table.visits), usual.values.gain
+    each = breakdown.occupancy_by_step(0), usual.continuation, usual.centred_v
+    for d, x, v in zip(*map(steps, each), strict=True):
+        error = places.targets(x[places.next_state]) - v[places.state]
+        rows = rows + places.at_pairs(d * share) * (error if gain is None else error - gain)
+    return rows * _relative_weights(log, model)[1]
 
 
 def _relative_weights(log: Transitions, model: Model) -> tuple[bool, Tensor, Tensor]:

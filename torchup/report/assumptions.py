@@ -4,10 +4,8 @@ from torchup.data.evaluated import Evaluated
 from torchup.errors import counted
 from torchup.figures.focus import Focus
 from torchup.figures.style import shorten
-from torchup.inference.auditing.result import Audit
-from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
-from torchup.inference.wording import RESTARTS, state_text
+from torchup.inference.wording import RESTARTS, method_text, state_text
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.planning.solution import Solution
@@ -21,13 +19,6 @@ _SIGMA = (
     "σ is one standard deviation of the estimate, from limited data. It is not the spread between "
     "single runs."
 )
-_OF_NETWORK = {
-    "Model": (
-        "A neural network was fitted to the values of each policy. Its return is corrected by the "
-        "errors that it leaves on the logged rows nearest to where the policy goes."
-    ),
-    "Error bars": f"{_SIGMA} It is a sum, to first order, of one term for each row of the log.",
-}
 _SCORES = {
     "return": "the expected return",
     "bound": "the expected return less {xi:g} times its σ",
@@ -36,48 +27,54 @@ _SCORES = {
 
 
 def assumptions(focus: Focus) -> dict[str, str]:
-    solution, result, subject = focus.lead.solution, focus.result, focus.subject
-    listed = {
-        "The state tells all": _markov(focus.audit),
-        "Nothing changes": "The system behaves in use as it did while it was observed.",
-        "Return": _criterion(solution),
-        **(_of_table(focus.lead.table) if focus.lead.is_table else _OF_NETWORK),
-    }
+    """What any reader can judge."""
+    solution, listed = focus.lead.solution, {}
     if focus.is_exact:
-        return {name: listed[name] for name in ("Return", "Start", "Model")}
-    if focus.audit is not None:
-        listed["Units"] = focus.audit.units.sentence
-    if any(policy.solution.logged for policy in focus.policies):
-        listed["Logged policy"] = (
-            "It is estimated from how often the log takes each action, and σ includes that error."
+        return {}
+    rows = focus.comparison.rows if focus.comparison else getattr(solution, "log", None)
+    if rows is None or rows.propensity is None:
+        listed["No hidden cause"] = (
+            "Whoever chose the logged actions knew nothing that bears on the outcome, beyond what "
+            "was recorded. A randomised trial ensures that. No error bar can reveal it otherwise."
         )
-    if not solution.optimistic and not solution.logged and not _was_split(focus):
+    if solution.horizon != 1 and float(solution.gamma) and not (rows and rows.terminated.all()):
+        is_checked = focus.audit is not None and focus.audit.passed is not None
+        listed["The state tells all"] = "What happens next depends only on the recorded state. " + (
+            "The checks below test that, and the ranges allow for what they cannot rule out."
+            if is_checked
+            else "Nothing on this page checks that."
+        )
+    listed["Nothing changes"] = "The future resembles the time that the log covers."
+    if not (solution.optimistic or solution.logged or hasattr(solution, "crossing")):
         listed["Fresh data"] = (
-            "The figures assume that no policy here was chosen or tuned on these data. One that "
-            "was looks too good on them, and that cannot always be noticed."
-        )
-    if isinstance(subject, Comparison) and (split := subject.split):
-        listed["Split"] = (
-            f"The log was split by {split.by}. The new policy was learned on {split.learning:,} "
-            f"observations, and everything here rests on the other {split.assessing:,}."
-        )
-    if isinstance(result, Ranking):
-        listed["Score"] = (
-            f"Policies are ranked by {score_text(result)}. The first of many close policies "
-            "tends to look a little better than it is."
+            "No policy here was chosen or tuned on these data. One that was looks too good on "
+            "them, and that cannot always be noticed."
         )
     return listed
 
 
-def _markov(audit: Audit | None) -> str:
-    checked = "Nothing on this page checks that. If"
-    if audit is not None and audit.checks:
-        checked = "The audit checks that as far as the log can show it. But if"
-    return (
-        "The model takes what happens next to depend only on the recorded state and action. "
-        f"{checked} whoever chose the logged actions knew something that left no trace in the log, "
-        "every figure may be biased, and no error bar here reveals it."
-    )
+def method(focus: Focus) -> dict[str, str]:
+    """What an analyst needs to repeat it."""
+    solution = focus.lead.solution
+    listed = {"Return": _criterion(solution)}
+    if focus.lead.is_table:
+        listed |= _of_table(focus.lead.table)
+    else:
+        listed["Learner"] = (
+            f"Values come from {method_text(solution)}. Each row is judged by fits that never saw "
+            "it, and their errors, weighted to resemble the policy, correct the return."
+        )
+        listed["Error bars"] = _SIGMA
+    if focus.is_exact:
+        return {name: listed[name] for name in ("Return", "Start", "Model")}
+    if focus.audit is not None:
+        listed["Units"] = focus.audit.units.sentence
+    if isinstance(focus.result, Ranking):
+        listed["Score"] = (
+            f"Policies are ranked by {score_text(focus.result)}. The first of many close policies "
+            "tends to look a little better than it is."
+        )
+    return listed
 
 
 def _of_table(solution: Solution) -> dict[str, str]:
@@ -92,10 +89,6 @@ def _of_table(solution: Solution) -> dict[str, str]:
     return {name: text for name, text in listed.items() if text}
 
 
-def _was_split(focus: Focus) -> bool:
-    return isinstance(focus.subject, Comparison) and focus.subject.split is not None
-
-
 def score_text(ranking: Ranking) -> str:
     return _SCORES[ranking.score].format(xi=ranking.xi)
 
@@ -105,7 +98,9 @@ def _criterion(solution: Evaluated) -> str:
     if isinstance(solution, Solution) and solution.average:
         restarts = f" {RESTARTS}" * solution.model.episodic
         return f"The reward a step, on average in the long run.{restarts}"
-    if (horizon := getattr(solution, "horizon", None)) is not None:
+    if (horizon := solution.horizon) == 1:
+        return "The reward of one decision."
+    if horizon is not None:
         how = "without discount" if gamma == 1 else f"discounted by γ = {gamma:.7g} a step"
         return f"The sum of the rewards of the first {counted(horizon, 'step')}, {how}."
     if gamma == 1:
@@ -123,7 +118,7 @@ def _start(solution: Solution) -> str:
     if len(possible) == 1:
         return f"Every run starts at “{shorten(state_text(states, int(start.argmax())), 80)}”."
     how = "equally likely" if possible.min() == possible.max() else "with fixed probabilities"
-    return f"A run starts in one of {len(possible):,} states, {how}. These count as known."
+    return f"A run starts in one of {len(possible):,} states, {how}."
 
 
 def _model(model: Model) -> str:
@@ -141,7 +136,6 @@ def _dead_ends(model: Model) -> str:
     count = 0 if model.statistics is None else int(model.statistics.dead_ends.sum())
     taken = "as unknown, not as final"
     if model.dead_ends == "terminal":
-        # A part of a split log shows no dead ends: its steps into them are terminal already.
         count, taken = int(model.terminal.sum()), "to end the episode"
     if not count:
         return ""

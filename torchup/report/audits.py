@@ -9,13 +9,14 @@ from torchup.report.tables import Listing, Section
 
 def audit_sections(focus: Focus) -> Iterator[Section]:
     audit = focus.audit
-    if audit is None or not audit.checks:
+    if audit is None or all(each.result == "skipped" for each in audit.checks):
         return
-    rows: list[tuple[str, ...]] = [(each.name, each.result, each.sentence) for each in audit.checks]
-    text = (
-        "The model takes the recorded state to be all that matters. The order of the rows shows "
-        f"whether it is. {audit.sentence}"
-    )
+    said = focus.comparison.reason if focus.comparison else ""
+    rows: list[tuple[str, ...]] = [
+        (x.name, x.result, "See the top." if x.sentence in said else x.sentence)
+        for x in audit.checks
+    ]
+    text = f"The log shows whether the recorded state is all that matters. {audit.sentence}"
     checks = Listing(("Check", "Result", "Finding"), rows, (), "")
     if audit.observed is None:
         yield Section("Checks against the episodes", text, table=checks)

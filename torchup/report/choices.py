@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from torchup import figures
 from torchup.data.estimate import rounded
 from torchup.data.labels import Labels
-from torchup.errors import TorchupError
+from torchup.errors import InputError, TorchupError
 from torchup.figures.focus import NOTABLE_PROBABILITY, Focus
 from torchup.figures.style import percent, shorten
-from torchup.inference.comparison import Comparison
-from torchup.inference.wording import action_text
-from torchup.numerics.safe import safe_divide
+from torchup.inference.groups import groups
+from torchup.inference.wording import action_text, learned_text, span
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
-from torchup.report.tables import LABEL_WIDTH, MOST_ROWS, Listing, Section, largest
+from torchup.report.tables import LABEL_WIDTH, MOST_RANKED, MOST_ROWS, Listing, Section, largest
 
 _MOST_NAMED_ACTIONS, _LEAST_SHARE = 3, 0.001
 
@@ -33,19 +32,19 @@ class _Stretch(NamedTuple):
 
 def choice_sections(focus: Focus, whose: str) -> Iterator[Section]:
     new = focus.lead.table
-    if isinstance(focus.subject, Comparison):
-        old = focus.subject.old
+    if focus.comparison is not None:
+        old = focus.comparison.old
     else:
         yield Section(f"What {whose} does", "", table=_Choices(new).busiest())
         if (old := _todays(new)) is None:
             return
     table = _Choices(new, old).changes(old)
     text = (
-        "The effect is what a change adds to the model's gain; the effects of all changes sum to "
-        "it. Single effects are much less certain than their sum."
+        "The effect is what a change adds to the gain, before any correction. Single effects are "
+        "much less certain than their sum."
     )
-    if focus.audit and focus.audit.failures:
-        text += " The audit does not correct them."
+    if focus.comparison is not None and focus.comparison.learning:
+        text += " They come from the rows that chose the policy, so they look too good."
     if focus.is_exact:
         text = "The effect is what a change adds to the gain."
     if not table.rows:
@@ -53,33 +52,32 @@ def choice_sections(focus: Focus, whose: str) -> Iterator[Section]:
     yield Section("What changes from today" if old.logged else "What changes", text, table=table)
 
 
-def network_sections(focus: Focus) -> Iterator[Section]:
-    """A network has no list of states, so its changes are counted by action, on the log's rows."""
-    new: Any = focus.lead.solution
-    if new.logged or (log := new.log).continuous_actions:
+def group_sections(focus: Focus) -> Iterator[Section]:
+    """The rule, who would be treated differently, and the gain against the share treated."""
+    if (result := focus.comparison) is None or result.new.logged:
         return
-    old: Any = focus.subject.old if isinstance(focus.subject, Comparison) else None
-    today = old is None or old.logged
-    before = one_hot(log.action, log.n_actions).double() if today else old.held_out.choices.chances
-    own = new.held_out.choices
-    after = torch.where(own.logged[:, None] & today, before, own.chances)
-    change, share = after - before, log.repeats.double() / log.repeats.sum()
-    gained = safe_divide(change.relu(), change.relu().sum(1, keepdim=True))
-    moved = ((share[:, None] * (-change).relu()).T @ gained).flatten()
-    rows = [
-        (
-            *(shorten(action_text(log.actions, a)) for a in divmod(pair, log.n_actions)),
-            percent(moved[pair]),
-        )
-        for pair in largest(moved)
-        if moved[pair] > 0
-    ]
-    header = ("Today" if today else "Old policy", "New policy", "Of the decisions")
-    yield Section(
-        "What changes from today" if today else "What changes",
-        f"In the logged situations, {percent(moved.sum())} of the decisions would differ.",
-        table=Listing(header, rows, (2,), "The most frequent changes first.") if rows else None,
-    )
+    text = learned_text(result.learning) if result.learning else ""
+    if found := groups(result):
+        rows = [
+            (x.who, x.action, percent(x.share), percent(x.differs))
+            + ((str(x.gain), span(x.gain, focus.level)) if x.gain else ("", ""))
+            for x in found[:MOST_RANKED]
+        ]
+        gain = "Saving each" if focus.outcome.is_cost else "Gain each"
+        header = ("Who", "New action", "Of all decisions", "Would change", gain, "Interval")
+        width = 6 if any(x.gain for x in found) else 4
+        caption = f"In all, {percent(sum(x.share * x.differs for x in found))} of the logged "
+        caption += "decisions would change."
+        if width > 4 and result.new.horizon not in (None, 1):
+            caption += " A gain is that of the episodes which begin in the group."
+        table = Listing(header[:width], [row[:width] for row in rows], (2, 3, 4, 5), caption)
+        yield Section("What the new policy does", text, table=table)
+    elif text:
+        yield Section("What the new policy does", text)
+    with suppress(InputError):
+        text = "Where the line rises above the dashes, it pays to choose who gets what."
+        caption = "The band is the interval at each share. Its highest point may be luck."
+        yield Section("How many to treat", text, figures.gain_by_share(result), caption)
 
 
 def _todays(solution: Solution) -> Solution | None:

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.evaluated import Evaluated
 from torchup.errors import counted
-from torchup.figures.focus import Focus, Policy
+from torchup.figures.focus import Focus, Policy, was_found
 from torchup.figures.style import percent, shorten
 from torchup.inference.allocation import Budget
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
 from torchup.inference.reliance import reliance
-from torchup.inference.wording import span
+from torchup.inference.wording import period_text, span
 
 _NOTABLE_THIN_SHARE = 0.05
+_MISFIT = (
+    "The log shows that the recorded state leaves out something that matters. The checks at the "
+    "end say what, and how far the figures allow for it."
+)
 _HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."
 
 
@@ -55,28 +59,31 @@ def measured(focus: Focus) -> str:
 
 def cautions(focus: Focus) -> list[str]:
     """What a reader must know before trusting the verdict."""
-    found = []
-    is_comparison = isinstance(focus.subject, Comparison)
-    policies = focus.policies if is_comparison else focus.policies[:1]
+    found = [_MISFIT] if focus.audit and focus.audit.failures else []
+    policies = focus.policies if focus.comparison else focus.policies[:1]
     for policy in policies:
         name = _called(focus, policy)
-        if is_optimistic(policy.solution):
+        if is_optimistic(policy.solution) and not _is_the_reason(focus):
             chosen = "was" if policy.solution.optimistic else "fits the noise, so was probably"
-            found.append(
-                f"{name} {chosen} chosen on the data that assess it here. Its figures are "
-                f"optimistic, and its range is no confidence interval. {_HONEST_WAY}"
-            )
-        if (thin := thin_share(policy)) >= _NOTABLE_THIN_SHARE:
+            found.append(f"{name} {chosen} chosen on these data, which flatter it. {_HONEST_WAY}")
+        if policy.is_table and (thin := thin_share(policy)) >= _NOTABLE_THIN_SHARE:
             found.append(
                 f"{name} takes {percent(thin)} of its steps where the log has one observation or "
                 "none. Those steps are valued by assumption more than by evidence."
             )
         found += [caution.sentence for caution in policy.solution.cautions]
-    return [*reliance(*(policy.solution for policy in policies)), *dict.fromkeys(found)]
+    return [*reliance(*(policy.solution for policy in policies)), *found]
+
+
+def _is_the_reason(focus: Focus) -> bool:
+    guards = focus.comparison.guards if focus.comparison else ()
+    return next((x.name for x in guards if x.applies), "") in ("reused log", "fits the noise")
 
 
 def is_optimistic(solution: Evaluated) -> bool:
-    return solution.optimistic or bool(solution.fits_the_noise)
+    return not hasattr(solution, "crossing") and (
+        solution.optimistic or bool(solution.fits_the_noise)
+    )
 
 
 def thin_share(policy: Policy) -> float:
@@ -102,16 +109,18 @@ def _continued(text: str) -> str:
 def _called(focus: Focus, policy: Policy) -> str:
     if isinstance(focus.result, Ranking):
         return f"The policy “{shorten(policy.name, 60)}”"
-    return f"The {str(policy.name).lower()}"
+    return (
+        str(policy.name) if policy.name == "Today's policy" else f"The {str(policy.name).lower()}"
+    )
 
 
 def _card(focus: Focus, label: str, estimate: Estimate, *behind: Evaluated) -> Card:
     """`behind` are the policies that the estimate is of; by default the leading one."""
     flattered = any(map(is_optimistic, behind or [focus.lead.solution]))
-    kind = "optimistic" if flattered else level_text(focus.level)
-    if focus.audit and not focus.audit.supported:
-        kind = "unreliable"
-    detail = "exact" if focus.is_exact else f"{kind}: {span(estimate, focus.level)}"
+    detail = f"{level_text(focus.level)}: {span(estimate, focus.level)}"
+    if flattered or (focus.audit and not focus.audit.supported):
+        detail = "optimistic" if flattered else "unreliable"
+    detail = "exact" if focus.is_exact else detail
     return Card(label, focus.text(estimate), detail)
 
 
@@ -139,7 +148,7 @@ def _data_cards(focus: Focus) -> tuple[Card, ...]:
 def _units_card(focus: Focus) -> tuple[Card, ...]:
     if focus.audit is None or (units := focus.audit.units).count is None:
         return ()
-    label = f"{units.kind.capitalize()}s"
+    label = "Cases" if units.are_rows else f"{units.kind.capitalize()}s"
     if focus.unit and units.kind != "block" and units.kind not in focus.unit.lower():
         label += f", by {shorten(focus.unit)}"
     return (Card(label, f"{units.count:,}", "taken as independent"),)
@@ -155,37 +164,39 @@ def _of_solution(focus: Focus, solution: Evaluated) -> Finding:
         sentence = (
             f"{name} {verb} {number(estimate)} on the log that chose it; expect {worse} in use."
         )
-        detail = f"The range on this log, {span(estimate, focus.level)}, is optimistic."
+        detail = "No interval is given, as it would be optimistic too."
     elif not estimate.std > 0:
         detail = "The model leaves no uncertainty in it."
     if focus.audit and not focus.audit.supported:
         sentence = f"These data cannot tell what {_continued(name)} {verb}."
         detail = f"The model says {number(estimate)}, but it does not fit the episodes."
-    title = "Policy search" if getattr(solution, "scheme", None) else "Policy evaluation"
+    title = "Policy search" if was_found(solution) else "Policy evaluation"
     cards = (_card(focus, f"Expected {kind}", estimate), *_data_cards(focus))
     doubtful = cautions(focus) or (focus.audit and not focus.audit.supported)
     return Finding(title, sentence, detail, "unsure" if doubtful else "neutral", cards)
 
 
 def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
-    gain = comparison.gain
-    size = number(Estimate(gain.value.abs(), gain.std))
-    sentence, tone = {
-        "better": (f"The new policy is better than the old one, by about {size}.", "good"),
-        "worse": (f"The new policy is worse than the old one, by about {size}.", "bad"),
-        "cannot tell": ("These data cannot tell whether the new policy is better.", "unsure"),
-    }[comparison.verdict]
-    kind = "an optimistic" if comparison.optimistic else f"a {level_text(focus.level)}"
-    detail = (
-        f"The gain in expected return is {number(gain)}, with {kind} interval of "
-        f"{span(gain, focus.level)}. {comparison.reason}"
-    )
+    gain, outcome, verdict = comparison.gain, focus.outcome, comparison.verdict
+    old = "today's" if comparison.old.logged else "the old one"
+    moves = "raises" if (gain.value > 0) != outcome.is_cost else "lowers"
+    size = f"about {number(Estimate(gain.value.abs(), gain.std))} {period_text(comparison.new)}"
+    change = f"{moves} {outcome.noun} by {size}"
+    sentence = f"The new policy is {verdict} than {old}: it {change}."
+    kind = "optimistic" if comparison.optimistic else level_text(focus.level)
+    detail = f"The gain's {kind} interval is {span(gain, focus.level)}. {comparison.reason}"
+    tone = {"better": "good", "worse": "bad", "cannot tell": "unsure"}[verdict]
+    if verdict == "cannot tell":
+        sentence = "These data cannot tell whether the new policy is better."
+        detail = f"At face value it {change}. {detail}"
+    if not comparison.audit.supported:
+        detail = f"The model puts the gain at {number(gain)}, but it fails. {comparison.reason}"
+    if comparison.learning and comparison.new.logged and comparison.old.logged:
+        sentence, detail = "These data show no better policy than today's.", comparison.reason
     if focus.is_exact:
         detail = f"The gain in expected return is exactly {number(gain)}."
-        if comparison.verdict == "cannot tell":
+        if verdict == "cannot tell":
             sentence, detail, tone = "The two policies are equally good.", "", "neutral"
-    if not comparison.audit.supported:
-        detail = f"The model puts the gain at {number(gain)}, but it does not fit the episodes."
     cards = (
         _card(
             focus,

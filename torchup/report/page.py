@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +23,12 @@ from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
 from torchup.inference.side_results import SideResult
-from torchup.inference.wording import Outcome
+from torchup.inference.wording import Outcome, split_text
 from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
-from torchup.report.assumptions import assumptions
+from torchup.report.assumptions import assumptions, method
 from torchup.report.audits import audit_sections
-from torchup.report.choices import choice_sections, network_sections
+from torchup.report.choices import choice_sections, group_sections
 from torchup.report.findings import (
     cautions,
     concentration,
@@ -61,8 +61,8 @@ def write_report(
     """Write one HTML file, which needs no network, about a result.
 
     Args:
-        result: what `evaluate`, `solve`, `compare`, `rank` or `budget` returned, for a table or
-            a network; not a batch.
+        result: what `evaluate`, `solve`, `compare`, `rank` or `budget` returned, on a table or
+            on features; not a batch.
         title: the page's heading; by default the kind of result.
         source: a line under the heading, such as the names of the log and the policies.
         level: the probability that the intervals hold: 0.95, or a comparison's own.
@@ -78,16 +78,19 @@ def write_report(
     normal_quantile(focus.level)
     with torch.no_grad():
         found = finding(focus)
+        doubts = focus.comparison.doubts if focus.comparison else []
+        given = [*cautions(focus), *([notes] if isinstance(notes, str) else notes)]
         page = _template().render(
             title=title or found.title,
             source=source,
             finding=found,
             measured=measured(focus),
-            exact=focus.is_exact,
-            audit=focus.audit,
-            cautions=[*cautions(focus), *([notes] if isinstance(notes, str) else notes)],
-            sections=_sections(focus, [*side_sections(focus, also, by)]),
+            cautions=_once(given, found.detail),
+            sections=[*_answer(focus), *side_sections(focus, also, by)],
+            doubts=doubts,
             assumptions=assumptions(focus),
+            details=[*_details(focus)],
+            method=method(focus),
             version=torchup.__version__,
         )
     with atomic_write(path) as temporary:
@@ -119,50 +122,64 @@ def _svg(figure: Figure, salt: str) -> Markup:
     return Markup(re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=\n) +', "", svg[svg.index("<svg") :]))
 
 
-def _sections(focus: Focus, sides: list[Section]) -> list[Section]:
-    sections, audits = [*_intervals(focus), *sides], [*audit_sections(focus)]
+def _once(sentences: list[str], said: str) -> list[str]:
+    """Without those that the verdict or another gives, perhaps after a policy's name."""
+    kept: list[str] = []
+    for sentence in sentences:
+        if not any(sentence.split("policy: ", 1)[-1] in x for x in (said, *kept)):
+            kept.append(sentence)
+    return kept
+
+
+def _answer(focus: Focus) -> Iterator[Section]:
+    if isinstance(focus.result, Budget):
+        yield _budget(focus)
+    yield from group_sections(focus)
+    yield from _intervals(focus)
+    if focus.lead.is_table:
+        yield from choice_sections(focus, _whose(focus))
+
+
+def _details(focus: Focus) -> Iterator[Section]:
+    if focus.comparison and (learning := focus.comparison.learning):
+        rows: list[tuple[str, ...]] = [
+            (kind.capitalize(), str(gain), "chosen" if kind == learning.kind else "")
+            for kind, gain in learning.candidates.items()
+        ]
+        table = tables.Listing(("Kind", "Gain over the logged policy", ""), rows, (1,), "")
+        yield Section("The policies that were tried", split_text(learning.split), table=table)
+    yield from audit_sections(focus)
     if not focus.lead.is_table:
-        return [*sections, *network_sections(focus), *audits]
-    solution = focus.lead.table
-    sections += choice_sections(focus, _whose(focus))
-    # Where a check has failed, the values are those of a model that is known to be off.
-    passed = focus.audit is not None and focus.audit.passed
-    sections += [_q_values(focus), *audits] if passed else [*audits, _q_values(focus)]
-    if solution.model.visits is None:
-        return sections
-    sections.append(_coverage(focus))
-    if solution.method == "duipi":
-        return [*sections, Section(_BUDGET, "A budget needs the method full, not DUIPI.")]
-    # A page about a budget leads with it.
-    sections.insert(0 if isinstance(focus.result, Budget) else len(sections), _budget(focus))
-    return sections
+        return
+    yield _q_values(focus)
+    if focus.lead.table.model.visits is not None:
+        yield _coverage(focus)
+        if focus.lead.table.method == "duipi":
+            yield Section(_BUDGET, "A budget needs the method full, not DUIPI.")
+        elif not isinstance(focus.result, Budget):
+            yield _budget(focus)
 
 
 def _whose(focus: Focus) -> str:
     if isinstance(focus.result, Ranking):
         held_back = focus.lead.solution is not focus.result.solutions[int(focus.result.order[0])]
         return "the best passing policy" if held_back else "the first policy"
-    return "the new policy" if isinstance(focus.subject, Comparison) else "the policy"
+    return "the new policy" if focus.comparison else "the policy"
 
 
 def _intervals(focus: Focus) -> list[Section]:
-    sign = "minus " * focus.outcome.is_cost
-    text = f"A return is {sign}{focus.outcome.text(focus.lead.solution)}."
-    result = focus.result
+    text, result = "", focus.result
     table = tables.ranks(result, focus.is_exact) if isinstance(result, Ranking) else None
     if focus.is_exact:
         return [] if table is None else [Section("Returns", text, table=table)]
-    if isinstance(focus.subject, Comparison) and not (
-        focus.lead.is_table and focus.lead.table.method == "duipi"
-    ):
-        text += (
-            " Both returns rest on the same data and share errors, so judge by the gain's own "
-            "interval, not by whether theirs overlap."
-        )
+    if focus.comparison and getattr(focus.lead.solution, "method", "") != "duipi":
+        text = "Both figures share errors, so go by the gain, not by whether their bars overlap."
     caption = (
-        "The dot is the estimate, the thick bar ± σ, and the thin bar the "
-        f"{level_text(focus.level)} range."
+        "The dot is the estimate, the thick bar one standard error (σ) each way, and the thin bar "
+        f"the {level_text(focus.level)} range."
     )
+    if (compared := focus.comparison) and any(guard.applies for guard in compared.guards):
+        caption += " Why it gives no verdict stands at the top."
     return [Section("Return and its uncertainty", text, figures.returns(focus), caption, table)]
 
 
@@ -176,6 +193,8 @@ def _q_values(focus: Focus) -> Section:
         text = "Q is how much more than the average an action earns over time, if it is taken once."
     if not focus.lead.table.q_is_return:
         text = "This Q is DUIPI-QM's, which has ξσ built in. It is not an expected return."
+    if hasattr(focus.lead.solution, "crossing"):
+        text += " The same rows chose the policy, so these values are optimistic."
     if focus.audit and focus.audit.failures:
         text += " These are the model's own values, which the audit does not correct."
     caption = (
@@ -198,8 +217,6 @@ def _coverage(focus: Focus) -> Section:
     data = "The data"
     if any(policy.table.model is not model for policy in focus.policies):
         data = f"The data of {_whose(focus)}"
-    elif isinstance(focus.subject, Comparison) and focus.subject.split:
-        data = "The data kept back from learning"
     text = (
         f"{data} hold "
         f"{counted(round(visits.sum().item()), 'observation')}. They show "

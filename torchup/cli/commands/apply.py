@@ -14,10 +14,10 @@ _MOST_SHOWN = 40
 
 def command(
     policy: Annotated[
-        Path, typer.Argument(metavar="POLICY", help="A file from solve --features ... --out.")
+        Path, typer.Argument(metavar="POLICY", help="A file of rules, of a table or of a network.")
     ],
     rows: Annotated[
-        Path, typer.Argument(metavar="ROWS", help="A table with the policy's features.")
+        Path, typer.Argument(metavar="ROWS", help="A table with the columns that the policy uses.")
     ],
     out: Annotated[
         Path | None,
@@ -27,6 +27,11 @@ def command(
         str | None,
         typer.Option("--keep", metavar="COLUMNS", help="Further columns to copy, such as an id."),
     ] = None,
+    otherwise: Annotated[
+        str | None,
+        typer.Option("--otherwise", metavar="logged|ACTION", help="Where the policy says nothing."),
+    ] = None,
+    seed: options.Seed = 0,
     json: options.Json = False,
     decimal: Annotated[
         str | None, typer.Option("--decimal", metavar="MARK", help="The decimal mark.")
@@ -35,22 +40,26 @@ def command(
         str | None, typer.Option("--encoding", metavar="NAME", help="The encoding, if not UTF-8.")
     ] = None,
 ) -> None:
-    """The action, Q and σQ of a learned policy for new rows."""
+    """The action that a policy takes for each of some new rows."""
     from torchup.data.estimate import rounded
     from torchup.data.labels import label_text
     from torchup.io import check_output, write_table
+    from torchup.io.container import is_container
     from torchup.io.features import read_columns
     from torchup.io.options import ReadOptions
+    from torchup.io.policies import read_any_policy
+    from torchup.policies.applying import applied, columns_for
 
     check_output(out, [policy, rows])
-    learned = tu.neural.load_policy(policy)
+    is_network = is_container(policy.expanduser())
+    stated = tu.neural.load_policy(policy) if is_network else read_any_policy(policy)
     copied = [*filter(None, map(str.strip, (keep or "").split(",")))]
-    kinds = {name: labels is None for name, labels in learned.features.items()}
-    columns = read_columns(rows, kinds, ReadOptions(decimal=decimal, encoding=encoding), copied)
-    found = learned.apply(columns)
-    if clashing := sorted(found.keys() & columns.keys()):
+    reading = ReadOptions(decimal=decimal, encoding=encoding)
+    columns, size = read_columns(rows, columns_for(stated), reading, copied)
+    found = applied(stated, columns, size, otherwise=otherwise, seed=seed)
+    if clashing := sorted(found.keys() & set(copied)):
         raise InputError(f"The result has a column {clashing[0]!r} of its own. Rename yours.")
-    table = columns | found | {name: found[name].tolist() for name in ("q", "q_std")}
+    table = columns | {f"policy_{k}" if k in columns else k: v for k, v in found.items()}
     records = list(zip(*table.values(), strict=True))
     if out is not None:
         write_table(out, table)
@@ -59,10 +68,11 @@ def command(
     elif out is not None:
         output.say(f"Wrote {len(records):,} rows to {out}.")
     else:
-        shown = [
-            [*map(label_text, labels), rounded(q, std), rounded(std, std)]
-            for *labels, q, std in records[:_MOST_SHOWN]
-        ]
-        output.print_table([*columns, "action", "Q", "σQ"], shown, right=["Q", "σQ"])
+        header, shown = [*table], records[:_MOST_SHOWN]
+        if is_network:
+            header[-2:] = "Q", "σQ"
+            shown = [(*row, rounded(q, std), rounded(std, std)) for *row, q, std in shown]
+        cells = [["" if cell is None else label_text(cell) for cell in row] for row in shown]
+        output.print_table(header, cells, right=["Q", "σQ"])
         if len(records) > _MOST_SHOWN:
             output.say(f"The first {_MOST_SHOWN} of {len(records):,} rows. --out writes them all.")

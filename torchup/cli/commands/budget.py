@@ -75,9 +75,9 @@ def command(
     if remark := plan.limit(audit.estimate):
         cautions.insert(0, remark)
     if split is not None:
-        cautions.insert(
-            0, f"{describing.describe_split(split)} The counts are those of the latter."
-        )
+        from torchup.inference.wording import split_text
+
+        cautions.insert(0, split_text(split))
     if json:
         output.print_json(
             {

@@ -8,6 +8,7 @@ import typer
 
 import torchup as tu
 from torchup.cli import auditing, describing, options, output
+from torchup.cli.learned import is_network_file, learned_json, show_learned, write_learned
 from torchup.cli.side_results import show_side_results, side_json
 from torchup.cli.study import Study, asks
 
@@ -36,31 +37,52 @@ def command(
     seed: options.Seed = 0,
     json: options.Json = False,
     out: Annotated[
-        Path | None, typer.Option("--out", help="Write the new policy, as it was assessed.")
+        Path | None, typer.Option("--out", help="Write the new policy to a file.")
     ] = None,
     report: options.Report = None,
 ) -> None:
     """Is the new policy better than the old one?"""
     study = replace(study, seed=seed)
+    result = run(study, new, old, out, report, xi=xi, level=level)
+    deliver(study, result, new, old, {} if json else None)
+
+
+def run(
+    study: Study, new: str, old: str, out: Path | None, report: Path | None, **more: Any
+) -> "tu.Comparison":
+    """Compare, and write the files. `more` are further arguments of `tu.compare`."""
+    from torchup.inference.wishes import USUAL_DEPTH
+
     study.check_outputs((new, old), out, report)
     study.check_policy_file(out, learns=new == "learn")
+    if out is not None and study.has_features and not is_network_file(out):
+        # Only a rule fits in a table.
+        depth = USUAL_DEPTH if study.limits.depth is None else study.limits.depth
+        study = replace(study, limits=replace(study.limits, depth=depth))
     with study.noting_warnings():
-        result = study.compare(new, old, xi=xi, level=level)
+        result = study.compare(new, old, **more)
     if out is not None:
-        study.write_policy(out, result)
+        write_learned(out, result, as_rule=study.limits.depth is not None)
     study.write_report(result, report, f"new: {new} · old: {old}")
+    return result
+
+
+def deliver(
+    study: Study, result: "tu.Comparison", new: str, old: str, json: dict[str, Any] | None
+) -> None:
+    """As text; or as JSON, with these further keys."""
     reliance = describing.warn_of_reliance(result.new, result.old)
     cautions = [*result.doubts, *describing.reuse_notes(study, new, old)]
-    if json:
+    if json is not None:
         asked = describing.question_json(study, result.new) | side_json(result.also, result.by)
-        output.print_json(_as_json(result) | asked | {"notes": reliance + cautions})
+        output.print_json(json | as_json(result) | asked | {"notes": reliance + cautions})
         return
     _show(study, result, new, old)
     for caution in cautions:
         output.say(caution)
 
 
-def _as_json(result: "tu.Comparison") -> dict[str, Any]:
+def as_json(result: "tu.Comparison") -> dict[str, Any]:
     sides = {
         "new": (result.new_return, result.new_thin),
         "old": (result.old_return, result.old_thin),
@@ -75,6 +97,7 @@ def _as_json(result: "tu.Comparison") -> dict[str, Any]:
         "level": result.level,
         "optimistic": result.optimistic,
         "split": result.split and asdict(result.split),
+        "learned": learned_json(result),
     } | {
         side: {
             "return": auditing.estimate_json(value, result.level),
@@ -113,11 +136,10 @@ def _show(study: Study, result: "tu.Comparison", new: str, old: str) -> None:
         )
     ]
     output.print_table(header, rows, right=header[2:])
+    show_learned(result)
     show_side_results(result.also, result.by, study.extras.by, paired=True)
     output.say(f"\n{describing.describe_outcome(study, result.new)}")
     units = describing.describe_units(study, result.audit)
     output.say(f"{describing.describe_setting(result.new)} {units}")
     if not exact:
         output.say(describing.describe_learner(result.new))
-    if result.split is not None:
-        output.say(describing.describe_split(result.split))
