@@ -96,7 +96,7 @@ def test_an_outcome_never_seen_undoes_the_verdict_at_the_stated_cost():
     log = tu.Transitions(0 * action, action, 0.5 * action + np.sin(np.arange(400) ** 2))
     sentence = treat_all(log).doubts[-1]
     cost, usual = float(sentence.split("cost ")[1].split()[0]), float(log.reward.mean())
-    assert "once in about 67 steps of the new policy" in sentence
+    assert "once in about 67 decisions of the new policy" in sentence
     bounded = (treat_all(log, reward_range=(usual - k * cost, 2)).verdict for k in (0.9, 1.1))
     assert [*bounded] == ["better", "cannot tell"]
     with pytest.raises(tu.InputError, match="outside the range"):

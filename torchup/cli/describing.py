@@ -84,7 +84,7 @@ def describe_learner(*policies: "Evaluated") -> str:
 
 
 def describe_outcome(study: Study, policy: "Evaluated") -> str:
-    sign = "minus " * study.outcome.is_cost
+    sign = "minus " if study.outcome.is_cost else ""
     return f"A return is {sign}{study.outcome.text(policy)}."
 
 

@@ -242,7 +242,7 @@ def print_q_table(whole: "tu.Solution") -> None:
             row = [
                 model.states.text(state),
                 model.actions.text(action),
-                f"{share:.3f}" * bool(share),
+                f"{share:.3f}" if share else "",
             ]
             row.append(rounded(float(q[state, action]), std))
             if visits is not None:
@@ -254,7 +254,7 @@ def print_q_table(whole: "tu.Solution") -> None:
     if len(states) < total:
         output.say(f"The {len(states)} most visited of {total:,} states. --out writes them all.")
     if whole.horizon is not None and whole.horizon > 1:
-        changes = ", and the policy changes with the step" * whole.depends_on_step
+        changes = ", and the policy changes with the step" if whole.depends_on_step else ""
         output.say(f"This is the first step of {whole.horizon:,}{changes}. --out writes each.")
     if whole.average:
         output.say("Q is relative: how much more than the average a pair earns over time.")

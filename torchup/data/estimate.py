@@ -37,7 +37,7 @@ def plus_minus(value: float, std: float) -> str:
     return f"{rounded(value, shown)} ± {rounded(shown, shown)}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A value and its standard deviation, of one shape. It unpacks as (value, std).
 
@@ -45,12 +45,14 @@ class Estimate:
         degrees_of_freedom: where σ was estimated from few units, those of Student's t; else None.
         sides: (..., 2) the σ that counts below and above the value, where the two differ, as for
             rare events; else None.
+        method: what it allows for, where two estimates of one return can differ.
     """
 
     value: Tensor
     std: Tensor
     degrees_of_freedom: Tensor | None = None
     sides: Tensor | None = None
+    method: str = ""
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         """The lower and upper end of the interval: Gaussian, or Student's."""
@@ -97,8 +99,13 @@ class Estimate:
         value, std, freedom = torch.broadcast_tensors(self.value, self.std, freedom)
         return value, std, freedom, self._sides.expand(*value.shape, 2)
 
+    def __repr__(self) -> str:
+        return f"Estimate({self}{self.method and ', '}{self.method})"
+
     def __str__(self) -> str:
-        return repr(self) if self.value.ndim else plus_minus(self.value.item(), self.std.item())
+        if self.value.ndim:
+            return f"{self.value} ± {self.std}"
+        return plus_minus(self.value.item(), self.std.item())
 
     def __format__(self, spec: str) -> str:
         return f"{self.value:{spec}} ± {self.std:{spec}}" if spec else str(self)

@@ -200,4 +200,4 @@ def _what_there_is(formula: Formula, columns: Columns) -> str:
             labels = list(Column.of(name, given, size).as_labels().labels or ())
             many = f"runs from {labels[0]} to {labels[-1]}" if len(labels) > 8 else ""
             found.append(f"{name} {many or 'is one of ' + first_few(labels, 8)}")
-    return f"In the log, {'; '.join(found)}." * bool(found)
+    return f"In the log, {'; '.join(found)}." if found else ""

@@ -39,7 +39,8 @@ class Comparison(Generic[Assessed]):
         audit: the checks, what the interval allows for, and what the model alone says.
         direction: the verdict as a number: 1 for better, −1 for worse, 0 for cannot tell.
         guards: the named reasons to withhold a verdict, each with where it applies.
-        new, old: the two policies, evaluated on the data that assess them.
+        new, old: the two policies, evaluated on the data that assess them. Their own
+            `expected_return()` is not audited, so act on `new_return` and `old_return`.
         level: the probability that the verdict's interval holds.
         optimistic: whether a policy was learned on these data, or fits their noise.
         learning: what "learn" found, with the `policy` to use; otherwise None.

@@ -78,8 +78,8 @@ def unseen_outcome(measured: Measured, level: float) -> str:
     loss = (size**2 - (size - margin) ** 2) / (reach**2 * size) / weight
     return (
         f"An outcome that the log never shows could still occur once in about "
-        f"{max(total / weight / -math.log1p(-level), 1):,.0f} steps of the {('new', 'old')[side]} "
-        f"policy. It would have to cost {rounded(loss, loss)} more than a usual step to undo the "
+        f"{max(total / weight / -math.log1p(-level), 1):,.0f} decisions of the {('new', 'old')[side]} "
+        f"policy. It would have to cost {rounded(loss, loss)} more than a usual one to undo the "
         "verdict."
     )
 

@@ -168,7 +168,7 @@ class Fit:
             warnings.warn(caution.sentence, TorchupWarning, stacklevel=2)
         if not corrected:
             return Estimate(fit._over_starts(fit.q), fit.mean_value_std())
-        return estimate_of(fit._influence, fit.log)
+        return replace(estimate_of(fit._influence, fit.log), method="clustered, but not audited")
 
     def starting_at(self, start_states: Any) -> Self:
         """The same policy with other start states, which are equally likely."""

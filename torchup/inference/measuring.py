@@ -240,7 +240,8 @@ def _member(values: list[RowValues], policy: Evaluated, member: tuple[int, ...])
 def _plain(estimate: Estimate, batch: Sequence[int], member: tuple[int, ...]) -> Estimate:
     own = untracked(estimate)
     own = replace(own, value=own.value.expand(*batch) if batch else own.value).member(member)
-    return Estimate(*(part.to("cpu", torch.float64) for part in vars(own).values()))
+    parts: Any = own.value, own.std, own.degrees_of_freedom, own.sides
+    return Estimate(*(part.to("cpu", torch.float64) for part in parts))
 
 
 def _moved(model: Estimate, audited: Estimate) -> Estimate:
@@ -252,7 +253,7 @@ def _moved(model: Estimate, audited: Estimate) -> Estimate:
 
     std, freedom = moved(model.std, audited.std), audited.degrees_of_freedom
     sides = moved(model.std[..., None], audited.sides)
-    return Estimate(moved(model.value, audited.value), std, freedom, sides)
+    return Estimate(moved(model.value, audited.value), std, freedom, sides, "clustered and audited")
 
 
 def _of_batch(members: Sequence[Audit]) -> Audit:

@@ -99,7 +99,11 @@ def side_table(
 ) -> tuple[list[str], list[list[str]], list[str]]:
     """The header, rows and notes of further outcomes, or of the subgroups of the column `by`."""
     level = next(iter(results.values())).level
-    kinds = [each.audit.units.kind for each in results.values() if each.audit]
+    kinds = [
+        "row" if each.audit.units.are_rows else each.audit.units.kind
+        for each in results.values()
+        if each.audit
+    ]
     header = ["outcome"] if by is None else [by, f"{(*kinds, 'unit')[0]}s"]
     header += ["new", "old", "new − old"] if paired else ["return" if by else "amount"]
     header += [f"{100 * level:.4g}% interval"] + ["verdict"] * paired
@@ -132,7 +136,7 @@ def period_text(evaluated: Any) -> str:
     if (horizon := getattr(evaluated, "horizon", None)) == 1 or gamma == 0:
         return "per decision"
     if horizon is not None:
-        return f"over {counted(horizon, 'step')}" + f", {discount}" * (gamma < 1)
+        return f"over {counted(horizon, 'step')}" + (f", {discount}" if gamma < 1 else "")
     return "over an episode" if gamma == 1 else f"in total, {discount}"
 
 

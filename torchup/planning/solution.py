@@ -196,7 +196,8 @@ class Solution:
                 own.start
             )
         level = own.point.criterion.return_level(self.model.reward_offset)
-        return Estimate((own.start * own.point.start_values).sum(-1) + level, safe_sqrt(variance))
+        value = (own.start * own.point.start_values).sum(-1) + level
+        return Estimate(value, safe_sqrt(variance), method="the model's own, with a known start")
 
     @property
     def start_std(self) -> Tensor:

@@ -141,7 +141,7 @@ def _gate(ranking: "tu.Ranking", index: int) -> str:
 
 def _audit_word(audit: "tu.Audit") -> str:
     if not audit.failures:
-        return "passed" if audit.passed else "not checked"
+        return "passed" if audit.is_thorough else "few checks" if audit.passed else "not checked"
     return "allowed for" if audit.supported else "failed"
 
 

@@ -46,7 +46,7 @@ class Predictors:
             return passed("memory", "The previous steps do not predict what happens next.")
         sentence = (
             f"The state is not all that matters: the {found.name} predicts what happens next, "
-            f"{found.strength}. Add to the state what carries over between steps, or more --lags."
+            f"{found.strength}. Add to the state what carries over between steps, as --lags does."
         )
         return Finding(failed("memory", sentence), Need.MEMORY)
 

@@ -123,6 +123,11 @@ class Audit:
         ran = any(check.result != "skipped" for check in self.checks)
         return not self.failures if ran else None
 
+    @property
+    def is_thorough(self) -> bool:
+        """Whether most checks could be run."""
+        return 2 * sum(check.result != "skipped" for check in self.checks) > len(self.checks)
+
     def check(self, name: str) -> Check:
         """The check of this name."""
         by_name = {check.name: check for check in self.checks}

@@ -180,14 +180,13 @@ class Auditor:
         return estimate, tuple(allowances)
 
     def _sentence(self, audit: Audit, need: Need, guarding: Height | None) -> str:
-        ran = sum(check.result != "skipped" for check in audit.checks)
         if audit.failures:
             said = [f"Checks that failed: {', '.join(check.name for check in audit.failures)}."]
-        elif not ran:
+        elif audit.passed is None:
             said = [
                 "No check applies to this log." if self.checking else "The audit is turned off."
             ]
-        elif 2 * ran > len(audit.checks):
+        elif audit.is_thorough:
             said = ["All checks against the episodes passed."]
         else:
             names = ", ".join(each.name for each in audit.checks if each.result == "passed")
