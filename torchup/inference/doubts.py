@@ -76,11 +76,11 @@ def unseen_outcome(measured: Measured, level: float) -> str:
         return ""
     # The skew at which the interval, as `Spread` widens it, would reach 0.
     loss = (size**2 - (size - margin) ** 2) / (reach**2 * size) / weight
+    rarity = max(total / weight / -math.log1p(-level), 1)
     return (
-        f"An outcome that the log never shows could still occur once in about "
-        f"{max(total / weight / -math.log1p(-level), 1):,.0f} decisions of the {('new', 'old')[side]} "
-        f"policy. It would have to cost {rounded(loss, loss)} more than a usual one to undo the "
-        "verdict."
+        f"An outcome that the log never shows could still occur once in about {rarity:,.0f} "
+        f"decisions of the {('new', 'old')[side]} policy. It would have to cost "
+        f"{rounded(loss, loss)} more than a usual one to undo the verdict."
     )
 
 

@@ -15,7 +15,7 @@ from torchup.learners.steps import Steps
 from torchup.learners.task import MOST_STAGES, Learner, Task
 from torchup.learners.training import Training
 
-NAMES = ("auto", "linear", "kernel", "boosting", "forest", "network")
+NAMES = ("auto", *REGRESSIONS, "forest")
 
 
 def learner_for(task: Task, given: Any = "auto") -> Learner:
