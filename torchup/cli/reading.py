@@ -163,6 +163,14 @@ def open_source(
     lags: Annotated[
         int, _flag("--lags", "K", "Add the last K steps' states and actions to the state.")
     ] = 0,
+    continuous_actions: Annotated[
+        bool,
+        _flag(
+            "--continuous-actions",
+            "",
+            "With --features: the action's columns are amounts, even if they take few values.",
+        ),
+    ] = False,
     wide: Annotated[
         bool, _flag("--wide", "", "One row an episode, with numbered columns for the stages.")
     ] = False,
@@ -214,7 +222,7 @@ def open_source(
             [text] if text.startswith(("(", "[")) else text.split(",") for text in terminal_states
         )
         flags["terminal_states"] = [label.strip() for labels in each for label in labels]
-    return LogSource(expand(log), ReadOptions(**flags, vector=False))
+    return LogSource(expand(log), ReadOptions(**flags, vector=continuous_actions))
 
 
 reads_log = flag_group("source", open_source)

@@ -78,6 +78,8 @@ class Study:
         if study.has_features:
             study.check_no_table_flags()
             reading |= {"state": study.inputs.features, "features": True, "vector": None}
+        elif source.options.continuous_actions:
+            raise InputError("--continuous-actions needs --features in place of --state.")
         return replace(study, source=replace(source, options=replace(source.options, **reading)))
 
     @property

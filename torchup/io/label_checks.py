@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from torchup.data.labels import Labels
 from torchup.data.piecewise import PiecewiseLog, total_by_key
 from torchup.errors import first_few
 from torchup.io.doubts import note, weigh
@@ -16,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _FOR_NUMBERS = {
     "state": "Pass it to --features instead, or bin it, as in --bins {}=10",
-    "action": "Round it first, or pass continuous_actions=True for a network",
+    "action": "Round it first, or use --features with --continuous-actions",
 }
 
 
@@ -48,6 +49,18 @@ def check_labels(log: PiecewiseLog, source: str, exact: bool) -> None:
                 weigh(source, doubt, max(_rarer_rows(log, kind, part, groups), 1), len(log))
 
 
+def are_amounts(actions: Labels) -> bool:
+    """Whether all their columns are numbers, and one has fractions and twenty or more values."""
+    parts = zip(*actions, strict=True) if len(actions.columns) > 1 else [actions]
+    texts = [[*map(str, set(part))] for part in parts]
+    numeric = all(_NUMBER.fullmatch(text) for each in texts for text in each)
+    return numeric and any(_has_fractions(each) and len(each) >= 20 for each in texts)
+
+
+def _has_fractions(numbers: list[str]) -> bool:
+    return any(re.search(r"[.,]0*[1-9]", text) for text in numbers)
+
+
 def _rarer_rows(log: PiecewiseLog, kind: str, part: Sequence, groups: list[list[str]]) -> int:
     """The rows whose spelling is not the most usual of its group."""
     each = ((getattr(piece, kind).numpy(), piece.repeats.numpy()) for piece in log.pieces())
@@ -58,7 +71,7 @@ def _rarer_rows(log: PiecewiseLog, kind: str, part: Sequence, groups: list[list[
 
 
 def _looks_continuous(numbers: list[str], n_distinct: int, n_rows: int) -> bool:
-    if any(re.search(r"[.,]0*[1-9]", text) for text in numbers):
+    if _has_fractions(numbers):
         return n_distinct > max(min(n_rows / 10, 1_000), 19)
     return n_distinct > max(0.9 * n_rows, 1_000)
 

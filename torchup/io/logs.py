@@ -54,7 +54,8 @@ def read_log(source: Any, **options: Any) -> Transitions:
             dict by column.
         vector: read the state as a float vector. By default a 2-D float array is one.
         features: read the state as a vector of named numbers and categories, with empty cells.
-        continuous_actions: read the action as a float vector too.
+        continuous_actions: read the action as a float vector too. With `features`, numbers that
+            have fractions and twenty or more values are so read anyway.
         episode_end: `"terminated"` if every episode not marked as truncated finished at its last
             row. By default one that is not marked as terminated was cut off.
         delimiter, decimal, encoding, time_format, sheet: how the file is written.

@@ -29,7 +29,7 @@ from torchup.io.bins import cut_points
 from torchup.io.columns import is_numbered
 from torchup.io.database import Database
 from torchup.io.doubts import note, refusal, weigh
-from torchup.io.label_checks import check_labels
+from torchup.io.label_checks import are_amounts, check_labels
 from torchup.io.limits import MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles, find_roles, wanted_in_log
@@ -70,6 +70,9 @@ def read_sources(
             episodes += part.n_episodes
 
     log = PiecewiseLog(pieces, sum(part.n_rows for part in parts))
+    if options.features and are_amounts(next(log.pieces()).actions):
+        amounts = replace(options, continuous_actions=True)
+        return read_sources(sources, amounts, hold=hold, others=others)
     check_labels(log, files[0].table.name, options.exact_labels)
     if options.lags:
         _check_rows(files, True, options.features)

@@ -62,6 +62,7 @@ class KeptSteps:
     def __init__(self, stream: StepStream, spool: Spool) -> None:
         self._spool, self.others, self._pieces = spool, stream.others, []
         self._features, self._one_decision = stream.features, stream.roles.one_decision
+        self._amounts = Labels((), stream.roles.names("action"))
         self.n_rows, self.n_episodes, self.n_transitions = 0, 0, 0.0
         # The last place takes the −1 of a missing label.
         used = {name: np.zeros(len(each.texts) + 1, bool) for name, each in stream.words.items()}
@@ -110,7 +111,7 @@ class KeptSteps:
                 other_columns={name: self._other(kept, name) for name in others},
                 features={n: self.labels.get(f"state{i}") for i, n in enumerate(self._features)},
                 states=self.labels.get("state", Labels(())),
-                actions=Labels(()) if "amount" in rows else self.labels["action"],
+                actions=self._amounts if "amount" in rows else self.labels["action"],
                 units=self.labels.get("unit", Labels(())),
                 marks_termination=marks_termination,
             )

@@ -25,7 +25,7 @@ def by_formulas(rules: Any, log: Transitions) -> Callable[[Columns], Choices]:
     if not isinstance(rules, Rules):
         raise InputError("This policy chooses among actions, but the log's actions are continuous.")
     names = action_names(log)
-    formulas = [None if x is None or is_logged(x) else _parts(x, names) for x in rules.choices]
+    formulas = [_parts(choice, names) for choice in rules.choices]
     is_left = np.array([each is None for each in formulas])
 
     def choose(columns: Columns) -> Choices:
@@ -45,13 +45,16 @@ def by_formulas(rules: Any, log: Transitions) -> Callable[[Columns], Choices]:
     return choose
 
 
-def _parts(choice: Any, names: list[str]) -> list[Formula]:
+def _parts(choice: Any, names: list[str]) -> list[Formula] | None:
+    """None for what is left to the log, or left open."""
     if isinstance(choice, Mapping):
         raise InputError(
             "A rule for continuous actions takes no probabilities. To draw actions, pass a "
             "function that returns a torch distribution."
         )
     parts = list(choice) if isinstance(choice, tuple | list) else _split(str(choice))
+    if choice is None or all(map(is_logged, parts)):
+        return None
     if len(parts) != len(names):
         raise InputError(
             f"A rule needs a number or a formula for each of {', '.join(names)}, with commas "
