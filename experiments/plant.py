@@ -9,7 +9,7 @@ Each log has 100 runs of 100 steps. A run that is stopped goes on from its finis
 import argparse
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -83,26 +83,32 @@ def with_lags(log: tu.Transitions, lags: int) -> tu.Transitions:
         return tu.read_log(path, state=list(log.features), features=True, lags=lags)
 
 
-def judging(logs: int, out: Path) -> None:
+def judging(logs: int, out: Path, names: Sequence[str] = ("default",)) -> None:
     def run(point: int, name: str, seed: int) -> dict[str, Any]:
         log = log_of(plant(point), FULL, seed)
         return ranked(log, truths_at(point, out), LEARNERS[name](log, seed), seed)
 
-    for name in LEARNERS:
+    for name in names:
         for point in (50, 80):
-            count = logs if name == "default" else max(logs // 2, 1)
-            report(f"full, {point}, {name}", partial(run, point, name), count, out)
+            report(f"full, {point}, {name}", partial(run, point, name), logs, out)
 
 
-def visible(logs: int, out: Path) -> None:
-    def run(lags: int, seed: int) -> dict[str, Any]:
+def networks(logs: int, out: Path) -> None:
+    judging(logs, out, list(LEARNERS)[1:])
+
+
+def visible(logs: int, out: Path, lags: int = 0) -> None:
+    def run(seed: int) -> dict[str, Any]:
         log = log_of(plant(50), VISIBLE, seed)
         return ranked(with_lags(log, lags) if lags else log, truths_at(50, out), "auto", seed)
 
-    for lags in (0, 10):
-        rows = report(f"visible, {lags} lags", partial(run, lags), max(logs // 2, 1), out)
-        fair = (x["holds"] or (x["withheld"] and "memory" in x["failed"]) for x in rows)
-        print(f"  holds, or is withheld for memory: {sum(map(bool, fair)) / len(rows):.3g}")
+    rows = report(f"visible, {lags} lags", run, logs, out)
+    fair = (x["holds"] or (x["withheld"] and "memory" in x["failed"]) for x in rows)
+    print(f"  holds, or is withheld for memory: {sum(map(bool, fair)) / len(rows):.3g}")
+
+
+def lagged(logs: int, out: Path) -> None:
+    visible(logs, out, 10)
 
 
 def learning(logs: int, out: Path) -> None:
@@ -127,7 +133,7 @@ def learning(logs: int, out: Path) -> None:
 
     usual = cached(out / "logging.json", lambda: true_return(50, LOGGING))[0]
     print(f"The logging controller earns {usual:.4g}.")
-    report("learning", run, round(2.5 * logs), out)
+    report("learning", run, 5 * logs, out)
 
 
 def q_std(logs: int, out: Path) -> None:
@@ -163,7 +169,7 @@ def q_std(logs: int, out: Path) -> None:
         return found
 
     for task in tasks:
-        report(f"σQ, {task}", partial(run, task), max(logs // 3, 1), out)
+        report(f"σQ, {task}", partial(run, task), logs, out)
 
 
 def report(name: str, run: Callable[[int], dict[str, Any]], logs: int, out: Path) -> list[Row]:
@@ -175,13 +181,15 @@ def report(name: str, run: Callable[[int], dict[str, Any]], logs: int, out: Path
     return rows
 
 
-PARTS = {each.__name__: each for each in (judging, visible, learning, q_std)}
+PARTS = {each.__name__: each for each in (judging, networks, visible, lagged, learning, q_std)}
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--logs", type=int, default=12, help="of the default learner's rows")
+    parser.add_argument(
+        "--logs", type=int, default=6, help="of each row; five times as many for learning"
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/plant"))
     args = parser.parse_args(argv)
     warnings.simplefilter("ignore", tu.TorchupWarning)

@@ -17,10 +17,12 @@ from torchup.learners.members import Member, Sample
 from torchup.learners.network import BATCH_ROWS, check_device, check_network, check_outputs
 from torchup.learners.rollouts import shaped
 from torchup.learners.task import Task
-from torchup.learners.training import DEFAULT_TRAINING, Trained, Training
+from torchup.learners.training import ADAM_STEPS, DEFAULT_TRAINING, Trained, Training
 from torchup.learners.values import Values, of_options
 from torchup.models.arguments import as_tensor
 from torchup.policies.choices import Choices
+
+_GUESSING_STEPS = 200
 
 
 class Source(Protocol):
@@ -55,7 +57,9 @@ class Network:
         return iter(()) if self.module is None else self.module.parameters()
 
     def fit(self, task: Task, rows: Rows, onward: Choices | None) -> Values:
-        return Trained(task, self.module, rows, onward, self.training).network.values
+        # Under a discount the bumps mend a policy's first guess, so it needs less training.
+        steps = _GUESSING_STEPS if onward and not task.horizon else ADAM_STEPS
+        return Trained(task, self.module, rows, onward, self.training, steps=steps).network.values
 
     def recorded(self, task: Task, rows: Rows, onward: Choices | None) -> Trained:
         if self.logdir is None:

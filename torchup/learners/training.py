@@ -25,7 +25,7 @@ from torchup.policies.stated import step_name
 
 Record = Callable[[str, float, int], None]
 
-_ADAM_STEPS = 600
+ADAM_STEPS = 600
 # The last layer's ridge, in rows.
 _RIDGE = 1e-3
 _SETTLED = 1e-7
@@ -83,6 +83,7 @@ class Trained:
         onward: Choices | None,
         training: Training,
         record: Record | None = None,
+        steps: int = ADAM_STEPS,
     ) -> None:
         self._task, self._onward, self._record = task, onward, record
         self._state, self._next_state = shaped(task, rows.state), shaped(task, rows.next_state)
@@ -111,8 +112,8 @@ class Trained:
         own = [] if layer is None else list(layer.parameters())
         solves = bool(own) and all(each.requires_grad for each in own)
         is_linear = solves and sum(x.requires_grad for x in self.network.parameters()) == len(own)
-        steps = training.adam_steps
-        self._descend((0 if is_linear else _ADAM_STEPS) if steps is None else steps, training)
+        given = training.adam_steps
+        self._descend((0 if is_linear else steps) if given is None else given, training)
         self._has_bias = layer is None or layer.bias is not None
         if layer is not None and solves:
             # On learned features, the greedy policy would chase each round's errors.
