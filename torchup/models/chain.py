@@ -1,6 +1,5 @@
 """The Markov chain that a policy makes of a model, as a linear system."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +20,7 @@ from torchup.numerics.refinement import Solver
 class Chain:
     """T = Σₐ weights·entries + left rightᵀ, an (S, S) matrix that holds the discount.
 
-    Dense models factor I − T once; sparse ones iterate.
+    Dense models factor I − T once; sparse ones have a `solver` that iterates.
     """
 
     layout: EntryLayout
@@ -29,19 +28,21 @@ class Chain:
     weights: Tensor
     left: Tensor
     right: Tensor
+    solver: Solver | None = None
 
     @classmethod
-    def of(cls, parts: Sequence[Dynamics], weights: Tensor) -> "Chain":
+    def of(cls, parts: Sequence[Dynamics], weights: Tensor, tolerance: float = 0) -> "Chain":
         """The chain Σₐ weights·P, where P is the sum of `parts` and only the first has a base."""
         first, layout = parts[0], parts[0].layout
         own, left = first.unmix(weights)
         right = first.base_distribution[..., : layout.n_states]
+        solver = Solver(layout.pattern, tolerance) if isinstance(layout, SparseLayout) else None
         if len(parts) == 1:
-            return cls(layout, first.frequencies, own, left, right)
+            return cls(layout, first.frequencies, own, left, right, solver)
         entries = layout.at_pair(own) * first.frequencies
         for part in parts[1:]:
             entries = entries + layout.at_pair(part.unmix(weights)[0]) * part.frequencies
-        return cls(layout, entries, torch.ones_like(own), left, right)
+        return cls(layout, entries, torch.ones_like(own), left, right, solver)
 
     def solve(self, b: Tensor, *, adjoint: bool = False, guess: Tensor | None = None) -> Tensor:
         """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (..., S). Iteration starts from an (S,) `guess`."""
@@ -56,11 +57,11 @@ class Chain:
             columns = b.movedim(-2, 0)
             solved = self.solve_columns(columns.flatten(1), adjoint=adjoint)
             return solved.reshape(columns.shape).movedim(0, -2)
-        if not isinstance(self.layout, SparseLayout):
+        if self.solver is None:
             return self._factored.solve(b, adjoint=adjoint)
-        pattern = self.layout.pattern
+        pattern = self.solver.pattern
         if self.weights.ndim == 2:
-            return solve_sparse(self.terms, b, SolveSettings(self._solver, adjoint, loose, guess))
+            return solve_sparse(self.terms, b, SolveSettings(self.solver, adjoint, loose, guess))
         batch = np.broadcast_shapes(self.weights.shape[:-2], b.shape[:-2])
         flat = [
             tensor.expand(*batch, *tensor.shape[-rank:]).flatten(0, -rank - 1)
@@ -88,8 +89,3 @@ class Chain:
     def _factored(self) -> Factored:
         moves = self.layout.between_states(self.entries, self.weights)[..., : self.layout.n_states]
         return Factored(torch.addcmul(moves, self.left[..., None], self.right[..., None, :]))
-
-    @functools.cached_property
-    def _solver(self) -> Solver:
-        assert isinstance(self.layout, SparseLayout)
-        return Solver(self.layout.pattern)

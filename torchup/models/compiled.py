@@ -27,14 +27,18 @@ class CompiledDynamics:
     def n_outcomes(self) -> int:
         return len(self.base_distribution)
 
-    def expect(self, v: Array, reward: Array | None = None, out: Array | None = None) -> Array:
-        """(S, A) reward + P v."""
-        x = np.pad(v, (0, 1)) if len(v) < self.n_outcomes else v
-        out = np.empty_like(self.shares.own) if out is None else out
-        of_base = _dot(self.base_distribution, x) if self._has_base else 0.0
-        given = self.rows, self.shares, x, of_base, out[:0] if reward is None else reward, out
-        in_parts(partial(pairs.expect, *given), len(out), len(self.rows.values))
+    def expect(self, v: Array) -> Array:
+        """(S, A) P v."""
+        out = np.empty_like(self.shares.own)
+        job = partial(pairs.expect, *self.backing_up(v), out)
+        in_parts(job, len(out), len(self.rows.values))
         return out
+
+    def backing_up(self, v: Array) -> tuple[Rows, pairs.Shares, Array, float]:
+        """The first arguments of a kernel that backs up these values. No values stand for 0."""
+        x = np.append(v, v.dtype.type(0)) if 0 < len(v) < self.n_outcomes else v
+        of_base = _dot(self.base_distribution, x) if self._has_base and len(v) else 0.0
+        return self.rows, self.shares, x, of_base
 
     def unmix(self, weights: Array, factor: float = 1.0) -> tuple[Array, Array]:
         """That of factor·weights."""
@@ -76,10 +80,10 @@ class CompiledNoise:
 
     def differentiable(self, x: Tensor, plain: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
         """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
-        return _Moments.apply(x, self, plain)
+        return _CompiledMoments.apply(x, self, plain)
 
 
-class _Moments(torch.autograd.Function):
+class _CompiledMoments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, noise: CompiledNoise, plain: Any) -> tuple[Tensor, Tensor]:
         mean, _, spread = noise.moments(x, x)

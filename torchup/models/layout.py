@@ -7,6 +7,7 @@ methods that the two share, so storage cannot change an answer.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from torchup.numerics.caching import cached_property
 from torchup.numerics.kernels import dispatch
-from torchup.numerics.kernels.pairs import add_outer
+from torchup.numerics.kernels.pairs import outer
 from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.sparse import product
@@ -173,16 +174,10 @@ class SparseLayout(_Shape):
         return torch.where(self.to_dense(torch.ones_like(entries)) > 0, dense, unstored[..., None])
 
     def _compiled_outer(self, pairs: Tensor, outcomes: Tensor) -> Tensor:
-        x = dispatch.array(outcomes)
+        x, weights = dispatch.array(outcomes.T), dispatch.array(pairs.flatten(1))
         entries = torch.from_numpy(np.zeros(len(self.pattern.columns), x.dtype))
-        rows = dispatch.rows_of(self.pattern, entries)
-
-        def add_part(first: int, last: int) -> None:
-            for weights, values in zip(steps, x, strict=True):
-                add_outer(rows, np.ascontiguousarray(weights), values, first, last)
-
-        steps = pairs.numpy(force=True)
-        in_parts(add_part, self.n_states, len(entries))
+        job = partial(outer, dispatch.rows_of(self.pattern, entries), weights, x)
+        in_parts(job, weights.shape[1], len(entries))
         return entries
 
     def _state_outcome(self) -> Tensor:

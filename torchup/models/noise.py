@@ -5,7 +5,7 @@ so are P and R.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -127,10 +127,11 @@ class ParameterNoise:
         if rest is not None:
             x = x - x.mean(-1, keepdim=True)
         onward = layout.outer(weights, x)
-        g = layout.at_pair(total) * self.reward + onward
-        mean = layout.per_pair(self.frequencies * g)
+        g = torch.addcmul(onward, layout.at_pair(total), self.reward)
         if rest is None:
-            return mean, layout.per_pair(self.frequencies * (g - layout.at_pair(mean)) ** 2)
+            nothing = torch.zeros_like(total[..., 0])
+            return replace(self, reward=g).moments(nothing, nothing)[1:]
+        mean = layout.per_pair(self.frequencies * g)
         share, first = rest.frequency * (rest.count > 0), -layout.per_pair(onward)
         mean = mean + share * (rest.count * total * rest.reward + first)
         second = squares_of_sum(weights, x, torch.ones_like(x[0])) - layout.per_pair(onward**2)

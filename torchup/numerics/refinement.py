@@ -19,6 +19,7 @@ from torchup.numerics.kernels.dispatch import suits_kernels
 from torchup.numerics.kernels.matrix import CompiledMatrix
 from torchup.numerics.matrix import ChainTerms, TransitionMatrix
 from torchup.numerics.pattern import Pattern
+from torchup.numerics.transforms import largest
 
 DIRECT_STATES = 400
 _QUICKLY_FACTORED_STATES, _LAST_RESORT_STATES = 1000, 5000
@@ -32,8 +33,6 @@ ROUND_REDUCTION = 1e-5
 _SAFE_SCALE = 1e8
 # An entry's residual may be so many times `rounding_error` of the terms that make it up.
 OWN_ROUNDING = 8
-# The kernels stop on an occupancy once each of its entries is proven right to this share.
-_OCCUPANCY_ERROR = 5e-7
 
 Moves = TransitionMatrix | CompiledMatrix
 
@@ -48,11 +47,14 @@ def rounding_error(dtype: torch.dtype) -> float:
 
 
 class Solver:
-    """Keeps what it works out about one T, for all of its solves."""
+    """Keeps what it works out about one T, for all of its solves.
 
-    def __init__(self, pattern: Pattern) -> None:
-        self.pattern = pattern
-        self._moves: Moves | None = None
+    An error bar needs a third of the digits of its value. So the kernels stop on an occupancy once
+    each entry is proven right to the cube root of the `tolerance` that values have.
+    """
+
+    def __init__(self, pattern: Pattern, tolerance: float = 0, moves: Moves | None = None) -> None:
+        self.pattern, self._tolerance, self._moves = pattern, tolerance, moves
         self._direct: Factored | Banded | None = None
 
     def solve(
@@ -88,7 +90,8 @@ class Solver:
         if self._direct is None and len(b) > DIRECT_STATES:
             compiled = isinstance(self._moves, CompiledMatrix)
             early = compiled and adjoint and low > 0 and not terms.signed
-            refinement = _Refinement(self._moves, b, adjoint, guess, early)
+            share = self._tolerance ** (1 / 3) if early else 0
+            refinement = _Refinement(self._moves, b, adjoint, guess, share)
             done = guess is not None and refinement.done()
             if not (done or self.pattern.stalls):
                 done = refinement.run(patient=False)
@@ -120,10 +123,10 @@ class Solver:
 
 class _Refinement:
     def __init__(
-        self, moves: Moves, b: Tensor, adjoint: bool, guess: Tensor | None, early: bool = False
+        self, moves: Moves, b: Tensor, adjoint: bool, guess: Tensor | None, share: float = 0
     ) -> None:
-        """With `early`, b is positive and an error of `_OCCUPANCY_ERROR` will do."""
-        self._early = early
+        """With a `share`, b is positive, and each entry may err by that share of itself."""
+        self._share = share
         self.moves, self.b, self.adjoint, self.level = moves, b, adjoint, bool(b.all())
         self.x = empty_like(b).zero_() if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
@@ -133,7 +136,7 @@ class _Refinement:
         floor = ROUND_REDUCTION * self.moves.in_float32
         excess, norm = self._excess(), self._norm(self.residual)
         for _ in range(_ROUNDS):
-            reduction = max(floor, 1 / excess / 4)
+            reduction = max(floor, 1 / excess / 16)
             attempt, residual = self._attempt(reduction)
             gain = self._norm(residual) / norm if norm else 0
             if gain < 1:
@@ -195,10 +198,8 @@ class _Refinement:
 
         (I − T)⁻ᵀ has no negative entry. So where |residual| ≤ εb, each entry errs by ε at most.
         """
-        excess = self.error() / rounding_error(self.b.dtype)
-        if not self._early:
-            return excess
-        return min(excess, float(_size(self.residual / self.b).max()) / _OCCUPANCY_ERROR)
+        excess = largest(self.residual / self.b) / self._share if self._share else math.inf
+        return excess if excess <= 1 else min(excess, self.error() / rounding_error(self.b.dtype))
 
     def _attempt(self, reduction: float) -> tuple[Tensor, Tensor]:
         step = self.moves.approach(self.residual, self.adjoint, reduction, level=self.level)

@@ -81,7 +81,8 @@ class Breakdown:
     def rounding(self) -> Tensor:
         """(*batch,) a difference that the arithmetic alone could cause."""
         sizes = [(self.start * point.start_values.abs()).sum(-1) for point in self.points]
-        return torch.finfo(self.model.dtype).eps ** 0.6 * torch.maximum(sizes[0], sizes[-1])
+        share = max(torch.finfo(self.model.dtype).eps ** 0.6, self.points[0].criterion.tolerance)
+        return share * torch.maximum(sizes[0], sizes[-1])
 
     def _check_linear(self) -> None:
         if any(isinstance(point, OperatorPoint) for point in self.points):

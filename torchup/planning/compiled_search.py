@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.models.chain import Chain
 from torchup.models.compiled import CompiledDynamics
-from torchup.models.layout import DenseLayout
+from torchup.models.layout import DenseLayout, SparseLayout
 from torchup.numerics.kernels import members, pairs
 from torchup.numerics.kernels.dispatch import array, suits_members
 from torchup.numerics.kernels.matrix import CompiledMatrix
 from torchup.numerics.kernels.rows import Array, Rows
 from torchup.numerics.kernels.threads import in_parts
-from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, rounding_error
+from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, Solver, rounding_error
 from torchup.planning.policies import tie_tolerance
 from torchup.planning.problem import Problem
 from torchup.propagation.fixed_point import FixedPoint
@@ -29,24 +30,34 @@ _MEMBER_SWEEPS = 100
 
 
 class _Chooser:
+    """Each state's best action, kept from one backup to the next; see `pairs.choose`."""
+
     def __init__(self, problem: Problem, dynamics: CompiledDynamics) -> None:
         model, self.dynamics, self.gamma = problem.model, dynamics, float(problem.gamma)
         self.reward, self._available = array(model.centred_reward), array(model.available)
         self.tolerance = float(tie_tolerance(problem.gamma.new_ones(())))
-        self.q, self._changed = self.reward.copy(), np.empty(model.n_states, np.uint32)
+        self._action, self._changed = np.zeros((2, model.n_states), np.uint32)
+        self._stands, self._moved = np.zeros(model.n_states), 0.0
+        self._x = np.zeros(model.n_states, self.reward.dtype)
 
-    def back_up(self, v: Array) -> None:
-        self.dynamics.expect(self.gamma * v, self.reward, self.q)
-
-    def choose(self, policy: Array, best: Array) -> tuple[Array, float]:
-        """The states that changed, and the least lead; see `pairs.choose`."""
-        given = self.q, self._available, self.tolerance, policy, best, self._changed
+    def choose(self, v: Array | None, policy: Array, best: Array) -> tuple[Array, float]:
+        """Backs up v, or 0. Gives the states that changed, and the least lead."""
+        x = self._x[:0]
+        if v is not None:
+            x = self.gamma * v
+            step = np.subtract(x, self._x, out=self._x)
+            low, high = float(step.min()), float(step.max())
+            if self.dynamics.n_outcomes > len(x):
+                low, high = min(low, 0), max(high, 0)
+            self._x, self._moved = x, self._moved + high - low
+        given = *self.dynamics.backing_up(x), self.reward, self._available, self.tolerance
+        out = self._action, self._stands, policy, best, self._changed
 
         def choose_part(first: int, last: int) -> tuple[Array, float]:
-            end, lead = pairs.choose(*given, first, last)
+            end, lead = pairs.choose(*given, self._moved, out, first, last)
             return self._changed[first:end], lead
 
-        changed, leads = zip(*in_parts(choose_part, len(best), policy.size), strict=True)
+        changed, leads = zip(*in_parts(choose_part, len(best), len(given[0].values)), strict=True)
         return np.concatenate(changed), min(leads)
 
 
@@ -84,12 +95,10 @@ def head_start(problem: Problem) -> Tensor | None:
 def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> FixedPoint:
     """The twin of `backward_induction.highest_return`."""
     chooser = _Chooser(problem, dynamics)
-    policy = np.zeros((length, *chooser.q.shape), chooser.q.dtype)
+    policy = np.zeros((length, *chooser.reward.shape), chooser.reward.dtype)
     v = np.empty(policy.shape[:-1], policy.dtype)
     for step in reversed(range(length)):
-        if step < length - 1:
-            chooser.back_up(v[step + 1])
-        chooser.choose(policy[step], v[step])
+        chooser.choose(v[step + 1] if step < length - 1 else None, policy[step], v[step])
         problem.report(length - step, length)
     return problem.point(torch.from_numpy(policy), torch.from_numpy(v))
 
@@ -97,45 +106,51 @@ def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> Fixed
 def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tuple[FixedPoint, int]:
     """For γ < 1: a point, and the rounds spent on it, which are fewer than `limit`.
 
-    Evaluating a policy exactly is wasted while its actions still change. So a round takes one exact
-    backup, and removes only as much of the residual as the share of changed actions warrants.
+    Evaluating a policy exactly is wasted while its actions still change. So a round takes one
+    backup, and removes only as much of the residual as the share of changed actions warrants. A
+    residual ρ leaves the values within ρ / (1 − γ) of the best.
 
-    The point has a `settled_q` if every value is right to its own size and no two actions are
+    The point has its `chain` if every value is right to its own size and no two actions are
     near a tie. If not, it is a head start for `policy_iteration`.
     """
-    chooser, rounding = (
-        _Chooser(problem, dynamics),
-        OWN_ROUNDING * rounding_error(problem.model.dtype),
-    )
-    policy, weights = np.zeros_like(chooser.q), np.empty_like(chooser.q)
+    chooser, model, criterion = _Chooser(problem, dynamics), problem.model, problem.criterion
+    rounding, leak = OWN_ROUNDING * rounding_error(model.dtype), 1 - chooser.gamma
+    policy, weights = np.zeros_like(chooser.reward), np.empty_like(chooser.reward)
     v, best, left = np.zeros((3, len(policy)), policy.dtype)
     right = dynamics.base_distribution[: len(v)]
     moves = CompiledMatrix(dynamics.rows, dynamics.n_outcomes, weights, left, right)
     rounds, to_beat, deadline = 0, math.inf, _PATIENCE
     steps, before = _FEW_STEPS, math.inf
     while True:
-        changed, lead = chooser.choose(policy, best)
+        changed, lead = chooser.choose(v if rounds else None, policy, best)
+        changed = changed if rounds else np.arange(len(v), dtype=np.uint32)
+        if len(changed):
+            dynamics.unmix_states(policy, chooser.gamma, changed, weights, left)
+            moves.renew(changed)
         residual = best - v
-        scale, size = (float(max(each.max(), -each.min())) for each in (best, residual))
-        converged = size <= rounding * scale
+        scale, size = (float(np.abs(each).max()) for each in (best, residual))
+        # The error must be too small to undo the least lead.
+        share = max(rounding, leak * min(criterion.tolerance, lead / (4 * scale or 1)))
+        converged = size <= share * scale
+        settled = converged and (np.abs(residual) <= share * np.abs(best)).all()
+        if converged and not settled:
+            share, converged = rounding, size <= rounding * scale
         if converged or rounds >= min(limit - 1, deadline) or not math.isfinite(size):
             break
         rounds += 1
         if size < to_beat:
             to_beat, deadline = size / 2, rounds + _PATIENCE
-        if len(changed):
-            dynamics.unmix_states(policy, chooser.gamma, changed, weights, left)
-            moves.renew(changed)
         if rounds > 3 and len(changed) > before:
             # The last evaluation was so rough that it misled the choice.
             steps = min(2 * steps, _STEPS)
-        before, enough = len(changed), max(ROUND_REDUCTION, rounding * scale / size / 8)
-        reduction = min(0.2, max(2 * before / len(v), enough))
+        before, enough = len(changed), max(ROUND_REDUCTION, share * scale / size / 8)
+        reduction = min(0.05, max(before / len(v) / 2, enough))
         moves.improve(v, residual, reduction, steps if before else _STEPS)
-        chooser.back_up(v)
         problem.report(rounds, limit)
     point = problem.point(torch.from_numpy(policy), torch.from_numpy(best))
-    clear = converged and lead > 2 * chooser.tolerance * scale
-    if clear and (np.abs(residual) <= rounding * np.abs(best)).all():
-        point = replace(point, settled_q=torch.from_numpy(chooser.q))
-    return point, rounds
+    if not (settled and lead > 2 * chooser.tolerance * scale):
+        return point, rounds
+    assert isinstance(model.layout, SparseLayout)
+    terms = model.dynamics.frequencies, *map(torch.from_numpy, (weights, left, right))
+    solver = Solver(model.layout.pattern, criterion.tolerance, moves)
+    return replace(point, chain=Chain(model.layout, *terms, solver)), rounds

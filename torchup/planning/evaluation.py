@@ -1,11 +1,13 @@
 """The value of a given policy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from torchup.data.policies import SHORTER_WAYS, check_horizon
+from torchup.data.scalars import check_between
 from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_gamma, as_start, check_shape
 from torchup.models.model import Model
@@ -16,7 +18,7 @@ from torchup.planning.policies import resolve_policy
 from torchup.planning.solution import Solution
 from torchup.propagation.autodiff import check_affordable
 from torchup.propagation.average import Average
-from torchup.propagation.criterion import Criterion, Discounted
+from torchup.propagation.criterion import TOLERANCE, Criterion, Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.general import Propagated, propagate
 from torchup.propagation.horizon import Horizon
@@ -37,6 +39,7 @@ def evaluate(
     method: str = "full",
     start: Any = None,
     operator: Operator | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Solution:
     """Q, V and their σ for a policy.
 
@@ -56,6 +59,8 @@ def evaluate(
         method: "full", its literal form "autodiff", or the diagonal approximation "duipi".
         start: (S,) probabilities, one label or a mapping; by default `model.start`.
         operator: your own in place of `bellman`, with its arguments. σ follows by autodiff.
+        tolerance: the relative error that iteration may leave in a large model's values. σJ may
+            have its cube root. 0 asks for all digits.
 
     One uncertain reward is earned ten times, so its error adds up, and does not average out:
 
@@ -64,7 +69,9 @@ def evaluate(
     >>> print(tu.evaluate(coin, [0], horizon=10).expected_return())
     20.0 ± 1.0
     """
-    criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
+    criterion, start = read_problem(
+        model, gamma, method, start, horizon=horizon, average=average, tolerance=tolerance
+    )
     check_operator(operator, criterion, method)
     table, logged, _ = resolve_policy(model, policy, start, criterion.horizon)
     check_shape("start", start, (model.n_states,), criterion.first(table).shape[:-2])
@@ -99,13 +106,17 @@ def read_problem(
     *,
     horizon: int | None = None,
     average: bool = False,
+    tolerance: float = TOLERANCE,
 ) -> tuple[Criterion, Tensor]:
     """Check what `evaluate` and `solve` share; gives the criterion and the start distribution."""
     if not isinstance(model, Model):
         raise InputError(f"Expected a Model, not {type(model).__name__}. estimate(log) makes one.")
     check_choice("method", method, METHODS)
     start = model.start if start is None else as_start(start, model.states, model.start)
-    criterion = _criterion(model, gamma, horizon, average, start)
+    criterion = replace(
+        _criterion(model, gamma, horizon, average, start),
+        tolerance=check_between("tolerance", tolerance, 0, 1e-3),
+    )
     if method == "autodiff":
         check_affordable(model, criterion)
     if method == "duipi" and average:

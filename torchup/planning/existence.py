@@ -24,7 +24,7 @@ def solved(point: FixedPoint, start: Tensor) -> FixedPoint:
         check_policy_ends(point.model, point.policy, start)
     if point.criterion.average:
         check_one_class(point.model, point.policy, start)
-    if point.settled_q is None and anywhere(
+    if point.chain is None and anywhere(
         ~(point.centred_v[0] if point.criterion.horizon else point.centred_q).isfinite()
     ):
         raise ConvergenceError(

@@ -14,6 +14,7 @@ from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.full import MAX_EXACT_STATES
 
 # The factors of a state's η: after a gain, after one that overshot there, and after a loss.
 _GROW, _EASE, _SHRINK = 1.5, 0.7, 0.3
@@ -36,10 +37,13 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
     allowed = model.available & ~avoided_penalties(problem, neutral)
     logits = torch.where(allowed, counts.log(), -torch.inf)
     logits = problem.at_every_step(logits + torch.zeros_like(problem.start)[..., None])
+    if (near := _near_neutral(problem, neutral, allowed)) is not None:
+        logits = (logits + near[0] * near[1]).log_softmax(-1)
     policy = logits.softmax(-1)
     score, std, direction = _assess(problem, policy)
     spread = problem.criterion.steps(direction * allowed).abs().amax((0, -2, -1))
-    step = first_step = safe_divide(torch.ones_like(spread), spread)[..., None, None]
+    first_step = safe_divide(torch.ones_like(spread), spread)[..., None, None]
+    step = first_step = first_step if near is None else near[0]
     rounding, calm = 16 * torch.finfo(model.dtype).eps, torch.zeros_like(spread)
     active, limit = spread > 0, problem.limit(_STEPS)
     move = run = torch.zeros_like(step)
@@ -65,6 +69,24 @@ def mirror_ascent(problem: Problem) -> FixedPoint:
     else:
         _report_unfinished(active, change, limit)
     return _finish(problem, _usable(problem, policy, neutral), neutral)
+
+
+def _near_neutral(
+    problem: Problem, neutral: FixedPoint, allowed: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    """η and the direction of a first step that ends near the risk-neutral policy, if it is safe.
+
+    No policy gains more than ξσJ over that one, so none that is better loses more than ξσJ / Σd a
+    step, which sets η. The long way from the logged policy finds better local maxima on thin data.
+    So this is for a large model, where all of ξσJ is less than a typical wrong action costs.
+    """
+    if problem.model.n_states <= MAX_EXACT_STATES or neutral.batch_shape or problem.start.ndim > 1:
+        return None
+    _, std, direction = _assess(problem, neutral.policy)
+    if not 0 < problem.xi * std < direction[allowed & (neutral.policy == 0)].abs().nanmedian():
+        return None
+    visits = neutral.state_occupancy(problem.start).sum()
+    return (visits / (problem.xi * std)).expand(1, 1), direction
 
 
 def _report_unfinished(active: Tensor, change: Tensor, limit: int) -> None:

@@ -43,7 +43,7 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         policy = with_one_class(model, myopic, problem.start)
     elif compiled := model.dynamics.compiled():
         point, done = compiled_search.discounted(problem, compiled, limit)
-        if point.settled_q is not None:
+        if point.chain is not None:
             return point
         policy, values = point.policy, point.guess
     else:

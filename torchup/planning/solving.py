@@ -22,7 +22,7 @@ from torchup.planning.restrictions import restricted
 from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
 from torchup.planning.untracked import untracked
-from torchup.propagation.criterion import Discounted
+from torchup.propagation.criterion import TOLERANCE, Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import Operator, OperatorPoint
 
@@ -51,6 +51,7 @@ def solve(
     max_iterations: int | None = None,
     progress: Progress | None = None,
     operator: Operator | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Solution:
     """A policy that weighs return against uncertainty, with its Q and σQ.
 
@@ -69,8 +70,8 @@ def solve(
             for ξ < 0 or DUIPI the papers' argmax(Q − ξσQ), "damped". Also "deterministic" and
             "duipi-qm". "safe" improves on the logged policy only where the counts allow; use it
             with ξ = 1.
-        gamma, horizon, average, start: as in `evaluate`. Under a horizon, the policy depends on
-            the step.
+        gamma, horizon, average, start, tolerance: as in `evaluate`. Under a horizon, the policy
+            depends on the step.
         forbid: the pairs not to choose, as an (S, A) mask, a function of a state's and an
             action's label, or a formula such as "action == 'keep' and miles >= 50000".
         min_count: choose only pairs seen at least so often. A state without one keeps the action
@@ -86,7 +87,9 @@ def solve(
     """
     xi = as_number("xi", xi)
     method = method or ("duipi" if scheme == "duipi-qm" else "full")
-    criterion, start = read_problem(model, gamma, method, start, horizon=horizon, average=average)
+    criterion, start = read_problem(
+        model, gamma, method, start, horizon=horizon, average=average, tolerance=tolerance
+    )
     scheme = _choose_scheme(scheme, method, xi)
     check_operator(operator, criterion, method)
     if operator is not None and scheme == "safe":

@@ -6,7 +6,7 @@ batch. The other criteria have no such dimension.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import torch
@@ -17,6 +17,9 @@ from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
 from torchup.propagation.bellman import bellman, state_values
+
+# The error of a large model's values, relative to their size.
+TOLERANCE = 1e-9
 
 
 class Values(NamedTuple):
@@ -45,6 +48,7 @@ class Criterion(ABC):
     """`gamma` is 0-dimensional. The defaults are those of a criterion that ignores the step."""
 
     gamma: Tensor
+    tolerance: float = field(default=TOLERANCE, kw_only=True)
 
     @property
     def horizon(self) -> int | None:
@@ -111,7 +115,8 @@ class Discounted(Criterion):
         return anywhere(self.gamma == 1)
 
     def system(self, model: Model, policy: Tensor) -> "DiscountedSystem":
-        return DiscountedSystem(Chain.of([model.dynamics], self.gamma * policy), self.gamma)
+        chain = Chain.of([model.dynamics], self.gamma * policy, self.tolerance)
+        return DiscountedSystem(chain, self.gamma)
 
     def level(self, offset: Tensor) -> Tensor:
         return safe_divide(offset, 1 - self.gamma)

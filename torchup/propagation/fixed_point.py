@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from torchup.models.backup import Backup, backup
+from torchup.models.chain import Chain
 from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_divide
 from torchup.propagation.bellman import state_values
-from torchup.propagation.criterion import Criterion, Values
+from torchup.propagation.criterion import Criterion, DiscountedSystem, Values
 from torchup.propagation.horizon import Horizon, after_step
 
 
@@ -28,8 +29,8 @@ class FixedPoint:
             an estimate; None for nowhere.
         guess: centred (*batch, S) values for a sparse solve to start from. Under a horizon they
             are taken to be exact.
-        settled_q: the centred Q under a discount, where a search has found both it and `guess` to
-            rounding error.
+        chain: the policy's own under a discount, where a search has built it, and has found
+            `guess` to the criterion's tolerance.
     """
 
     model: Model
@@ -37,7 +38,7 @@ class FixedPoint:
     criterion: Criterion
     logged: Tensor | None = None
     guess: Tensor | None = None
-    settled_q: Tensor | None = None
+    chain: Chain | None = None
 
     @property
     def gamma(self) -> Tensor:
@@ -50,6 +51,8 @@ class FixedPoint:
     @cached_property
     def system(self) -> Any:
         """The criterion's `System`."""
+        if self.chain is not None:
+            return DiscountedSystem(self.chain, self.gamma)
         return self.criterion.system(self.model, self.policy)
 
     @cached_property
@@ -59,7 +62,7 @@ class FixedPoint:
 
     @cached_property
     def values(self) -> Values:
-        if self.guess is not None and (self.criterion.horizon or self.settled_q is not None):
+        if self.guess is not None and (self.criterion.horizon or self.chain is not None):
             return self.system.known(self.guess)
         return self.system.values(state_values(self.model.centred_reward, self.policy), self.guess)
 
@@ -80,7 +83,7 @@ class FixedPoint:
 
     @cached_property
     def centred_q(self) -> Tensor:
-        return self.q_of(self.values) if self.settled_q is None else self.settled_q
+        return self.q_of(self.values)
 
     def q_of(self, values: Values) -> Tensor:
         """The centred Q that these values give the model's pairs."""

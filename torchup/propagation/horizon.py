@@ -9,8 +9,9 @@ from torch import Tensor
 
 from torchup.models.backup import backup
 from torchup.models.model import Model
-from torchup.numerics.buffers import times
+from torchup.numerics.buffers import empty_like, times
 from torchup.numerics.kernels.dispatch import array
+from torchup.numerics.transforms import is_tracked
 from torchup.propagation.bellman import bellman, state_values
 from torchup.propagation.criterion import Criterion, Values
 
@@ -80,7 +81,9 @@ class HorizonSystem:
         return self.known(torch.stack(v[::-1]))
 
     def known(self, v: Tensor) -> Values:
-        return Values(v, times(torch.cat([v[1:], torch.zeros_like(v[:1])]), self.gamma))
+        later = torch.empty_like(v) if is_tracked(v) else empty_like(v)
+        later[:-1], later[-1] = v[1:], 0
+        return Values(v, times(later, self.gamma))
 
     def occupancy(self, start: Tensor) -> Tensor:
         policy, n_states = self.policy, self.model.n_states

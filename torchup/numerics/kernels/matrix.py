@@ -10,7 +10,7 @@ from torchup.numerics import krylov
 from torchup.numerics.kernels import pairs, sweeps
 from torchup.numerics.kernels.dispatch import array, rows_of
 from torchup.numerics.kernels.rows import Array, Rows
-from torchup.numerics.kernels.threads import in_parts
+from torchup.numerics.kernels.threads import in_halves, in_parts
 from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 
@@ -103,16 +103,12 @@ class CompiledMatrix:
 
 
 def add_product(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
-    """`pairs.multiply` for all states. Those of two threads may lead to the same outcome."""
-
-    def add_part(first: int, last: int) -> Array:
-        own = np.zeros_like(out) if adjoint and first else out
-        pairs.multiply(rows, weights, adjoint, x, own, first, last)
-        return own
-
-    for part in in_parts(add_part, len(weights), len(rows.values)):
-        if part is not out:
-            out += part
+    """`pairs.multiply` for all states."""
+    job = partial(pairs.multiply, rows, weights, adjoint, x)
+    if adjoint:
+        in_halves(job, out, len(weights), len(rows.values))
+    else:
+        in_parts(partial(job, out), len(weights), len(rows.values))
 
 
 @lru_cache(maxsize=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchup.numerics.compiling import loop
-from torchup.numerics.kernels.pairs import Shares, choose, expect
+from torchup.numerics.kernels.pairs import Shares, choose
 from torchup.numerics.kernels.rows import Array, Rows
 
 # A guess at the sum of all later moves, in units of the last. The exact search mends a wrong one.
@@ -28,15 +28,16 @@ def iterate(
     All arrays have the member in front, but for the starts and columns of `rows`.
     """
     n_states = reward.shape[1]
-    q, v = np.empty_like(reward[0]), np.empty(n_states, reward.dtype)
-    x, changed = np.empty(base.shape[1], reward.dtype), np.empty(n_states, np.uint32)
+    x, v = np.empty(base.shape[1], reward.dtype), np.empty(n_states, reward.dtype)
+    action, changed = np.zeros(n_states, np.uint32), np.empty(n_states, np.uint32)
+    stands = np.zeros(n_states)
     for m in range(first, last):
         own_rows = Rows(rows.starts, rows.columns, rows.values[m])
-        own_shares = Shares(shares.own[m], shares.base[m], shares.pool[m], shares.pool_weights[m])
-        x[:] = 0
+        own = Shares(shares.own[m], shares.base[m], shares.pool[m], shares.pool_weights[m])
+        x[:], of_base, out = 0, 0.0, (action, stands, policy[m], v, changed)
         for sweep in range(sweeps):
-            given = q if sweep else reward[m]
-            lead = choose(given, available[m], 0.0, policy[m], v, changed, 0, n_states)[1]
+            given = own_rows, own, x if sweep else x[:0], of_base, reward[m], available[m]
+            lead = choose(*given, 0.0, np.inf, out, 0, n_states)[1]
             low, high, of_base = np.inf, -np.inf, 0.0
             for s in range(len(x)):
                 value = gamma * v[s] if s < n_states else 0.0
@@ -44,4 +45,3 @@ def iterate(
                 of_base += base[m, s] * value
             if _YET_TO_COME * (high - low) <= lead:
                 break
-            expect(own_rows, own_shares, x, of_base, reward[m], q, 0, n_states)

@@ -8,6 +8,8 @@ from numpy import uint64
 from torchup.numerics.compiling import loop
 from torchup.numerics.kernels.rows import Array, Rows, add_product, add_row, list_actions, span
 
+_BLOCK = 256
+
 
 class Shares(NamedTuple):
     """The (S, A) shares of `Dynamics`. Those of the pool are empty where there is none."""
@@ -20,19 +22,12 @@ class Shares(NamedTuple):
 
 @loop
 def expect(
-    rows: Rows,
-    shares: Shares,
-    x: Array,
-    of_base: float,
-    reward: Array,
-    out: Array,
-    first: int,
-    last: int,
+    rows: Rows, shares: Shares, x: Array, of_base: float, out: Array, first: int, last: int
 ) -> None:
-    """out = reward + P x, where the base's mean of x is given. `reward` may be empty."""
+    """out = P x, where the base's mean of x is given."""
     starts, columns, values = rows
     own, base, pool, pool_weights = shares
-    n_actions, pooled, paid = uint64(out.shape[1]), len(pool) > 0, len(reward) > 0
+    n_actions, pooled = uint64(out.shape[1]), len(pool) > 0
     for s in range(uint64(first), uint64(last)):
         of_pool = 0.0
         for a in range(n_actions):
@@ -43,7 +38,7 @@ def expect(
             mean *= own[s, a]
             if of_base != 0:
                 mean += base[s, a] * of_base
-            out[s, a] = mean + reward[s, a] if paid else mean
+            out[s, a] = mean
         if pooled:
             for a in range(n_actions):
                 out[s, a] += pool[s, a] * of_pool
@@ -87,51 +82,89 @@ def multiply(
                 out[s] += weight * add_product(0.0, columns, values, e, end, x)
 
 
-@loop
-def add_outer(rows: Rows, weights: Array, x: Array, first: int, last: int) -> None:
-    """Adds its pair's weight times its outcome's x to each entry."""
+@loop(fastmath={"contract", "reassoc"})
+def outer(rows: Rows, weights: Array, x: Array, first: int, last: int) -> None:
+    """Sets each entry to Σₜ its pair's weight times its outcome's x, for (T, S·A) and (K, T).
+
+    An outcome's steps lie side by side, so an entry waits for memory once and not T times.
+    """
     starts, columns, values = rows
-    n_actions, actions = uint64(weights.shape[1]), np.empty(weights.shape[1], uint64)
-    for s in range(uint64(first), uint64(last)):
-        for i in range(list_actions(weights, s, 0.0, actions)):
-            weight = weights[s, actions[i]]
-            e, end = span(starts, s * n_actions + actions[i])
-            while e < end:
-                values[e] += weight * x[columns[e]]
+    steps = len(weights)
+    block, used = np.empty((_BLOCK, steps), x.dtype), np.empty(_BLOCK, np.bool_)
+    for begin in range(first, last, _BLOCK):
+        size = min(_BLOCK, last - begin)
+        used[:] = False
+        for t in range(steps):
+            some = weights[t, begin : begin + size]
+            for i in range(size):
+                block[i, t] = some[i]
+                used[i] |= some[i] != 0
+        for i in range(size):
+            e, end = span(starts, uint64(begin + i))
+            while used[i] and e < end:
+                column, total = columns[e], 0.0
+                for t in range(steps):
+                    total += block[i, t] * x[column, t]
+                values[e] = total
                 e += uint64(1)
 
 
-@loop(fastmath={"nsz"})
+@loop(fastmath={"nsz", "contract"})
 def choose(
-    q: Array,
+    rows: Rows,
+    shares: Shares,
+    x: Array,
+    of_base: float,
+    reward: Array,
     available: Array,
     tolerance: float,
-    policy: Array,
-    v: Array,
-    changed: Array,
+    moved: float,
+    out: tuple,
     first: int,
     last: int,
 ) -> tuple[int, float]:
-    """Sets `policy` to the first action within the relative `tolerance` of the best, and v to q.
+    """Takes the first action whose reward + P x is the best, to the relative `tolerance`.
 
-    Lists the states that took another action before in `changed`, from `first` on. Gives the end
-    of that list, and the least lead of any state's best action over its second.
+    Since it was chosen, an action can have lost no more of its lead than the values have `moved`
+    apart, which is a running sum. While that leaves half of the lead, only that action is backed
+    up, unless it borrows from a pool of the others.
+
+    `out` has each state's action, the sum up to which it stands, the policy, the values, and room
+    to list the changed states from `first` on. Gives that list's end, and the least new lead.
     """
-    n_actions, count, least_lead = uint64(q.shape[1]), first, np.inf
-    scores = np.empty(q.shape[1])
+    starts, columns, values = rows
+    own, base, pool, pool_weights = shares
+    action, stands, policy, v, changed = out
+    n_actions, pooled, one = uint64(reward.shape[1]), len(pool) > 0, uint64(1)
+    means, scores = np.empty(n_actions), np.empty(n_actions)
+    count, least_lead = first, np.inf
     for s in range(uint64(first), uint64(last)):
-        best, second = -np.inf, -np.inf
+        taken = uint64(action[s])
+        if moved < stands[s] and not pooled:
+            e, end = span(starts, s * n_actions + taken)
+            value = reward[s, taken] + own[s, taken] * add_product(0.0, columns, values, e, end, x)
+            v[s], policy[s, taken] = value + base[s, taken] * of_base if of_base else value, 1
+            continue
+        of_pool, best, second = 0.0, -np.inf, -np.inf
         for a in range(n_actions):
-            score = scores[a] = q[s, a] if available[s, a] else -np.inf
-            second = max(second, min(best, score))
-            best = max(best, score)
+            e, end = span(starts, s * n_actions + a)
+            mean = means[a] = add_product(0.0, columns, values, e, end, x) if len(x) else 0.0
+            if pooled:
+                of_pool += pool_weights[s, a] * mean
+        for a in range(n_actions):
+            score = reward[s, a] + own[s, a] * means[a]
+            if of_base != 0:
+                score += base[s, a] * of_base
+            if pooled:
+                score += pool[s, a] * of_pool
+            score = scores[a] = score if available[s, a] else -np.inf
+            second, best = max(second, min(best, score)), max(best, score)
         least, choice, found = best - tolerance * abs(best), uint64(0), False
-        for a in range(n_actions - uint64(1)):
+        for a in range(n_actions - one):
             found |= scores[a] >= least
             choice += uint64(not found)
         changed[count] = s
-        count += policy[s, choice] == 0
-        for a in range(n_actions):
-            policy[s, a] = a == choice
-        v[s], least_lead = scores[choice], min(least_lead, best - second)
+        count += choice != taken
+        action[s], v[s], least_lead = choice, scores[choice], min(least_lead, best - second)
+        stands[s], policy[s, taken], policy[s, choice] = moved + (best - second) / 2, 0, 1
     return count, least_lead
