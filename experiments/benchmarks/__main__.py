@@ -1,7 +1,7 @@
 """Time torchup against its peers, and check that their answers agree.
 
     python -m experiments.benchmarks                  # every case
-    python -m experiments.benchmarks sparse kernels   # some
+    python -m experiments.benchmarks targets memory   # some
     python -m experiments.benchmarks --device cuda    # the GPU against the CPU
 
 Each case is a file in this folder. Run alone, some have further options.
@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 CASES = (
-    *("sparse", "memory", "caution", "gradient", "kernels", "batches", "horizon"),
+    *("targets", "sparse", "memory", "caution", "gradient", "batches"),
     *("startup", "online", "methods", "bootstrap", "reading", "audit", "features", "plant"),
 )
 

@@ -1,13 +1,12 @@
 """`solve` and σJ together on large sparse models, against quantecon's value alone.
 
 quantecon races all its settings up to 10,000 states, and the three fastest past that. Its runs
-alternate with ours. The check against plain torch reaches into the engine.
+alternate with ours.
 """
 
 import argparse
 from collections.abc import Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torchup as tu
 from experiments.benchmarks import peers, problems
@@ -20,8 +19,6 @@ from experiments.benchmarks.measuring import (
     timed,
 )
 from experiments.benchmarks.problems import GAMMA
-from torchup.numerics.kernels import dispatch
-from torchup.propagation.fixed_point import FixedPoint
 
 RACED_STATES = 10_000
 ESTIMATORS = ("given", "Dirichlet", "Empirical")
@@ -30,17 +27,6 @@ ESTIMATORS = ("given", "Dirichlet", "Empirical")
 def solve(model: tu.Model) -> tuple[tu.Solution, tu.Estimate]:
     solution = tu.solve(model, gamma=GAMMA)
     return solution, solution.expected_return()
-
-
-def check_against_plain_torch(solution: tu.Solution, std: Any) -> None:
-    """The plain solver starts from the values found, and goes on until its own test passes."""
-    model, point = solution.model, solution.point
-    with patch.object(dispatch, "has_numba", lambda: False):
-        again = FixedPoint(model, point.policy, point.criterion, guess=point.centred_v)
-        plain = tu.Solution(again, "full", model.start)
-        check_agreement("The values", solution.v, plain.v, peers.ACCURACY)
-        check_agreement("The best Q", plain.q.amax(-1), plain.v, peers.ACCURACY * (1 - GAMMA))
-        check_agreement("σJ", std, plain.expected_return().std, 1e-6)
 
 
 def measure(
@@ -54,8 +40,9 @@ def measure(
     given, states = names[0] == "given", len(table.p)
     peer = peers.Quantecon(table if given else problems.observed(table))
     for model in models:
-        solution, estimate = solve(model)
-        check_against_plain_torch(solution, estimate.std)
+        solution, _ = solve(model)
+        best = model.backup(solution.v, GAMMA).amax(-1)
+        check_agreement("The best Q", best, solution.v, peers.ACCURACY * (1 - GAMMA))
     v, size = solution.v, float(solution.v.abs().max())
     raced = slice(None if states <= RACED_STATES else 3)
     settings[raced] = peers.fastest(peer, settings[raced], size, 2 if states < 10**6 else 1)

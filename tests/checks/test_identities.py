@@ -3,7 +3,7 @@ import torch
 from support.random_models import ESTIMATORS, log_of, random_log
 
 import torchup as tu
-from torchup.propagation import formulas, full
+from torchup.propagation import formulas
 
 ALL = ["jacobian", "duipi", "duipi-limit", "full", "sparse", "batch", "horizon", "average", "peer"]
 
@@ -94,10 +94,8 @@ def test_a_users_covariance(model, with_rewards):
     assert tu.check(model, gamma=0.8, covariance=closed_form).passed == with_rewards
 
 
-def test_a_fault_in_the_engine_is_caught(model, monkeypatch):
-    right = full.covariance
-    monkeypatch.setattr(full, "covariance", lambda point: right(point) * (1 + 1e-7))
-    assert not tu.check(model, gamma=0.8)["full"].passed
+def test_a_fault_in_the_seventh_digit_is_caught(model):
+    assert not tu.check(model, gamma=0.8, operator=lambda *given: tu.bellman(*given) * (1 + 1e-7))
 
 
 def test_a_formula_of_the_wrong_shape_is_named(model):

@@ -12,7 +12,8 @@ from experiments.benchmarks.measuring import check_agreement
 def test_the_engine_and_its_peers_agree():
     pytest.importorskip("quantecon")
     pytest.importorskip("mdpsolver")
-    results = command.main(["sparse", "caution", "batches", "horizon", "--quick"])
+    results = command.main(["sparse", "caution", "batches", "targets", "--quick"])
+    assert len(results["targets"]) == 6
     assert len(results["sparse"]) == 6
     assert all(row["quantecon"] > 0 for row in results["sparse"])
     assert all(row["mdpsolver"] > 0 for row in results["sparse"] if "given" in row["model"])
@@ -20,10 +21,9 @@ def test_the_engine_and_its_peers_agree():
 
 
 def test_the_cases_without_peers_print_their_tables(capsys):
-    command.main(["gradient", "memory", "kernels", "--quick"])
+    command.main(["gradient", "memory", "--quick"])
     printed = capsys.readouterr().out
     assert "| grid, estimated |" in printed
-    assert "GB/s" in printed
 
 
 def test_the_device_case_runs_on_the_cpu_and_skips_an_absent_device(capsys):
@@ -44,7 +44,7 @@ def test_the_benchmark_of_the_audit_times_a_correction(monkeypatch, tmp_path, cl
     assert audit.measure(tmp_path, 1)["compare"] > 0
 
 
-def test_experiments_use_the_public_interface_but_for_the_benchmarks_of_kernels():
+def test_experiments_use_the_public_interface_but_to_compile_kernels():
     public = "torchup", "torchup.domains", "torchup.figures", "torchup.neural", "torchup.online"
     inside = {
         file.name
@@ -52,7 +52,7 @@ def test_experiments_use_the_public_interface_but_for_the_benchmarks_of_kernels(
         for module in re.findall(r"(?:from|import) (torchup[\w.]*)", file.read_text("utf-8"))
         if module not in public
     }
-    assert inside == {"kernels.py", "sparse.py", "compile_cuda.py"}
+    assert inside == {"compile_cuda.py"}
 
 
 def test_every_benchmark_file_is_a_case():

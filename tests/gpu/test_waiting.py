@@ -4,19 +4,16 @@ import pytest
 from support.pretend_device import PRETEND, pretending
 
 import torchup as tu
-from torchup.numerics import matrix
 
 
 @pytest.mark.parametrize("name", ["garnet:states=500,successors=2", "grid:size=25"])
-def test_a_solve_reads_far_less_often_than_it_sweeps(name, monkeypatch):
-    sweeps, multiply = [], matrix.multiply
-    monkeypatch.setattr(matrix, "multiply", lambda *a, **k: sweeps.append(1) or multiply(*a, **k))
+def test_a_solve_reads_far_less_often_than_it_sweeps(name):
     with pretending() as device:
         model, counts = tu.domains.make(name).model(device=PRETEND), []
         for gamma in (0.1, 0.99):
-            device.reads, sweeps[:] = 0, []
+            device.reads = device.products = 0
             tu.evaluate(model, [0] * model.n_states, gamma=gamma).expected_return(0)
-            counts.append((len(sweeps), device.reads))
+            counts.append((device.products, device.reads))
     (few, fixed), (many, reads) = counts
     assert many - few > 100
     assert reads - fixed < (many - few) / 4

@@ -6,7 +6,8 @@ import torch
 from support.random_models import ESTIMATORS, assert_close
 
 import torchup as tu
-from torchup.numerics import banded, krylov, refinement
+from torchup.numerics.banded import Banded
+from torchup.numerics.matrix import TransitionMatrix
 
 
 def walk(states, *, restarts=False, ends=False):
@@ -28,35 +29,38 @@ def walk(states, *, restarts=False, ends=False):
     )
 
 
-@pytest.fixture
-def only_banded(monkeypatch):
-    monkeypatch.setattr(refinement, "DIRECT_STATES", 0)
-    monkeypatch.setattr(refinement, "_QUICKLY_FACTORED_STATES", 0)
-    monkeypatch.setattr(refinement, "_LAST_RESORT_STATES", 0)
-    monkeypatch.setattr(refinement, "_ROUNDS", 0)
-    monkeypatch.setattr(banded, "_MOST_ENTRIES", 300 * 10)
+def chain_of(model):
+    chain = tu.evaluate(model, "logged", gamma=0.999).point.system.chain
+    return TransitionMatrix(model.layout.pattern, chain.terms)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 @pytest.mark.parametrize("shape", [{}, {"restarts": True}, {"ends": True}])
-def test_the_factors_give_what_dense_ones_do(estimator, shape, only_banded):
-    figures = []
-    for storage in ("sparse", "dense"):
-        model = tu.estimate(walk(300, **shape), ESTIMATORS[estimator], storage=storage)
-        solution = tu.evaluate(model, "logged", gamma=0.999, start=3)
-        figures.append([solution.q, solution.occupancy(), solution.expected_return().std])
-    for found, expected in zip(*figures, strict=True):
-        assert_close(found, expected)
+def test_the_factors_give_what_dense_ones_do(estimator, shape):
+    moves = chain_of(tu.estimate(walk(300, **shape), ESTIMATORS[estimator], storage="sparse"))
+    b = torch.from_numpy(np.random.default_rng(0).normal(size=(300, 2)))
+    matrix = torch.eye(300) - moves.to_dense()
+    for adjoint, system in ((False, matrix), (True, matrix.T)):
+        assert_close(Banded.of(moves).solve(b, adjoint=adjoint), torch.linalg.solve(system, b))
 
 
-def test_a_chain_that_would_fill_in_is_not_factored(only_banded):
-    model = tu.domains.garnet(states=300).model(storage="sparse")
-    with pytest.raises(tu.ConvergenceError):
-        tu.evaluate(model, [0] * 300, gamma=0.9)
+def test_a_chain_that_would_fill_in_is_not_factored():
+    log = tu.domains.sample_pairs(tu.domains.garnet(states=9000, actions=1), 20, seed=0)
+    assert Banded.of(chain_of(tu.estimate(log))) is None
 
 
-def test_a_long_cycle_has_its_closed_form(monkeypatch):
-    monkeypatch.setattr(krylov, "MOST_STEPS", 50)
+def test_a_chain_that_can_be_neither_iterated_nor_factored_raises():
+    """A long cycle, with jumps too rare to mix it."""
+    n, rng = 9000, np.random.default_rng(0)
+    steps = np.c_[np.ones(n, int), rng.integers(2250, size=(n, 3)) + np.array([2, 2252, 4502])]
+    state, p = np.repeat(np.arange(n), 4), np.tile([1, 1e-12, 1e-12, 1e-12], n)
+    entries = state, 0 * state, (state + steps.ravel()) % n, p, state == 0
+    model = tu.Model.from_entries(*entries, n_states=n, n_actions=1)
+    with pytest.raises(tu.ConvergenceError, match="mixes too slowly"):
+        tu.evaluate(model, [0] * n, gamma=1 - 1e-8)
+
+
+def test_a_long_cycle_has_its_closed_form():
     n, gamma = 6000, 0.99999
     state = torch.arange(n)
     entries = state, 0 * state, (state + 1) % n, torch.ones(n).double(), (state == 0).double()

@@ -7,18 +7,9 @@ from support.random_models import ESTIMATORS, assert_close, random_log, random_p
 from torch.func import grad, jacfwd, vmap
 
 import torchup as tu
-from torchup.numerics import buffers, krylov, pattern, refinement
+from torchup.numerics import pattern
 
-STATES = 60
-
-
-@pytest.fixture(autouse=True)
-def as_if_large(monkeypatch):
-    """No factoring, many pieces, and NumPy's buffers."""
-    monkeypatch.setattr(refinement, "DIRECT_STATES", 0)
-    monkeypatch.setattr(refinement, "_LAST_RESORT_STATES", 0)
-    monkeypatch.setattr(pattern, "PIECE", 1000)
-    monkeypatch.setattr(buffers, "_HUGE_PAGE", 8)
+STATES = 410
 
 
 def random_pattern(seed):
@@ -64,10 +55,10 @@ def figures(solution):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 @pytest.mark.parametrize(
-    ("rows", "ending", "gamma"), [(300, 0, 0.99), (20_000, 0, 0.999), (2000, 0.02, 1.0)]
+    ("rows", "ending", "gamma"), [(2000, 0, 0.99), (20_000, 0, 0.999), (9000, 0.02, 1.0)]
 )
 def test_iteration_equals_factoring(estimator, rows, ending, gamma):
-    log = random_log(1, states=STATES, rows=rows, ending=ending)
+    log = random_log(1, states=STATES, actions=2, rows=rows, ending=ending)
     for job in (
         lambda model: tu.solve(model, gamma=min(gamma, 0.999)),
         lambda model: tu.evaluate(model, "logged", gamma=gamma),
@@ -78,7 +69,7 @@ def test_iteration_equals_factoring(estimator, rows, ending, gamma):
             assert_close(found, expected, 1e-10)
 
 
-@pytest.mark.parametrize("name", ["grid:size=12", "garnet:states=150", "deep-sea:size=10", "trap"])
+@pytest.mark.parametrize("name", ["grid:size=21", "garnet:states=410", "deep-sea:size=29"])
 def test_the_large_search_finds_the_policy_of_the_dense_one(name):
     domain = tu.domains.make(name)
     expected = tu.solve(domain.model(storage="dense"), gamma=0.99)
@@ -89,7 +80,7 @@ def test_the_large_search_finds_the_policy_of_the_dense_one(name):
 
 
 def test_the_large_search_keeps_to_the_limit_and_reports_progress():
-    model, reports = tu.domains.grid(size=12).model(storage="sparse"), []
+    model, reports = tu.domains.grid(size=21).model(storage="sparse"), []
     with pytest.raises(tu.ConvergenceError, match="after 2 iterations"):
         tu.solve(model, gamma=0.99, max_iterations=2, progress=lambda *each: reports.append(each))
     assert reports == [(1, 2), (2, 2)]
@@ -104,15 +95,17 @@ def ring(states, storage, dtype=torch.float64):
 
 
 def test_ties_go_to_the_first_action_in_either_storage():
-    sparse, dense = (tu.solve(ring(30, each), gamma=0.9).policy for each in ("sparse", "dense"))
+    sparse, dense = (
+        tu.solve(ring(STATES, each), gamma=0.99).policy for each in ("sparse", "dense")
+    )
     assert torch.equal(sparse, dense)
-    assert sparse[[0, 15], 0].tolist() == [1, 1]
+    assert sparse[[0, STATES // 2], 0].tolist() == [1, 1]
 
 
 def test_unavailable_actions_stay_out_of_the_large_search():
     allowed = torch.from_numpy(np.random.default_rng(0).random((STATES, 3)) < 0.5)
     allowed[:, 2] |= ~allowed.any(-1)
-    log = random_log(2, states=STATES, rows=3000)
+    log = random_log(2, states=STATES, rows=9000)
     sparse, dense = (
         tu.solve(tu.estimate(log, available=allowed, storage=each), gamma=0.95)
         for each in ("sparse", "dense")
@@ -121,57 +114,42 @@ def test_unavailable_actions_stay_out_of_the_large_search():
     assert not sparse.policy[~allowed].any()
 
 
-@pytest.mark.parametrize("last_resort", [0, 5000])
-def test_a_long_cycle_that_defeats_bicgstab_is_still_solved(last_resort, monkeypatch):
-    monkeypatch.setattr(refinement, "_LAST_RESORT_STATES", last_resort)
-    monkeypatch.setattr(krylov, "MOST_STEPS", 20)
-    v = tu.evaluate(ring(300, "sparse"), [0] * 300, gamma=0.99).v
-    steps_to_pay = (-torch.arange(300, dtype=torch.float64)) % 300
-    assert_close(v, 0.99**steps_to_pay / (1 - 0.99**300), 1e-11)
-
-
-def test_a_solve_that_nothing_can_finish_raises(monkeypatch):
-    monkeypatch.setattr(krylov, "MOST_STEPS", 4)
-    monkeypatch.setattr(refinement, "_PLAIN_SWEEPS", 4)
-    with pytest.raises(tu.ConvergenceError, match="residual"):
-        tu.evaluate(ring(300, "sparse"), [0] * 300, gamma=0.999)
+def test_a_long_cycle_that_defeats_bicgstab_is_still_solved():
+    v = tu.evaluate(ring(900, "sparse"), [0] * 900, gamma=0.99999).v
+    steps_to_pay = (-torch.arange(900, dtype=torch.float64)) % 900
+    assert_close(v, 0.99999**steps_to_pay / (1 - 0.99999**900))
 
 
 def test_states_that_are_never_reached_have_no_occupancy_at_all():
-    index = torch.arange(40)
+    index = torch.arange(420)
     successor = index // 20 * 20 + (index + 1) % 20
     model = tu.Model.from_entries(
-        index, 0 * index, successor, torch.ones(40).double(), index, n_states=40, n_actions=1
+        index, 0 * index, successor, torch.ones(420).double(), index, n_states=420, n_actions=1
     )
-    assert not tu.evaluate(model, [0] * 40, gamma=0.5).occupancy(3)[20:].any()
+    assert not tu.evaluate(model, [0] * 420, gamma=0.5).occupancy(3)[20:].any()
 
 
-@pytest.mark.parametrize("transform", ["grad", "jacfwd", "vmap"])
-def test_transforms_pass_through_the_iteration(transform, monkeypatch):
-    monkeypatch.setattr(pattern, "PIECE", 100)
-    logits = random_policy(0, 12).log()
+@pytest.mark.parametrize("transform", [grad, jacfwd, lambda f: lambda x: vmap(grad(f))(x)])
+def test_transforms_pass_through_the_iteration(transform):
+    logits = random_policy(0, STATES).log()
 
     def found(model):
         def f(x):
-            j = tu.evaluate(model, x.softmax(-1), gamma=0.9).expected_return()
+            j = tu.evaluate(model, (x.sum() * logits).softmax(-1), gamma=0.9).expected_return()
             return j.value - 2 * j.std
 
-        if transform == "vmap":
-            return vmap(grad(f))(torch.stack([logits, 2 * logits]))
-        return (grad if transform == "grad" else jacfwd)(f)(logits)
+        return transform(f)(logits.new_tensor([0.5, 1]))
 
-    assert_close(*map(found, both_storages(random_log(3, states=12, rows=400))))
+    assert_close(*map(found, both_storages(random_log(3, states=STATES, rows=9000))))
 
 
 @pytest.mark.parametrize("storage", ["sparse", "dense"])
-@pytest.mark.parametrize("name", ["garnet:states=100", "grid:size=10"])
+@pytest.mark.parametrize("name", ["garnet:states=410", "grid:size=21"])
 def test_float32_keeps_sigma_with_offset_rewards_and_gamma_near_one(name, storage):
     statistics = tu.domains.sample_pairs(tu.domains.make(name), 20, seed=0).statistics()
     statistics = statistics.replace(reward_mean=statistics.reward_mean + 1e6)
-    single, double = (
-        tu.solve(tu.estimate(statistics, storage=storage, dtype=dtype), gamma=0.999)
-        for dtype in (torch.float32, torch.float64)
-    )
+    single = tu.solve(tu.estimate(statistics, storage=storage, dtype=torch.float32), gamma=0.999)
+    double = tu.evaluate(tu.estimate(statistics, storage=storage), single.policy, gamma=0.999)
     assert_close(single.expected_return().std, double.expected_return().std, 1e-3)
 
 

@@ -9,10 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from support.random_models import assert_close, log_of, random_log
+from support.random_models import assert_close, log_of, random_log, side_by_side
 
 import torchup as tu
-from torchup.numerics import refinement
 
 PRECISIONS = {torch.float64: (12, 1e-9), torch.float32: (6, 1e-3)}
 
@@ -46,12 +45,13 @@ def test_solve_equals_exact_policy_iteration_in_every_state(dtype, storage, seed
     for s, a in np.ndindex(n, 3):
         np.add.at(p[s, a], rng.integers(max(s - 3, 0), min(s + 1 + (a == 0), n), 4), 0.25)
     p, r = torch.tensor(p[order][..., order], dtype=dtype), torch.tensor(r[order], dtype=dtype)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refinement, "DIRECT_STATES", 0)
-        found = tu.solve(tu.Model.from_tensors(p, r, storage=storage), gamma=0.875)
+    # So many copies side by side are too large to be factored.
+    copies = 41 if storage == "sparse" else 1
+    found = tu.solve(side_by_side(p, r, copies, storage=storage), gamma=0.875)
+    v, policy = found.v[-n:], found.policy[-n:]
     q = exact_values(p, r, Fraction(7, 8))
-    np.testing.assert_allclose(found.v, q.max(-1), rtol=tolerance)
-    np.testing.assert_allclose((found.policy * torch.tensor(q)).sum(-1), q.max(-1), rtol=tolerance)
+    np.testing.assert_allclose(v, q.max(-1), rtol=tolerance)
+    np.testing.assert_allclose((policy * torch.tensor(q)).sum(-1), q.max(-1), rtol=tolerance)
 
 
 @pytest.mark.parametrize("penalty", [-1e13, -np.inf])

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from support.random_models import assert_close
+from support.random_models import assert_close, side_by_side
 
 import torchup as tu
-from torchup.planning import greedy_rule
 from torchup.propagation.probes import probed_variances
 
 
@@ -23,17 +22,29 @@ def test_probed_variances_approach_the_exact_ones():
 
 
 @pytest.mark.parametrize("scheme", ["damped", "deterministic"])
-def test_a_curious_search_on_probes_gains_what_the_exact_one_does(scheme, monkeypatch):
-    model = estimated("grid", size=5)
+def test_a_curious_search_on_probes_gains_what_the_exact_one_does(scheme):
+    model = tu.domains.grid(size=5).model()
+    p, r = model.tensors()[0], model.mean_reward
+    small, large = (side_by_side(p, r, copies, counts=3) for copies in (1, 201))
 
-    def score(**options):
-        found = tu.solve(model, gamma=0.9, **options)
-        return float(found.start @ (found.v + 5 * found.v_std))
+    def score(model, **options):
+        policy = tu.solve(model, gamma=0.9, **options).policy.view(-1, 25, 4)
+        found = tu.evaluate(tu.Model.from_tensors(p, r, counts=3), policy, gamma=0.9)
+        return float((found.v + 5 * found.v_std).mean())
 
-    neutral, exact = score(), score(xi=-5, scheme=scheme, max_iterations=10)
-    monkeypatch.setattr(greedy_rule, "exact_for_all_states", lambda _: False)
-    monkeypatch.setattr(greedy_rule, "_MOST_PROBES", 32)
-    assert score(xi=-5, scheme=scheme, max_iterations=10) - neutral > 0.9 * (exact - neutral) > 0
+    exact, probed = (score(x, xi=-5, scheme=scheme, max_iterations=2) for x in (small, large))
+    assert probed - score(small) > 0.9 * (exact - score(small)) > 0
+
+
+def test_a_cautious_search_of_a_large_model_gains_what_that_of_a_small_one_does():
+    """σJ of k copies is 1/√k that of one, so ξ√k gives them the same best policy."""
+    model = tu.domains.garnet(states=50).model()
+    p, r, scores = model.tensors()[0], model.mean_reward, []
+    for copies, xi in ((1, 0), (1, 1), (121, 11)):
+        j = tu.solve(side_by_side(p, r, copies, counts=20), gamma=0.9, xi=xi).expected_return()
+        scores.append(j.value - copies**0.5 * j.std)
+    neutral, small, large = scores
+    assert large - neutral > 0.98 * (small - neutral) > 0
 
 
 def test_a_slow_member_does_not_fail_its_batch():

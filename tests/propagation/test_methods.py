@@ -5,7 +5,6 @@ from support.random_models import ESTIMATORS, assert_close, log_of, random_log, 
 from uncertainties import correlated_values, ufloat, unumpy
 
 import torchup as tu
-from torchup.propagation import full
 
 storages = pytest.mark.parametrize("storage", ["dense", "sparse"])
 
@@ -40,11 +39,9 @@ def test_a_batch_of_policies_equals_a_loop(storage, method):
         assert_close(batch.expected_return().std[i], alone.expected_return().std)
 
 
-def test_sigma_does_not_depend_on_the_chunks(monkeypatch):
-    model = tu.estimate(random_log(0, states=150, rows=2000))
-    monkeypatch.setattr(full, "_CHUNK_ENTRIES", 1)
-    solution = tu.evaluate(model, "logged", gamma=0.9)
-    assert_close(solution.q_std.flatten() ** 2, solution.covariance().diagonal())
+def test_sigma_of_all_states_in_chunks_equals_that_of_single_ones():
+    solution = tu.evaluate(tu.estimate(random_log(0, states=1200, rows=9000)), "logged", gamma=0.9)
+    assert_close(solution.q_std[[0, 1198]], solution.q_at([0, 1198]).std)
 
 
 def test_the_uncertainties_package_agrees_from_raw_counts():

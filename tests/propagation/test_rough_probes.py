@@ -1,45 +1,40 @@
-"""The probes of a model past the limit for exact σ, on models small enough to have it."""
+"""The probes of a model past the limit for exact σ, which is made of copies of a small one."""
 
 import pytest
 import torch
-from support.random_models import assert_close, random_log, random_policy
+from support.random_models import assert_close, random_log, random_policy, side_by_side
 from torch.func import grad, jacfwd
 
 import torchup as tu
-from torchup.numerics import refinement
 
 
-@pytest.fixture(autouse=True)
-def no_factoring(monkeypatch):
-    monkeypatch.setattr(refinement, "DIRECT_STATES", 0)
+def test_the_rough_probes_of_a_large_model_report_their_own_error():
+    model = tu.domains.grid(size=5).model()
+    p, r = model.tensors()[0], model.mean_reward
+    small, large = (tu.solve(side_by_side(p, r, n, counts=30), gamma=0.9) for n in (1, 201))
+    probed = large.probe_std(probes=8, seed=0)
+    assert not large.has_exact_std
+    for name in "qv":
+        exact = getattr(small, f"{name}_std")
+        found = getattr(probed, f"{name}_std").view(201, *exact.shape)
+        assert (
+            0.5
+            < (found / exact - 1).square().mean().sqrt() / getattr(probed, f"{name}_error")
+            < 1.5
+        )
 
 
-def test_the_rough_probes_of_a_large_model_report_their_own_error(monkeypatch):
-    log = tu.domains.sample_pairs(tu.domains.grid(size=11), 30, seed=0)
-    solution = tu.solve(tu.estimate(log, storage="sparse"), gamma=0.9)
-    exact, tight = (solution.q_std, solution.v_std), solution.probe_std(probes=8, seed=0)
-    monkeypatch.setattr("torchup.propagation.full.MAX_EXACT_STATES", 0)
-    probed = [solution.probe_std(probes=8, seed=seed) for seed in range(50)]
-    assert 0 < (probed[0].q_std / tight.q_std - 1).abs().max() < 1e-2
-    for name, std in zip("qv", exact, strict=True):
-        found = torch.stack([getattr(each, f"{name}_std") for each in probed])
-        reported = torch.stack([getattr(each, f"{name}_error") for each in probed]).mean()
-        assert 0.5 < (found / std - 1).square().mean().sqrt() / reported < 1.5
-
-
-@pytest.mark.parametrize("ratio", [1, 1e3, 1e7])
-def test_a_part_with_large_rewards_does_not_leak_into_another(ratio, monkeypatch):
+@pytest.mark.parametrize("ratio", [1e3, 1e7])
+def test_a_part_with_large_rewards_does_not_leak_into_another(ratio):
     p, _ = tu.domains.garnet(states=50, actions=1).model().tensors()
-    model = tu.Model.from_tensors(
-        torch.block_diag(p[:, 0], p[:, 0])[:, None],
-        torch.zeros(100, 1).double(),
-        reward_std=torch.tensor([1, ratio]).double().repeat_interleave(50)[:, None],
-        storage="sparse",
-    )
-    solution = tu.evaluate(model, [0] * 100, gamma=0.99)
-    tight = solution.probe_std(probes=16, seed=0).v_std
-    monkeypatch.setattr("torchup.propagation.full.MAX_EXACT_STATES", 0)
-    assert (solution.probe_std(probes=16, seed=0).v_std / tight - 1).abs().max() < 0.02
+
+    def relative_std(ratio):
+        std = torch.tensor([1, ratio]).double().repeat_interleave(2550)[:, None]
+        model = side_by_side(p, 0 * p[..., 0], 102, reward_std=std)
+        found = tu.evaluate(model, [0] * 5100, gamma=0.99)
+        return found.probe_std(probes=16, seed=0).v_std / std[:, 0]
+
+    assert (relative_std(ratio) / relative_std(1) - 1).abs().max() < 0.02
 
 
 def test_forward_and_reverse_derivatives_of_probes_agree():

@@ -27,7 +27,7 @@ class _Pretending(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.sides = WeakTensorKeyDictionary()
-        self.reads = 0
+        self.reads = self.products = 0
 
     def place(self, result, side):
         for tensor in _tensors(result) if side else ():
@@ -46,6 +46,7 @@ class _Pretending(TorchFunctionMode):
         given = _tensors((args, kwargs))
         first = self.side(given[0]) if given else None
         self.reads += name in _READS and first != HOST
+        self.products += name in ("addmv_", "addmm_")
         if name in ("numpy", "__array__") and first == PRETEND:
             raise MixedDevices("A tensor on the device was handed to NumPy.")
         result = func(*args, **kwargs)

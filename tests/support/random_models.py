@@ -31,6 +31,18 @@ def random_policy(seed, states=5, actions=3):
     return torch.from_numpy(np.random.default_rng(seed).dirichlet(np.ones(actions), states))
 
 
+def side_by_side(p, r, copies, **options):
+    """A large model with a known answer: copies of (S, A, S) and (S, A) that never meet."""
+    (state, action, after), (n, n_actions) = p.nonzero().T, r.shape
+    shift = n * torch.arange(copies).repeat_interleave(len(state))
+    places = [state.repeat(copies) + shift, action.repeat(copies), after.repeat(copies) + shift]
+    shape = n * copies, n_actions, n * copies
+    big = torch.sparse_coo_tensor(
+        torch.stack(places), p[p != 0].repeat(copies), shape, check_invariants=True
+    )
+    return tu.Model.from_tensors(big, r.repeat(copies, 1), **{"storage": "sparse"} | options)
+
+
 def log_of(*rows, **options):
     """A log from (state, action, reward, next state[, terminated]) rows."""
     state, action, reward, next_state, *ended = map(list, zip(*rows, strict=True))
