@@ -68,6 +68,12 @@ def check(
 ) -> CheckResult:
     """Hold the analytic formulas, or the user's own, against `torch.func.jacrev`.
 
+    Autodiff gives the Jacobian D of one sweep by Q, P and R, and the papers' recursion
+
+        Cov ← D Cov Dᵀ
+
+    then gives Cov(Q) with no derivative written by hand. A formula must give the same.
+
     It works in float64 with a random stochastic policy, to 1e-9. A large model is cut down to its
     most visited states. With any formula of the user's, only those formulas are checked. Shapes
     are those of `bellman`.
@@ -82,9 +88,13 @@ def check(
             autodiff and to the variance of so many `samples` from the posterior.
         claim: `variance` is meant to be an "upper" bound, a "lower" one, or "equal".
 
+    One state pays 2 ± 0.1 for ever, so σQ is 0.1 / (1 − γ):
+
     >>> import torchup as tu
     >>> model = tu.Model.from_tensors([[[1.0]]], [[2.0]], reward_std=0.1)
-    >>> tu.check(model, gamma=0.5).passed
+    >>> def mine(q, p, p_cov, r, r_var, policy, gamma):
+    ...     return r_var[..., 0] / (1 - gamma) ** 2
+    >>> tu.check(model, gamma=0.5, covariance=mine).passed
     True
     """
     read_problem(model, gamma, "full", None)

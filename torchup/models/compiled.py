@@ -12,14 +12,14 @@ from torch import Tensor
 from torchup.numerics.kernels import moments, pairs
 from torchup.numerics.kernels.dispatch import array
 from torchup.numerics.kernels.matrix import add_product
-from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.rows import Array, SparseRows
 from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.torch_private import inside_transforms
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledDynamics:
-    rows: Rows
+    rows: SparseRows
     shares: pairs.Shares
     base_distribution: Array
 
@@ -34,7 +34,7 @@ class CompiledDynamics:
         in_parts(job, len(out), len(self.rows.values))
         return out
 
-    def backing_up(self, v: Array) -> tuple[Rows, pairs.Shares, Array, float]:
+    def backing_up(self, v: Array) -> tuple[SparseRows, pairs.Shares, Array, float]:
         """The first arguments of a kernel that backs up these values. No values stand for 0."""
         x = np.append(v, v.dtype.type(0)) if 0 < len(v) < self.n_outcomes else v
         of_base = _dot(self.base_distribution, x) if self._has_base and len(v) else 0.0
@@ -66,7 +66,7 @@ class CompiledDynamics:
 
 @dataclass(frozen=True, eq=False)
 class CompiledNoise:
-    rows: Rows
+    rows: SparseRows
     reward: Array
     rest: moments.Rest
 

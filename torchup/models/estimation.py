@@ -39,6 +39,13 @@ def estimate(
 ) -> Model:
     """Estimate a model from a log, or from its statistics.
 
+    A pair that was seen n times, k of which led to s', has about
+
+        P(s'|s,a) = k / n,     Cov(P) = (diag P − P Pᵀ) / n
+
+    and the mean of those k rewards, with its standard error. The estimator says what stands in
+    where n is small. `evaluate` and `solve` carry these errors into the values.
+
     Args:
         estimator: `Empirical()` by default, or `Dirichlet` or `Frequentist`.
         dead_ends: states seen only as successors are "terminal", or "unknown", so that the
@@ -49,9 +56,10 @@ def estimate(
         storage: "auto", "dense" or "sparse". It never changes an answer.
 
     >>> import torchup as tu
-    >>> log = tu.Transitions(["a", "b"], ["go", "go"], [0.0, 1.0], ["b", "a"])
-    >>> tu.estimate(log)
-    Model(2 states, 1 actions, dense, Empirical())
+    >>> log = tu.Transitions([0, 0, 0, 0, 1], ["go"] * 5, [1.0] * 5, [0, 0, 0, 1, 0])
+    >>> p, r = tu.estimate(log, tu.Frequentist()).tensors()
+    >>> p[0, 0].tolist()
+    [0.75, 0.25]
     """
     if not isinstance(log, Transitions | Statistics):
         raise InputError(

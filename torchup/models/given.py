@@ -31,11 +31,10 @@ def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
         or entries.shape[-1] - entries.shape[-3] not in (0, 1)
         or 0 in entries.shape
     ):
+        hint = " For (A, S, S), pass actions_first=True." if name == "p" else ""
         raise InputError(
             f"{name} must have the shape (*batch, S, A, S), or S + 1 with the last outcome "
-            f"terminal; got {tuple(entries.shape)}."
-            + " For (A, S, S), pass actions_first=True."
-            * (name == "p")
+            f"terminal; got {tuple(entries.shape)}.{hint}"
         )
     return DenseLayout(*entries.shape[-3:])
 

@@ -101,7 +101,7 @@ def check_reward_size(size: float, dtype: torch.dtype, name: str = "rewards") ->
     """Variances hold squared rewards, times a horizon that needs room too."""
     limit = torch.finfo(dtype).max ** 0.3
     if size and not 1 / limit < size < limit:
-        wider = ", or use float64" * (dtype != torch.float64)
+        wider = "" if dtype == torch.float64 else ", or use float64"
         raise InputError(
             f"With {name} of up to {size:.1e}, σ² would leave the range of {dtype}. "
             f"Rescale them to between {1 / limit:.1e} and {limit:.1e}{wider}."

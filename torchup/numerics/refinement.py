@@ -105,7 +105,7 @@ class Solver:
             if self._direct is None and len(b) > _LAST_RESORT_STATES:
                 if done or refinement.run(patient=True):
                     return refinement.result()
-                wider = ", or use float64" * (b.dtype != torch.float64)
+                wider = "" if b.dtype == torch.float64 else ", or use float64"
                 raise ConvergenceError(
                     f"The linear solve stopped at a relative residual of {refinement.error():.1e}. "
                     f"The chain mixes too slowly for iteration. Lower gamma{wider}."

@@ -14,7 +14,7 @@ from torchup.models.layout import DenseLayout, SparseLayout
 from torchup.numerics.kernels import members, pairs
 from torchup.numerics.kernels.dispatch import array, suits_members
 from torchup.numerics.kernels.matrix import CompiledMatrix
-from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.rows import Array, SparseRows
 from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.refinement import OWN_ROUNDING, ROUND_REDUCTION, Solver, rounding_error
 from torchup.planning.policies import tie_tolerance
@@ -78,7 +78,7 @@ def head_start(problem: Problem) -> Tensor | None:
         return array(tensor.expand(*batch, *shape).reshape(batch.numel(), *shape))
 
     pairs_of_one, width = n_states * n_actions, entries.shape[-1]
-    rows = Rows(
+    rows = SparseRows(
         np.arange(pairs_of_one + 1, dtype=np.uint32) * np.uint32(width),
         np.tile(np.arange(width, dtype=np.uint32), pairs_of_one),
         each(entries.flatten(-3), 1),

@@ -3,7 +3,7 @@
 With random signs z, δQ = M √u z has the variance of Q in every entry, and costs one solve.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -102,12 +102,12 @@ def _probed(
     """Each probe's δQ and δV."""
     for first in range(0, probes, _GROUP):
         if not first % _BLOCK:
-            pairs, states = _Errors(pair_std, generator), _Errors(state_std, generator)
+            pairs, states = _errors(pair_std, generator), _errors(state_std, generator)
         group = [i % _BLOCK for i in range(first, min(first + _GROUP, probes))]
         # Errors are made twice, as keeping those of a group would take much memory.
-        sources = torch.stack([state_values(pairs[i], point.policy) + states[i] for i in group])
+        sources = torch.stack([state_values(pairs(i), point.policy) + states(i) for i in group])
         for i, moved in zip(group, _solved(point, sources, exactly), strict=True):
-            error = pairs[i] + point.model.dynamics.expect(moved.continuation)
+            error = pairs(i) + point.model.dynamics.expect(moved.continuation)
             yield (
                 error if moved.gain is None else error - point.drift(moved.gain)[..., None],
                 moved.v,
@@ -125,15 +125,11 @@ def _solved(point: FixedPoint, sources: Tensor, exactly: bool) -> Iterable[Value
     return map(point.system.values, sources)
 
 
-class _Errors:
-    """A block of ±std, a bit for each sign. NumPy draws them, alike for every device."""
-
-    def __init__(self, std: Tensor, generator: np.random.Generator) -> None:
-        bits = generator.integers(1 << _BLOCK, size=std.shape, dtype=np.uint16)
-        self.std, self.bits = std, torch.from_numpy(bits.view(np.int16)).to(std.device)
-
-    def __getitem__(self, probe: int) -> Tensor:
-        return torch.addcmul(self.std, self.std, (self.bits >> probe & 1).to(self.std), value=-2)
+def _errors(std: Tensor, generator: np.random.Generator) -> Callable[[int], Tensor]:
+    """Each of a block of ±std, from a bit for each sign. NumPy draws them, alike on any device."""
+    drawn = generator.integers(1 << _BLOCK, size=std.shape, dtype=np.uint16)
+    bits = torch.from_numpy(drawn.view(np.int16)).to(std.device)
+    return lambda probe: torch.addcmul(std, std, (bits >> probe & 1).to(std), value=-2)
 
 
 class _Powers:

@@ -32,7 +32,9 @@ def affordable(point: FixedPoint, *, every_step: bool) -> bool:
 
 def check_affordable(point: FixedPoint, *, every_step: bool) -> None:
     if not affordable(point, every_step=every_step):
-        one_step = "at_step(t) gives it for one step. " * affordable(point, every_step=False)
+        one_step = (
+            "at_step(t) gives it for one step. " if affordable(point, every_step=False) else ""
+        )
         raise TooLargeError(
             f"Exact σ for all of {point.model.n_states:,} states over {len(point.policy):,} steps "
             f"is past the limit of work. {one_step}expected_return, value_at and q_at stay exact "

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.rows import Array, SparseRows
 from torchup.numerics.pattern import Pattern
 from torchup.numerics.torch_private import inside_transforms
 from torchup.numerics.transforms import is_only_recorded, is_tracked
@@ -54,9 +54,9 @@ def array(tensor: Tensor) -> Array:
     return np.ascontiguousarray(torch.func.debug_unwrap(tensor).numpy(force=True))
 
 
-def rows_of(pattern: Pattern, values: Tensor) -> Rows:
+def rows_of(pattern: Pattern, values: Tensor) -> SparseRows:
     starts, columns = (array(each).view(np.uint32) for each in (pattern.starts, pattern.columns))
-    return Rows(starts, columns, array(values))
+    return SparseRows(starts, columns, array(values))
 
 
 @cache

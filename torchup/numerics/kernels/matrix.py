@@ -9,7 +9,7 @@ from torch import Tensor
 from torchup.numerics import krylov
 from torchup.numerics.kernels import pairs, sweeps
 from torchup.numerics.kernels.dispatch import array, rows_of
-from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.rows import Array, SparseRows
 from torchup.numerics.kernels.threads import in_halves, in_parts
 from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
@@ -21,7 +21,7 @@ class CompiledMatrix:
     in_float32 = True
 
     def __init__(
-        self, rows: Rows, n_outcomes: int, weights: Array, left: Array, right: Array
+        self, rows: SparseRows, n_outcomes: int, weights: Array, left: Array, right: Array
     ) -> None:
         self._rows, self._n_outcomes = rows, n_outcomes
         self._weights, self._left, self._right = weights, left, right
@@ -102,7 +102,7 @@ class CompiledMatrix:
         return sweeps.Rough(starts, ends, columns, values, scale, left, right)
 
 
-def add_product(rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
+def add_product(rows: SparseRows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
     """`pairs.multiply` for all states."""
     job = partial(pairs.multiply, rows, weights, adjoint, x)
     if adjoint:

@@ -4,7 +4,7 @@ import numpy as np
 
 from torchup.numerics.compiling import loop
 from torchup.numerics.kernels.pairs import Shares, choose
-from torchup.numerics.kernels.rows import Array, Rows
+from torchup.numerics.kernels.rows import Array, SparseRows
 
 # A guess at the sum of all later moves, in units of the last. The exact search mends a wrong one.
 _YET_TO_COME = 10
@@ -12,7 +12,7 @@ _YET_TO_COME = 10
 
 @loop
 def iterate(
-    rows: Rows,
+    rows: SparseRows,
     shares: Shares,
     base: Array,
     reward: Array,
@@ -32,7 +32,7 @@ def iterate(
     action, changed = np.zeros(n_states, np.uint32), np.empty(n_states, np.uint32)
     stands = np.zeros(n_states)
     for m in range(first, last):
-        own_rows = Rows(rows.starts, rows.columns, rows.values[m])
+        own_rows = SparseRows(rows.starts, rows.columns, rows.values[m])
         own = Shares(shares.own[m], shares.base[m], shares.pool[m], shares.pool_weights[m])
         x[:], of_base, out = 0, 0.0, (action, stands, policy[m], v, changed)
         for sweep in range(sweeps):

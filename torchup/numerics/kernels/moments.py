@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numpy import uint64
 
 from torchup.numerics.compiling import loop
-from torchup.numerics.kernels.rows import Array, Rows, span
+from torchup.numerics.kernels.rows import Array, SparseRows, span
 
 
 class Rest(NamedTuple):
@@ -18,7 +18,14 @@ class Rest(NamedTuple):
 
 @loop
 def moments(
-    rows: Rows, reward: Array, rest: Rest, x: Array, y: Array, out: tuple, first: int, last: int
+    rows: SparseRows,
+    reward: Array,
+    rest: Rest,
+    x: Array,
+    y: Array,
+    out: tuple,
+    first: int,
+    last: int,
 ) -> None:
     """Fills `out` with each pair's mean of R + x, its mean of R + y, and their covariance."""
     starts, columns, f = rows
@@ -62,7 +69,7 @@ def moments(
 
 @loop
 def moments_backward(
-    rows: Rows, reward: Array, rest: Rest, x: Array, means: Array, by: tuple, out: Array
+    rows: SparseRows, reward: Array, rest: Rest, x: Array, means: Array, by: tuple, out: Array
 ) -> None:
     """Adds to `out` the gradient by x, where y is x, given those `by` the means and spreads."""
     starts, columns, f = rows

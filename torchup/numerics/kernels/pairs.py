@@ -6,7 +6,14 @@ import numpy as np
 from numpy import uint64
 
 from torchup.numerics.compiling import loop
-from torchup.numerics.kernels.rows import Array, Rows, add_product, add_row, list_actions, span
+from torchup.numerics.kernels.rows import (
+    Array,
+    SparseRows,
+    add_product,
+    add_row,
+    list_actions,
+    span,
+)
 
 _BLOCK = 256
 
@@ -22,7 +29,7 @@ class Shares(NamedTuple):
 
 @loop
 def expect(
-    rows: Rows, shares: Shares, x: Array, of_base: float, out: Array, first: int, last: int
+    rows: SparseRows, shares: Shares, x: Array, of_base: float, out: Array, first: int, last: int
 ) -> None:
     """out = P x, where the base's mean of x is given."""
     starts, columns, values = rows
@@ -67,7 +74,7 @@ def unmix(
 
 @loop
 def multiply(
-    rows: Rows, weights: Array, adjoint: bool, x: Array, out: Array, first: int, last: int
+    rows: SparseRows, weights: Array, adjoint: bool, x: Array, out: Array, first: int, last: int
 ) -> None:
     """Adds Σₐ weights·W times x to `out`, or its transpose times x."""
     starts, columns, values = rows
@@ -83,7 +90,7 @@ def multiply(
 
 
 @loop(fastmath={"contract", "reassoc"})
-def outer(rows: Rows, weights: Array, x: Array, first: int, last: int) -> None:
+def outer(rows: SparseRows, weights: Array, x: Array, first: int, last: int) -> None:
     """Sets each entry to Σₜ its pair's weight times its outcome's x, for (T, S·A) and (K, T).
 
     An outcome's steps lie side by side, so an entry waits for memory once and not T times.
@@ -111,7 +118,7 @@ def outer(rows: Rows, weights: Array, x: Array, first: int, last: int) -> None:
 
 @loop(fastmath={"nsz", "contract"})
 def choose(
-    rows: Rows,
+    rows: SparseRows,
     shares: Shares,
     x: Array,
     of_base: float,

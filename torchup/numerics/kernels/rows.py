@@ -10,7 +10,7 @@ from torchup.numerics.compiling import loop
 Array = np.ndarray
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A matrix in CSR form, with one row for each pair."""
 
     starts: Array

@@ -11,7 +11,14 @@ import numpy as np
 from numpy import float32, uint64
 
 from torchup.numerics.compiling import loop
-from torchup.numerics.kernels.rows import Array, Rows, add_product, add_row, list_actions, span
+from torchup.numerics.kernels.rows import (
+    Array,
+    SparseRows,
+    add_product,
+    add_row,
+    list_actions,
+    span,
+)
 
 # The rough T leaves out the rows with less than this share of their state's weight.
 _NEGLIGIBLE = 1e-4
@@ -41,7 +48,7 @@ class Rough(NamedTuple):
 
 @loop
 def gather_rows(
-    rows: Rows, weights: Array, left: Array, rough: Rough, states: Array, used: int
+    rows: SparseRows, weights: Array, left: Array, rough: Rough, states: Array, used: int
 ) -> Any:
     """Writes these states' rows of Σₐ weights·W after the `used` entries, and gives their end.
 
