@@ -188,29 +188,28 @@ def test_a_partly_logged_policy_shares_the_error_of_the_logged_one(criterion):
     entry = ((log.state * 3 + log.action) * 5 + outcome).unique(return_inverse=True)[1]
     rows = (new.influence(log) - old.influence(log)).rows
     assert_close(torch.zeros_like(slope).index_add(0, entry, rows), count * slope)
-    assert torch.equal(
-        new.along(log, torch.zeros(len(log), dtype=torch.long)).logged, log.state > 0
-    )
+    (read,) = new.along(log, torch.zeros(len(log), dtype=torch.long))
+    assert read.logged.tolist() == (log.state > 0).tolist()
 
 
 def test_rows_are_read_at_their_own_step():
     log = log_of(*[("s", "a", float(t), "s") for t in range(5)])
-    rows = tu.evaluate(tu.estimate(log), "logged", horizon=2).along(log, torch.arange(5))
-    assert_close(rows.td_error, [-2, -1, 0, 1, 2])
+    rows = tu.evaluate(tu.estimate(log), "logged", horizon=2).along(log, torch.arange(5))[0]
+    assert_close(rows.surprise, [-2, -1, 0, 1, 2])
     assert rows.cell.tolist() == [0, 1, 2, 3, 2]
     assert rows.ends.tolist() == [False, True, False, True, False]
-    assert_close(torch.stack([rows.weight, rows.start]), [[1, 1, 0, 0, 0], [1, 0, 0, 0, 0]])
+    assert_close(np.stack([rows.weight, rows.start]), [[1, 1, 0, 0, 0], [1, 0, 0, 0, 0]])
 
 
 def test_under_the_average_an_episode_that_ends_starts_again():
     log = log_of(*[("a", "go", 1, "b", False), ("b", "go", 5, "a", True)] * 9)
     found = tu.evaluate(tu.estimate(log, tu.Frequentist(0)), "logged", average=True, start="a")
-    rows = found.along(log, torch.arange(18) % 2)
+    (rows,) = found.along(log, torch.arange(18) % 2)
     assert_close(found.expected_return().value, 3)
     assert_close(found.expected_return("b").value, 5)
-    assert_close(rows.td_error, [0] * 18)
-    assert_close(rows.occupancy, [0.5] * 18)
-    assert not (rows.ends.any() or rows.start.any() or found.logged_models())
+    assert_close(rows.error, [0] * 18)
+    assert_close(rows.weight, [1 / 18] * 18)
+    assert not (rows.ends.any() or rows.start.any())
 
 
 @pytest.mark.parametrize("length", [2, 3000])
