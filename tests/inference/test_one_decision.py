@@ -1,6 +1,7 @@
 """The cross-fitted estimate for one decision or a few, against formulas written plainly."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -172,11 +173,12 @@ def test_a_randomised_trial_has_overlap_in_any_dimension():
     assert result.verdict == "better" and result.new_thin.never == result.old_thin.never == 0
 
 
-@pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")
 @pytest.mark.parametrize("treated", [1, 3])
 def test_an_arm_with_fewer_rows_than_folds_gets_no_verdict(treated):
     action = 1 * (np.arange(600) < treated)
-    assert treat_all(tu.Transitions({"age": AGE}, action, REWARD - ACTION)).verdict == "cannot tell"
+    with warnings.catch_warnings(action="ignore", category=tu.TorchupWarning):
+        result = treat_all(tu.Transitions({"age": AGE}, action, REWARD - ACTION))
+    assert result.verdict == "cannot tell"
 
 
 class Broken(DummyRegressor):
@@ -229,3 +231,62 @@ def test_the_command_gives_the_functions_answer(cli, tmp_path):
     assert (found["verdict"], found["learner"]) == ("better", "linear")
     shown = cli("compare", path, *flags, "--report", tmp_path / "page.html").stdout
     assert "Learner: linear." in shown and "A hidden cause" in shown
+
+
+def test_a_log_with_most_failures_left_out_is_mended_by_its_weights():
+    random = np.random.default_rng(0)
+    action = designs.coin(random, 0.5, 100_000)
+    converts = designs.coin(random, 0.01 + 0.01 * action, 100_000)
+    kept = (converts == 1) | (random.random(100_000) < 0.02)
+    columns = {"x": random.normal(size=kept.sum())}, action[kept], converts[kept]
+    weight = np.where(converts, 1, 50)[kept]
+    for options, stated in (({}, {}), ({"randomised": True}, {}), ({}, {"propensity": 0.5})):
+        log = tu.Transitions(*columns, weight=weight, **stated)
+        result = treat_all(log, learner="linear", **options)
+        assert holds(result.gain, 0.01) and result.gain.std < 0.002 and result.verdict == "better"
+
+
+def test_rows_without_weight_are_no_observations():
+    action, weight = np.arange(600) % 2, 1.0 * (np.arange(600) < 300)
+    log = tu.Transitions({"age": AGE}, action, REWARD + 100 * (1 - weight), weight=weight)
+    found, expected = (treat_all(x, learner="linear").gain for x in (log, log[:300]))
+    assert [*map(float, found)] == pytest.approx([*map(float, expected)])
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_known_chances_do_not_hide_those_who_are_always_treated(counted):
+    ill, action = AGE > 0.5, np.where(AGE > 0.5, 1, np.arange(600) % 2)
+    columns = np.zeros(600, int), action, np.sin(np.arange(600)) - 2 * ill
+    count = np.full(600, 2) if counted else None
+    result = treat_all(tu.Transitions(*columns, propensity=np.where(ill, 1, 0.5), count=count))
+    assert result.verdict == "cannot tell" and "had no chance in 3" in result.reason
+
+
+def test_overstated_chances_of_three_arms_leave_no_verdict():
+    action = np.arange(600) % 3
+    log = tu.Transitions({"age": AGE}, action, action + AGE, propensity=0.5)
+    assert "too high" in treat_all(log, learner="linear").reason
+
+
+def test_each_subgroup_fills_in_its_own_unseen_outcomes():
+    group, action = np.arange(600) // 300, np.arange(600) % 2
+    unseen = (group == 1) & (np.arange(600) % 10 > 1)
+    reward = (action * np.where(group, -0.5, 2) + 0.1 * np.sin(np.arange(600))) * ~unseen
+    log = tu.Transitions(0 * group, action, reward, unseen=unseen, other_columns={"group": group})
+    result = treat_all(log, by="group", randomised=True, reward_range=(-1, 2.1))
+    assert holds(result.by[1].estimate, -0.5)
+
+
+def test_cases_whose_outcome_is_never_seen_are_outside_the_log():
+    action = np.arange(600) % 2
+    unseen = (action == 1) & (AGE > 0)
+    log = tu.Transitions({"age": AGE}, action, (action + AGE) * ~unseen, unseen=unseen)
+    result = treat_all(log, learner="linear", randomised=True)
+    assert result.verdict == "cannot tell" and "where age >" in result.reason
+
+
+def test_a_category_with_many_levels_can_be_the_strongest_feature():
+    log = designs.many_categories(np.random.default_rng(0), 2000, 40).log
+    state = {"x": np.sin(np.arange(2000)), "postcode": log.state[:, 0].numpy().astype(str)}
+    log = tu.Transitions(state, log.action, log.reward + log.action)
+    assert treat_all(log, learner="linear").robustness.feature == "postcode"

@@ -7,6 +7,7 @@ from scipy import stats
 
 import torchup as tu
 from experiments import designs
+from torchup.inference.learning import stamped
 
 FATIGUE, MARKOV = tu.domains.make("fatigue"), tu.domains.make("fatigue", cost=0)
 
@@ -138,3 +139,32 @@ def test_a_horizon_that_was_passed_is_not_advised():
     log = log.with_fields(terminated=log.truncated, truncated=torch.zeros_like(log.truncated))
     result = tu.compare(log, "always=0", "logged", horizon=20)
     assert not any("--horizon" in check.sentence for check in result.audit.checks)
+
+
+def test_a_saved_model_allows_for_rare_events_too():
+    log = tu.Transitions([0] * 3, [0, 1, 1], [0, 0, 1], count=[400, 19_520, 80])
+    assert treat_all(log).verdict == treat_all(log.statistics()).verdict == "cannot tell"
+
+
+def test_rank_does_not_name_an_arm_that_one_unit_holds():
+    log = designs.small_arm(np.random.default_rng(0), "one region", 2000).log
+    log = log.with_fields(reward=log.reward + 10 * log.action)
+    ranking = tu.rank(log, ["always=0", "always=1"], horizon=1)
+    assert ranking.best == 0 and ranking.held_back_by(1).name == "one unit"
+
+
+def test_no_subgroup_judges_a_policy_that_the_whole_log_chose():
+    random = np.random.default_rng(0)
+    state, action, reward, half = random.integers([[20], [2], [2], [2]], size=(4, 2000))
+    log = tu.Transitions(state, action, reward, other_columns={"half": half})
+    policy = stamped(tu.solve(tu.estimate(log), horizon=1).policy_by_label(), log)
+    result = tu.compare(log, policy, "logged", horizon=1, by="half")
+    assert all("learned on these rows" in each.reason for each in (result, *result.by.values()))
+
+
+def test_an_effect_that_differs_by_site_does_not_withhold_a_trials_verdict():
+    random = np.random.default_rng(0)
+    site, action = random.integers(12, size=3000), random.integers(2, size=3000)
+    reward = action * (site - 5.1) / 2 + random.normal(size=3000) + 0.2 * action
+    log = tu.Transitions(0 * site, action, reward, other_columns={"site": site.astype(str)})
+    assert treat_all(log, randomised=True).verdict == "better"

@@ -174,10 +174,16 @@ class Study:
 
     def audited(self, evaluator: "Table | CrossFit", policy: "Evaluated") -> "tu.Audit":
         from torchup.inference.comparison import warn_of_cautions
+        from torchup.inference.guards import standing_guards
         from torchup.inference.measuring import measure
         from torchup.inference.questions import advise_horizon
 
-        audit = measure(evaluator.log, [policy], self.standards).audit
+        self.standards.check(self.data)
+        measured = measure(evaluator.log, [policy], self.standards)
+        audit = measured.audit
+        for guard in standing_guards(measured):
+            if guard.name == "one unit" and guard.applies:
+                audit = replace(audit, supported=False, advice=guard.sentence)
         warn_of_cautions({"The policy": policy})
         advise_horizon(evaluator, audit)
         return audit

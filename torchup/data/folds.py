@@ -25,6 +25,7 @@ class Folds:
     Attributes:
         fold: (N,) each row's, from 0.
         count: the number of folds. With one there is no cross-fitting: the fit sees all rows.
+        mass: (N,) the rows' sampling weights, if they have any.
 
     >>> import numpy as np, torchup as tu
     >>> log = tu.Transitions(np.zeros((10, 1)), [0] * 10, np.arange(10.0))
@@ -36,6 +37,7 @@ class Folds:
     fold: Array
     count: int
     progress: Progress | None = None
+    mass: Array | None = None
 
     @staticmethod
     def of(
@@ -53,10 +55,23 @@ class Folds:
         if not log.continuous_actions:
             order = order[log.action.numpy()[begins[order]].argsort(kind="stable")]
         count = min(count, len(begins))
-        return Folds((order.argsort() % count)[unit], count, progress)
+        mass = None if log.weight is None else log.weight.numpy()
+        return Folds((order.argsort() % count)[unit], count, progress, mass)
 
     def __getitem__(self, rows: Array) -> "Folds":
-        return replace(self, fold=self.fold[rows])
+        mass = None if self.mass is None else self.mass[rows]
+        return replace(self, fold=self.fold[rows], mass=mass)
+
+    def representative(self, rows: Array) -> Array:
+        """As many of these rows as their weights are worth, drawn evenly by weight.
+
+        Any learner can then be fitted to them, whether it takes weights or not.
+        """
+        if self.mass is None:
+            return rows
+        mass = self.mass[rows]
+        size = round(mass.sum() ** 2 / (mass @ mass))
+        return rows[np.searchsorted(mass.cumsum(), (np.arange(size) + 0.5) * mass.sum() / size)]
 
     def cross_fit(self, fit: Callable[[Array, Array], Fitted]) -> list[Fitted]:
         """`fit(seen, held_out)` for each fold, with the indices of the other rows and its own."""

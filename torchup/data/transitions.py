@@ -211,7 +211,7 @@ class Transitions:
     @property
     def counted(self) -> Tensor:
         """(N,) how many observations each row adds to the statistics."""
-        count = self.repeats
+        count = self.repeats if self.weight is None else self.repeats * (self.weight > 0)
         for left_out in (self.open_ended, self.unseen):
             count = count if left_out is None else count * ~left_out
         return count

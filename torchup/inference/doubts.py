@@ -93,14 +93,15 @@ def _strongest_feature(rows: Transitions) -> tuple[str | None, float]:
     """By how much linear fits of the reward and of the action lose without it."""
     states, features = _as_features(rows)
     encoding = Encoding(states, features)
-    if not len(encoding.source):
+    if not (len(encoding.source) or encoding.many):
         return None, 0.0
-    inputs, action = encoding(states).standard, rows.action.numpy()
+    (inputs, _, codes), action = encoding(states), rows.action.numpy()
     taken = action if rows.continuous_actions else np.eye(rows.n_actions)[action][:, 1:]
     if not taken.size:
         return None, 0.0
-    of_reward = _partial_shares(np.hstack([inputs, taken]), rows.reward.numpy()[:, None], encoding)
-    of_action = _partial_shares(inputs, taken, encoding)
+    reward = rows.reward.numpy()[:, None]
+    of_reward = _partial_shares(np.hstack([inputs, taken]), codes, reward, encoding)
+    of_action = _partial_shares(inputs, codes, taken, encoding)
     biases = {i: math.sqrt(of_reward[i] * x / max(1 - x, 1e-9)) for i, x in of_action.items()}
     strongest = max(biases, key=biases.__getitem__)
     strength = _strength(biases[strongest])
@@ -116,12 +117,21 @@ def _as_features(rows: Transitions) -> tuple[Array, FeatureKinds]:
     return states.numpy(), {name: each.labels for name, each in columns.items()}
 
 
-def _partial_shares(inputs: Array, targets: Array, encoding: Encoding) -> dict[int, float]:
+def _partial_shares(
+    inputs: Array, codes: Array, targets: Array, encoding: Encoding
+) -> dict[int, float]:
     """What each feature explains of what the others leave, in the target where that is most."""
     inputs, targets = inputs - inputs.mean(0), targets - targets.mean(0)
     inverse = np.linalg.pinv(inputs.T @ inputs, hermitian=True)
     slopes = inverse @ inputs.T @ targets
-    left, found = ((targets - inputs @ slopes) ** 2).sum(0), {}
+    errors, found = targets - inputs @ slopes, {}
+    left = (errors**2).sum(0)
+    for feature, column in zip(encoding.many, codes.T, strict=True):
+        _, level, sizes = np.unique(column, return_inverse=True, return_counts=True)
+        between = np.array([np.bincount(level, each) ** 2 @ (1 / sizes) for each in errors.T])
+        # Adjusted for what so many levels would explain by chance.
+        kept = (1 - between / left.clip(min=1e-300)) * len(level) / max(len(level) - len(sizes), 1)
+        found[feature] = float((1 - kept.min()).clip(0))
     for feature in np.unique(encoding.source).tolist():
         own = np.flatnonzero(encoding.source == feature)
         gained = (slopes[own] * (np.linalg.pinv(inverse[np.ix_(own, own)]) @ slopes[own])).sum(0)

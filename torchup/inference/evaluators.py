@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 
 import torch
 
+from torchup.data.derived import transformed
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import chosen_on
 from torchup.data.folds import Progress
@@ -41,12 +42,16 @@ class Evaluator(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """The `Evaluator` of real-valued states. `settings` are the arguments of `Task.of`."""
+    """The `Evaluator` of real-valued states.
+
+    `settings` are the arguments of `Task.of`, and `whole` is the log that `given` is a part of.
+    """
 
     given: Transitions
     task: Task
     learner: Any
     settings: dict[str, Any]
+    whole: Transitions | None = None
 
     @classmethod
     def of(cls, log: Transitions, learner: Any, **settings: Any) -> Self:
@@ -57,7 +62,7 @@ class CrossFit:
         return self.task.log
 
     def anew(self, log: Any) -> Self:
-        return self.of(log, self.learner, **self.settings)
+        return replace(self.of(log, self.learner, **self.settings), whole=self.whole or self.given)
 
     def from_all_states(self) -> Self:
         """The same, with every row's state as an equally likely start."""
@@ -83,7 +88,9 @@ class CrossFit:
         if isinstance(rules := spelled_out(policy), Rules):
             step = task.step if task.horizon else None
             rules.warn_of_unused(named_columns(self.log, self.log.state, step))
-        return replace(Fit.of(task, learner, stated), learned_here=chosen_on(policy, self.given))
+        return replace(
+            Fit.of(task, learner, stated), learned_here=chosen_on(policy, self.whole or self.given)
+        )
 
 
 def evaluator_for(
@@ -103,6 +110,8 @@ def evaluator_for(
 ) -> Table | CrossFit:
     """By the kind of the log's states. The arguments are those of `compare`."""
     if isinstance(data, StreamedLog):
+        if next(data.pieces()).weight is not None:
+            data = transformed(data, lambda piece: piece[piece.weight != 0])
         data = with_stated_chances(data, randomised=randomised)
     if isinstance(data, Transitions) and data.has_vector_states:
         for_tables = [*options, *["average"][:average], *["method"][: method != "full"]]

@@ -79,8 +79,9 @@ def judge(
             flattered = flattered | (lucky & (claim == sign))
     survives = direction(evidence.without_trusting_thin_data(gain, claim), level) == claim
     thin = torch.where(claim == 0, gain.std**2 / 2 < evidence.thin_variance, ~survives)
+    is_unrecorded = not any(policy.learned_here for policy in policies)
     guards = (
-        Guard("fits the noise", FITS_THE_NOISE, flattered),
+        Guard("fits the noise", FITS_THE_NOISE, flattered & is_unrecorded),
         *standing_guards(measured, *policies),
         Guard("thin data", _THIN, thin),
         *_allowances(measured, claim, level),

@@ -139,8 +139,13 @@ def _dealt(evaluator: Any, wishes: Wishes, seed: int) -> tuple[Any, Search]:
     if isinstance(evaluator, Table):
         from torchup.inference.table_search import TableSearch
 
-        log = _with_folds(evaluator.given, FOLDS, seed)
-        table = replace(evaluator, log=log)
+        log = _with_folds(evaluator.log, FOLDS, seed)
+        given: Any = evaluator.given
+        table = replace(
+            evaluator,
+            log=log,
+            given=given.with_fields(fold=log.fold) if len(given) == len(log) else log,
+        )
         return table, TableSearch(table, log, wishes)
     from torchup.inference.feature_search import FeatureSearch
     from torchup.learners.stages import Stages

@@ -19,11 +19,12 @@ from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupError
+from torchup.inference.auditing.causes import propensities_fit
 from torchup.inference.auditing.result import Audit, Check
 from torchup.inference.auditing.running import Auditor
 from torchup.inference.auditing.steps import LEAST_EPISODES, Steps, signed
 from torchup.inference.auditing.subject import Subject
-from torchup.numerics.safe import safe_sqrt
+from torchup.inference.pooled import without_rows
 from torchup.numerics.torch_private import outside_transforms
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
@@ -51,19 +52,26 @@ class Standards:
         if self.reward_range is not None and np.shape(self.reward_range) != (2,):
             raise InputError("reward_range is the lowest and the highest reward, as in (-100, 1).")
 
-    def room(self, log: StreamedLog | None) -> Room:
+    def check(self, data: Any) -> None:
+        """Refuse a range that the log's own rewards refute."""
         if self.reward_range is None:
-            return 0.0, 0.0
-        if log is None:
+            return
+        if not isinstance(data, StreamedLog):
             raise InputError("--reward-range needs the log's rows, not a model or statistics.")
         low, high = (check_finite("reward_range", end) for end in self.reward_range)
-        seen = log.sample().reward[log.sample().counted > 0]
+        seen = data.sample().reward[data.sample().counted > 0]
         if not low <= seen.min() <= seen.max() <= high:
             raise InputError(
                 f"The log has rewards from {seen.min():g} to {seen.max():g}, outside the range of "
                 f"{low:g} to {high:g}."
             )
-        return float(seen.mean()) - low, high - float(seen.mean())
+
+    def room(self, log: StreamedLog | None) -> Room:
+        """How far a reward could lie below and above the mean one."""
+        if self.reward_range is None or log is None:
+            return 0.0, 0.0
+        mean = float(log.sample().reward.mean())
+        return max(mean - self.reward_range[0], 0), max(self.reward_range[1] - mean, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +104,8 @@ def measure(
     if log is None:
         if standards.memory not in ("auto", 0):
             raise InputError("--memory needs the log's rows, not a model or statistics.")
-        figures = [
-            replace(x.estimate, std=safe_sqrt(x.estimate.std**2 + x.start_variance))
-            for x in (evidence, *own)
-        ]
+        subjects = [policies, *([each] for each in policies)]
+        figures = [*map(without_rows, (evidence, *own), subjects)]
         audit = _unchecked(figures[0], units, policies[0], standards, "a model has no rows")
         return Measured(evidence, tuple(figures[-len(policies) :]), audit)
 
@@ -109,9 +115,13 @@ def measure(
         influences = [each[0] - each[1], *each] if own else each
         for spread, influence in zip(spreads, influences, strict=True):
             spread.add(influence, piece)
+        # A piece corrects a value only where its rows are reweighted.
+        moves = [
+            x.value - plain.value for x, plain in zip(each, independent[-len(each) :], strict=True)
+        ]
+        moves = [signed(moves), *moves] if own else moves
         corrected = [
-            replace(total, value=total.value + (influence.value - plain.value))
-            for total, influence, plain in zip(corrected, influences, independent, strict=True)
+            replace(x, value=x.value + move) for x, move in zip(corrected, moves, strict=True)
         ]
     figures = [
         spread.estimate(each, level=standards.level, room=room)
@@ -164,10 +174,17 @@ def _audited(
         order, share = _in_order(log, plain[0])
         if not order.in_time and standards.memory not in ("auto", 0) and _steps_matter(plain[0]):
             raise InputError("--memory needs the rows in order of time.")
+        batch, values = figures[0].value.shape, [x.along(order.log, order.step) for x in plain]
         if order.log.count is not None and not order.in_time:
             why = "the rows are counts, not steps in order of time"
-            return _unchecked(figures[0], units, plain[0], standards, why), figures
-        batch, values = figures[0].value.shape, [x.along(order.log, order.step) for x in plain]
+            audit = _unchecked(figures[0], units, plain[0], standards, why)
+            check = propensities_fit(order.log, [x for each in values for x in each]).check
+            if not check.passed:
+                said = "The propensities do not serve, so do not rely on the figures."
+                audit = replace(
+                    audit, sentence=said, checks=(check,), advice=check.sentence, supported=False
+                )
+            return audit, figures
         some = Units.of(order.log) if share < 1 else units
         steps = Steps(order, values[0][0], some, plain[0].horizon)
         logged = _logged(plain[0], order, steps) if standards.audit else None

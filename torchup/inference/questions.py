@@ -95,6 +95,7 @@ def compare(
             'depth, limit, min_count and forbid restrict what is learned, so they need new="learn".'
         )
     standards = Standards(audit, ignore, memory, reward_range, level)
+    standards.check(log)
     options |= {"gamma": gamma, "horizon": horizon, "average": average, "start": start}
     options |= {"method": method, "learner": learner, "folds": folds, "randomised": randomised}
     evaluator = evaluator_for(log, seed=seed, progress=progress, **options)
@@ -158,6 +159,7 @@ def rank(
     options |= {"method": method, "learner": learner, "folds": folds, "randomised": randomised}
 
     def evaluator_of(data: Data) -> Evaluator:
+        standards.check(data)
         found = evaluator_for(data, seed=seed, progress=progress, **options)
         return found.from_all_states() if all_states else found
 

@@ -139,8 +139,8 @@ def order_policies(
         for i, (each, policy) in enumerate(both)
     )
     held_back = _stacked(_stacked(guard.applies for guard in each).any(0) for each in guards)
-    is_void = (x.learned_here or any(each.blocks for each in x.cautions) for x in policies)
-    void = _stacked(held_back.new_tensor(each).expand_as(scores[0]) for each in is_void)
+    standing = ([x.applies for x in standing_guards(*each)] for each in both)
+    void = _stacked(_stacked([held_back[0] & False, *each]).any(0) for each in standing)
     warn_of_cautions({f"Policy {name!r}": policy for name, (_, policy) in candidates.items()})
     thin = [policy.thin for policy in policies]
     return Ranking(

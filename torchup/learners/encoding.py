@@ -41,16 +41,17 @@ class Encoding:
 
     Attributes:
         source: (P,) the feature that each column of the views comes from.
+        many: the features that become `codes`.
     """
 
     def __init__(self, states: Array, features: FeatureKinds) -> None:
         self._numbers: dict[int, tuple[float, float, Array, Array]] = {}
         self._indicators: list[tuple[int, float]] = []
-        self._many: list[int] = []
+        self.many: list[int] = []
         for i, (column, labels) in enumerate(zip(states.T, features.values(), strict=True)):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if labels is not None and len(values) > MOST_INDICATORS:
-                self._many.append(i)
+                self.many.append(i)
                 continue
             if len(values) > 1 and labels is None:
                 self._numbers[i] = _scales(values, counts)
@@ -69,7 +70,7 @@ class Encoding:
         for place, (i, value) in enumerate(self._indicators, len(self._numbers)):
             holds = np.isnan(states[:, i]) if np.isnan(value) else states[:, i] == value
             standard[:, place] = scores[:, place] = holds
-        return Encoded(standard, scores, np.nan_to_num(states[:, self._many], nan=-1))
+        return Encoded(standard, scores, np.nan_to_num(states[:, self.many], nan=-1))
 
 
 def _scales(values: Array, counts: Array) -> tuple[float, float, Array, Array]:

@@ -49,7 +49,11 @@ class LoggingPolicy:
     def impossible(self) -> Array:
         """(N, A) true for the actions that the log all but never takes in a row like this."""
         if not (self.is_known and self._log.n_actions == 2):
-            return self.chances < self.floor
+            # A smooth fit keeps some chance where there is none. But if none of m rows takes an
+            # action, its chance there is below 3/m.
+            is_own = np.eye(self._log.n_actions, dtype=bool)[self._log.action.numpy()]
+            below = self.chances < np.where(is_own, self.chances, 1).min(0)
+            return (self.chances < self.floor) | (below & (below.sum(0) * self.floor > 3))
         is_own = np.eye(2, dtype=bool)[self._log.action.numpy()]
         return np.where(is_own, self.taken[:, None], 1 - self.taken[:, None]) < self.floor
 

@@ -20,9 +20,9 @@ def overlap_cautions(log: Transitions, missing: Array, total: float) -> tuple[Ca
     action = int(missing.sum(0).argmax())
     whom = for_whom(log, missing[:, action] > 0)
     sentence = (
-        f"In {share:.0%} of its decisions, the policy takes an action that the log all but never "
-        f"takes in such a case, above all {log.actions.text(action)}{whom and ' where '}{whom}. "
-        "Leave those cases as they are logged, or gather data on them."
+        f"In {share:.0%} of its decisions, the policy takes an action whose outcome the log all "
+        f"but never shows in such a case, above all {log.actions.text(action)}"
+        f"{whom and ' where '}{whom}. Leave those cases as they are logged, or gather data on them."
     )
     return (Caution("overlap", sentence, blocks=share > WIDESPREAD),)
 

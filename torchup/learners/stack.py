@@ -59,7 +59,8 @@ def regress(
     """
     usable = np.ones(len(sample.arm), bool) if usable is None else usable
     fits, each = _cross_fitted(members, sample, folds, usable, sample.target[:, None])
-    errors = (each[np.arange(len(each)), sample.arm] - sample.target[:, None])[usable]
+    errors = each[np.arange(len(each)), sample.arm] - sample.target[:, None]
+    errors = (errors * np.sqrt(_mass(folds))[:, None])[usable]
     root = np.asarray(np.linalg.qr(errors / (abs(errors).max() or 1), mode="r"))
     # The last row asks for a sum of 1. However hard it asks, the proportions are the best ones.
     system = np.vstack([root / (np.linalg.norm(root) or 1), np.ones(len(members))])
@@ -72,10 +73,15 @@ def classify(members: Mapping[str, Member], sample: Sample, folds: Folds) -> Sta
     indicators = np.eye(sample.n_arms)[sample.arm, 1:]
     fits, each = _cross_fitted(members, sample, folds, np.ones(len(sample.arm), bool), indicators)
     chances = each[np.arange(len(each)), sample.arm]
-    chances, shares = chances[chances.any(1)], np.full(len(members), 1 / len(members))
+    mass, chances = _mass(folds)[chances.any(1)], chances[chances.any(1)]
+    shares = np.full(len(members), 1 / len(members))
     for _ in range(_MIXING_STEPS if len(chances) else 0):
-        shares = shares * (1 / (chances @ shares) @ chances) / len(chances)
+        shares = shares * (mass / (chances @ shares) @ chances) / mass.sum()
     return _stack(members, shares, fits, each)
+
+
+def _mass(folds: Folds) -> Array:
+    return np.ones(len(folds.fold)) if folds.mass is None else folds.mass
 
 
 def _stack(members: Mapping[str, Member], shares: Array, fits: list[Predict], each: Array) -> Stack:
@@ -90,6 +96,7 @@ def _cross_fitted(
     def fit(seen: Array, held_out: Array) -> tuple[Predict, Array]:
         if not len(seen := seen[usable[seen]]):
             raise InputError("The log has too few rows to fit on one part and assess on another.")
+        seen = folds.representative(seen)
         inputs, encode = _with_categories(sample.inputs.at(seen), targets[seen], sample.seed)
         own = Sample(inputs, sample.arm[seen], sample.target[seen], *sample[3:])
         with warnings.catch_warnings():

@@ -57,6 +57,7 @@ class Stages:
         arriving, weight = stage_weights(task, choices)
         own = (arriving * ~choices.logged.numpy())[:, None] * choices.chances.numpy()
         missing = own * task.logging.impossible if own.any() else own
+        missing[np.arange(len(log)), action] += weight * task.never_seen
         returns = log.reward.numpy() + task.gamma * next_v
         return HeldOut(
             method=_method(stacks),

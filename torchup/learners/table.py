@@ -36,6 +36,7 @@ class Table:
     Attributes:
         log: the rows behind the model, if they are at hand.
         options, problem: the keyword arguments of `estimate` and of `evaluate`.
+        given: the same rows before unseen rewards are filled in.
         whole: where `log` is a part, the learner of the whole log.
     """
 
@@ -43,6 +44,7 @@ class Table:
     log: StreamedLog | None
     options: dict[str, Any]
     problem: dict[str, Any]
+    given: StreamedLog | None
     whole: "Table | None" = None
 
     @staticmethod
@@ -51,21 +53,16 @@ class Table:
         options: dict[str, Any],
         problem: dict[str, Any],
     ) -> "Table":
-        log = None
+        given = log = None
         if isinstance(data, StreamedLog):
             log = data if problem["horizon"] is None else with_study_end_as_cut(data)
-            if next(log.pieces()).unseen is not None:
-                log = transformed(log, filled_by_pair)
+            given, log = log, _filled(log)
             data = log.statistics()
         if isinstance(data, Model) and options:
             raise InputError(f"A model is already estimated, so it takes no {', '.join(options)}.")
         model = data if isinstance(data, Model) else estimate(data, **options)
         trim_heap(model.centred_reward)
-        return Table(model, log, options, problem)
-
-    @property
-    def given(self) -> StreamedLog | None:
-        return self.log
+        return Table(model, log, options, problem, given)
 
     def on(self, part: Transitions) -> "Table":
         assert self.model.statistics is not None
@@ -97,6 +94,7 @@ class Table:
                     terminated=x.terminated | final[x.next_state], marks_termination=True
                 ),
             )
+        given, log = log, _filled(log)
         statistics = log.statistics()
         if start_counts is not None:
             statistics = replace(statistics, start_counts=start_counts)
@@ -111,7 +109,7 @@ class Table:
                 ending, model.estimator, *labels, options.get("available"), model.start
             )
             model = replace(fitted, statistics=model.statistics, dead_ends=whole.dead_ends)
-        return replace(self, model=model, log=log, whole=self.whole or self)
+        return replace(self, model=model, log=log, given=given, whole=self.whole or self)
 
     def from_all_states(self) -> "Table":
         """The same, with every state that was acted in as an equally likely start."""
@@ -120,7 +118,7 @@ class Table:
         return replace(self, problem=self.problem | {"start": start.double() / start.sum()})
 
     def evaluate(self, policy: Any) -> Solution:
-        learned_here = chosen_on(policy, self.log or self.model.statistics)
+        learned_here = chosen_on(policy, (self.whole or self).given or self.model.statistics)
         if self.whole is not None:
             # A part of the log may lack states that the policy has to cover, or that a rule names.
             whole = self.whole.model
@@ -161,6 +159,10 @@ class Table:
                 "takes that end for a risk of the last action. Pass the log itself, whose ends "
                 "count as cuts under a horizon."
             )
+
+
+def _filled(log: StreamedLog) -> StreamedLog:
+    return log if next(log.pieces()).unseen is None else transformed(log, filled_by_pair)
 
 
 def _warn(message: str) -> None:

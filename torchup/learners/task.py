@@ -43,6 +43,7 @@ class Task:
             it has each episode's first steps alone, and the last of them is terminated.
         origin: (N,) each row's index in the log that was given.
         given_starts: (M, ...) equally likely start states that count as known, if there are any.
+        never_seen: (N,) true where the log all but never shows the reward of such a row.
     """
 
     order: Order
@@ -52,6 +53,7 @@ class Task:
     folds: Folds
     seed: int = 0
     given_starts: Tensor | None = None
+    never_seen: Array | bool = False
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @staticmethod

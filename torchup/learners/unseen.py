@@ -46,4 +46,6 @@ def filled_by_features(task: Task) -> Task:
     chance = staying.held_out[:, 1].clip(min=least_chance(len(log)))
     filled = expected.held_out[:, 0] + seen * (reward - expected.held_out[:, 0]) / chance
     log = log.with_fields(reward=torch.from_numpy(filled), unseen=None)
-    return replace(task, order=replace(task.order, log=log))
+    return replace(
+        task, order=replace(task.order, log=log), never_seen=chance > staying.held_out[:, 1]
+    )

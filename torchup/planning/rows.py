@@ -127,9 +127,7 @@ def _start_terms(breakdown: Breakdown, places: _Places, log: Transitions) -> Ten
     return centred.index_select(-1, places.state) * begins.to(values) / counted
 
 
-def row_values(
-    breakdown: Breakdown, value: Tensor, log: Transitions, step: Tensor
-) -> list[RowValues]:
+def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> list[RowValues]:
     """Under a horizon H, a row has the values of its step modulo H, and from H on no weight."""
     (point,), model = breakdown.points, breakdown.model
     places, criterion = _Places(model, log), point.criterion
@@ -173,6 +171,9 @@ def row_values(
         "start": breakdown.start.index_select(-1, places.state) * starts,
         "start_term": _start_terms(breakdown, places, log) + 0 * v,
     }
+    # In float32, the level would swallow the digits of a gain.
+    value = (breakdown.start * breakdown.start_values).sum(-1).double()
+    value = value + criterion.return_level(model.reward_offset).double()
     total = (criterion.total(occupancy) * ~model.terminal).sum(-1).expand(value.shape)
 
     def array(values: Tensor) -> Any:

@@ -325,7 +325,7 @@ class Solution:
         return evidence_of(breakdown, Estimate(gain, safe_sqrt(variance)))
 
     def along(self, log: Transitions, step: Tensor) -> list[RowValues]:
-        return row_values(self.breakdown(), self.expected_return().value, log, step)
+        return row_values(self.breakdown(), log, step)
 
     @cached_property
     def _adjoint(self) -> Tensor:

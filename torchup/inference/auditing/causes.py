@@ -3,10 +3,13 @@
 import difflib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from torchup.data.evaluated import RowValues
 from torchup.data.other_columns import Column
+from torchup.data.transitions import Transitions
 from torchup.errors import TorchupWarning, first_few
 from torchup.inference.auditing.dependence import (
     Dependence,
@@ -25,10 +28,30 @@ from torchup.inference.auditing.steps import (
     mean_by,
     quantile_bins,
 )
-from torchup.inference.propensities import misfit
+from torchup.inference.propensities import left_out, misfit
 from torchup.planning.reuse import SIGNIFICANCE
+from torchup.planning.thin import NOTABLE_SHARE, WIDESPREAD
 
 _KNOWN_CHANCES = "The chances of the actions are known, so no other cause of them matters."
+
+
+def propensities_fit(log: Transitions, policies: Sequence[RowValues]) -> Finding:
+    """Known chances must fit the actions, and give every policy's action some chance."""
+    if log.propensity is None or log.continuous_actions:
+        return skipped("propensity", "The log has no propensities, so they are estimated.")
+    if sentence := misfit(log):
+        return Finding(failed("propensity", sentence), Need.MORE_THAN_THE_LOG_HAS)
+    share = max(left_out(log, each.policy, each.logged) for each in policies)
+    if share < NOTABLE_SHARE:
+        fitting = passed("propensity", "The propensities fit how often the actions occur.")
+        return replace(fitting, guessed=share)
+    sentence = (
+        f"By the propensities, the policy's action had no chance in {share:.0%} of the cases. "
+        "Either they are too high, or some cases always got another action: leave those out with "
+        "--where, or leave them as they are logged."
+    )
+    need = Need.MORE_THAN_THE_LOG_HAS if share > WIDESPREAD else Need.NOTHING
+    return Finding(failed("propensity", sentence), need, guessed=share)
 
 
 class Causes:
@@ -46,12 +69,11 @@ class Causes:
         signals = (strongest(self._test.signals(name, each)) for name, each in tested.items())
         found = [each for each in signals if each.chance < SIGNIFICANCE / len(unused)]
         found.sort(key=lambda signal: -signal.z)
-        causes = [
-            each
-            for each in found
-            if not steps.has_propensities and predicts_action(steps, self._cell, tested[each.name])
-        ]
-        owners = {s.name: own for s in found if (own := self._owner(unused[s.name])) is not None}
+        of_action = [x for x in found if predicts_action(steps, self._cell, tested[x.name])]
+        causes = [] if steps.has_propensities else of_action
+        # Where whole groups got one action, chances that are known for each row hide that.
+        grouping = of_action if steps.has_propensities or steps.units.are_rows else found
+        owners = {x.name: own for x in grouping if (own := self._owner(unused[x.name])) is not None}
         names, sentences = first_few([each.name for each in causes or found]), []
         if causes:
             sentences.append(
@@ -100,13 +122,6 @@ class Causes:
         clarity = np.clip(others @ surplus / (others @ others), len(steps) ** -0.5, 1)
         explained = self._explained_by([quantile_bins(others, BINS)]) / clarity
         return Finding(failed("hidden cause", sentence), explained=explained)
-
-    def propensity(self) -> Finding:
-        if not self._steps.has_propensities:
-            return skipped("propensity", "The log has no propensities, so they are estimated.")
-        if sentence := misfit(self._steps.log):
-            return Finding(failed("propensity", sentence), Need.MORE_THAN_THE_LOG_HAS)
-        return passed("propensity", "The propensities fit how often the actions occur.")
 
     def _explained_by(self, classes: Sequence[Array]) -> Array:
         """(N,) what these classes add to the TD error beside the state and the action.

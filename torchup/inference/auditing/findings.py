@@ -27,6 +27,7 @@ class Finding:
         reweigh: from a policy's (N,) weights, and where it is the logged one, to the rival's.
         explained: (N,) the part of the errors that the rival puts down to something else.
         owner: (N,) the units of the rival.
+        guessed: the share of a policy's steps whose outcome the rival takes for a guess.
     """
 
     check: Check
@@ -34,10 +35,12 @@ class Finding:
     reweigh: Callable[[Array, Array], Array] | None = None
     explained: Array | None = None
     owner: Array | None = None
+    guessed: float = 0.0
 
     @property
     def has_rival(self) -> bool:
-        return not (self.reweigh is None and self.explained is None and self.owner is None)
+        parts = self.reweigh, self.explained, self.owner
+        return self.guessed > 0 or any(part is not None for part in parts)
 
 
 def passed(name: str, sentence: str) -> Finding:

@@ -44,9 +44,14 @@ class Predictors:
         found = strongest(s for name, each in candidates.items() for s in test.signals(name, each))
         if found.chance >= self._keen:
             return passed("memory", "The previous steps do not predict what happens next.")
+        log = steps.log
+        has_lags = any(name.endswith("_lag1") for name in (*log.features, *log.states.columns))
+        remedy = (
+            "its lags do not reach far enough" if has_lags else "--lags K adds the last K steps"
+        )
         sentence = (
             f"The state is not all that matters: the {found.name} predicts what happens next, "
-            f"{found.strength}. Add to the state what carries over between steps, as --lags does."
+            f"{found.strength}. Add to the state what carries over; {remedy}."
         )
         return Finding(failed("memory", sentence), Need.MEMORY)
 

@@ -13,7 +13,7 @@ from torchup.data.evaluated import RowValues
 from torchup.data.order import Order
 from torchup.data.units import LEAST_UNITS, Units
 from torchup.inference.auditing.agreement import episodes_agree, keeps_to_the_pattern, ladder_agrees
-from torchup.inference.auditing.causes import Causes
+from torchup.inference.auditing.causes import Causes, propensities_fit
 from torchup.inference.auditing.findings import Finding, Need, failed, skipped
 from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS, Chances, Height, Ladder
 from torchup.inference.auditing.predictors import Predictors
@@ -116,7 +116,7 @@ class Auditor:
             others = [causes.columns(self.ignore), causes.hidden_cause()]
         episodes, observed = episodes_agree(self.logged)
         agrees = skipped("ladder", "The log has no steps to reweight.")
-        findings += [*others, causes.propensity(), episodes]
+        findings += [*others, propensities_fit(steps.log, subject.values), episodes]
         findings.append(ladder_agrees(subject, heights) if heights else agrees)
         return [*findings, keeps_to_the_pattern(tested, values)], observed
 
@@ -169,7 +169,9 @@ class Auditor:
             own = weights
             if finding.reweigh is not None:
                 own = [*map(finding.reweigh, weights, (x.logged for x in subject.values))]
-            others = [subject.estimate(own, explained=finding.explained)]
+            guess = finding.guessed**2 * max(x.total**2 * x.noise for x in subject.values)
+            guessing = replace(subject, rest=subject.rest + guess)
+            others = [guessing.estimate(own, explained=finding.explained)]
             others += [] if finding.owner is None else [subject.estimate(own, unit=finding.owner)]
             low, high = Estimate.stack(others).interval(subject.level)
             ranges.append((finding.check.name, finding.check.sentence, low.min(), high.max()))
