@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 from torch.testing import assert_close
 
 import torchup as tu
 from torchup import domains, io, online
 
-FIXTURE = Path(__file__).with_name("exploration-v1.safetensors")
+STORED = Path(__file__).with_name("stored")
+FIXTURE = STORED / "exploration-v1.safetensors"
 
 
 def assert_same(resumed, whole):
@@ -95,7 +97,7 @@ def test_a_file_of_version_1_still_resumes():
 
 def test_a_run_of_the_first_auto_keeps_its_observations_and_says_so(tmp_path):
     """Version 0.1 saved explore("deep-sea:size=3", steps=50, trials=2, seed=1)."""
-    file = FIXTURE.with_name("auto-run-v1.safetensors")
+    file = STORED / "auto-run-v1.safetensors"
     with pytest.warns(tu.TorchupWarning, match="all its 50 observations.*new rule"):
         resumed = online.resume(file, steps=80)
     saved, log = io.load_container(file, "exploration", 1).tensors, resumed.transitions()
@@ -111,10 +113,54 @@ def test_a_run_of_the_first_auto_keeps_its_observations_and_says_so(tmp_path):
 def test_a_first_auto_that_had_given_up_on_an_arm_tries_it_again():
     """Arm 0 paid nothing three times, and arm 1 paid 800 times in 2,000. Version 0.1 kept to it."""
     with pytest.warns(tu.TorchupWarning, match="new rule"):
-        agent = online.load_agent(FIXTURE.with_name("auto-agent-v1.safetensors"))
+        agent = online.load_agent(STORED / "auto-agent-v1.safetensors")
     assert agent.visits.tolist() == [[[3, 2000]]]
     agent.observe(0, 1, 1.0, 0)
     assert agent.act(0) == 0
+
+
+@pytest.mark.parametrize("name", ["auto-run-v2", "neural-run-v2"])
+def test_a_run_of_version_2_keeps_every_step_and_goes_on(name, tmp_path):
+    """Version 0.2 saved 50 steps of deep-sea:size=3, and 100 of MountainCar cut off after 30."""
+    file = STORED / f"{name}.safetensors"
+    saved = io.load_container(file, "exploration", 2)
+    steps, resumed = saved.metadata["steps"], online.resume(file, steps=150)
+    log = resumed.transitions()
+    assert torch.equal(resumed.rewards[:, :steps], saved.tensors["run.rewards"])
+    assert torch.equal(log.action[:steps], saved.tensors["run.moves"][0, :, 1].long())
+    assert resumed.episodes[0] == len(resumed.episode_returns()) == {50: 50, 100: 5}[steps]
+    if name == "auto-run-v2":
+        assert torch.equal(log.statistics().visits, resumed.agent.visits[0])
+        assert resumed.episode_returns()[-10:].mean() > 0.7
+    else:
+        assert torch.equal(resumed.agent.transitions().state, log.state)
+    resumed.save(tmp_path / "again")
+    assert online.resume(tmp_path / "again", steps=160).steps == 160
+
+
+def test_an_auto_of_version_2_still_swims_upstream():
+    """Version 0.2 saved the agent of explore("river-swim", steps=300, seed=1)."""
+    file = STORED / "auto-agent-v2.safetensors"
+    agent, saved = online.load_agent(file), io.load_container(file, "exploration", 2).tensors
+    assert torch.equal(agent.q, saved["agent.q"])
+    assert torch.equal(agent.visits, saved["experience.count"].sum(-1).long())
+    agent.observe(0, 1, 0.0, 1)
+    assert agent.q[0].argmax(-1).tolist() == [1] * 6
+
+
+def test_a_neural_agent_of_version_2_gives_the_values_that_it_gave():
+    """The numbers are what version 0.2 printed, for the car and for deep-sea:size=4."""
+    car = online.load_agent(STORED / "neural-run-v2.safetensors")
+    first = car.transitions().state[:1]
+    assert car.q(first)[0].tolist() == pytest.approx([-59.9946, -59.9875, -60.0314], abs=1e-3)
+    assert car.q_std(first)[0].tolist() == pytest.approx([9.4890, 9.4083, 9.4083], abs=1e-3)
+    layers = nn.Sequential(nn.Linear(16, 4), nn.Tanh(), nn.Linear(4, 2))
+    diver = online.load_agent(STORED / "neural-agent-v2.safetensors", network=layers)
+    assert diver.q(0, trial=1)[0].tolist() == pytest.approx([-0.0049, 0.9604], abs=1e-4)
+    diver.observe([0, 0], [1, 1], 0.0, [5, 5])
+    diver.end_episode()
+    assert diver.q(0)[:, 1].item() == pytest.approx(0.9604, abs=0.01)
+    assert len(diver.transitions()) == 81
 
 
 def test_unusable_files_get_a_message(tmp_path):
