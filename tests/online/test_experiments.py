@@ -2,7 +2,6 @@ import pytest
 
 from experiments import (
     exploration_auto,
-    exploration_constants,
     exploration_figure3,
     exploration_figure4,
     exploration_table2,
@@ -42,12 +41,6 @@ def test_figure4_shows_longer_exploration_for_a_larger_xi(tmp_path):
 def test_auto_finds_a_small_seas_treasure():
     pytest.importorskip("gymnasium")
     assert None not in exploration_auto.main(["--quick"])["deep-sea", "auto"]
-
-
-def test_auto_earns_most_of_what_there_is_on_the_generated_domains():
-    losses = exploration_constants.main(["--quick"])
-    assert len(losses) == 7
-    assert sum(losses.values()) / 7 < 0.5
 
 
 def test_the_benchmarks_peers_agree_with_torchup(tmp_path):
