@@ -115,6 +115,29 @@ def test_auto_recovers_from_bad_luck_with_noisy_rewards(gaussian):
     assert (late > 10_000).sum() <= 2
 
 
+def test_autos_bonus_for_noise_grows_with_the_root_of_the_depth():
+    def bonus(depth):
+        def onward(state, action):
+            return [domains.Branch(1, (state + 1) % depth, 0, state == depth - 1, reward_std=1)]
+
+        path = domains.from_rule(onward, n_states=depth, n_actions=1, gamma=0.9999)
+        return float(tu.explore(path, steps=2000 * depth).agent.q_std[0, 0, 0])
+
+    assert bonus(16) / bonus(1) == pytest.approx(4, rel=0.15)
+
+
+def test_auto_finds_the_way_out_where_every_step_costs_the_same():
+    """The bounds are equal, so only the end of an episode is worth looking for."""
+
+    def walk(state, action):
+        onward = domains.Branch(0.7, (state + 1) % 8, -1, state == 7)
+        return [onward, domains.Branch(0.3, state, -1)] if action else [(1, max(state - 1, 0), -1)]
+
+    corridor = domains.from_rule(walk, n_states=8, n_actions=2, gamma=0.99)
+    episodes = tu.explore(corridor, steps=2000, trials=20).episodes
+    assert episodes.min() > 0.8 * 2000 / (8 / 0.7)
+
+
 @PATHS
 def test_auto_expects_nothing_of_a_state_in_which_episodes_only_end(compiled):
     def sigma(last_state):

@@ -1,9 +1,14 @@
+from statistics import geometric_mean
+
 import pytest
 
+import torchup as tu
 from experiments import (
     exploration_auto,
     exploration_figure3,
     exploration_figure4,
+    exploration_sampling,
+    exploration_suite,
     exploration_table2,
     exploration_table3,
 )
@@ -41,6 +46,23 @@ def test_figure4_shows_longer_exploration_for_a_larger_xi(tmp_path):
 def test_auto_finds_a_small_seas_treasure():
     pytest.importorskip("gymnasium")
     assert None not in exploration_auto.main(["--quick"])["deep-sea", "auto"]
+
+
+def test_auto_has_less_regret_than_posterior_sampling_on_the_development_half():
+    ratios = [row.tuned for row in exploration_suite.main(["--quick"]).values()]
+    assert len(ratios) == 8
+    assert geometric_mean(ratios) < 1
+
+
+def test_the_suites_regret_and_posterior_sampling_are_those_of_the_product():
+    """On this bandit, the settings below are the priors of `psrl`."""
+    arms, size = tu.domains.bandit(chances=[0.7, 0.4]), {"steps": 100, "trials": 1000, "seed": 0}
+    losses = exploration_suite.losses(arms)
+    assert losses.tolist() == [pytest.approx([0, 0.3])]
+    prior = exploration_sampling.Prior(0.1, 0.1, mean=0, noise=0.03, period=1)
+    compiled = (exploration_sampling.visits(arms, prior, **size) * losses).sum((1, 2))
+    regret = tu.explore(arms, "psrl", replan_every=1, sweeps=1, **size).regret
+    assert abs(compiled.mean() - float(regret.value)) < 3 * 2**0.5 * float(regret.std)
 
 
 def test_the_benchmarks_peers_agree_with_torchup(tmp_path):

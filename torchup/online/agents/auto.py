@@ -1,127 +1,113 @@
 """The default agent, which has nothing to tune."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchup.models.backup import backup
 from torchup.online.agent import Agent
+from torchup.online.compiled.auto import NOISE_WEIGHT, NOVELTY, POOLED_WEIGHT, XI
 from torchup.online.compiled.tables import AUTO, Constants
-from torchup.online.experience import expectation, with_mean
-
-_XI = -0.25
-
-
-class AutoConstants(NamedTuple):
-    """experiments/exploration_constants.py chooses them, on generated domains.
-
-    Attributes:
-        novelty: The prior count of an outcome not seen yet, in a state where all actions vary.
-        pooling: As how many pairs a state counts what other states show of varying.
-        bonus: The bonus of that outcome, in units of the best reward.
-        untried: What an action that was never tried has in place of `bonus`.
-        bonus_growth: The factor of the squared neglect, which adds to both.
-        noisy: The factor of the σ of a state's rewards, which adds to their unit.
-        noise_growth: The factor of neglect × u in the squared bonus.
-    """
-
-    novelty: float = 0.4
-    pooling: float = 1.0
-    bonus: float = 1.0
-    untried: float = 32.0
-    bonus_growth: float = 0.125
-    noisy: float = 4.0
-    noise_growth: float = 0.25
 
 
 @dataclass(kw_only=True, eq=False)
 class Auto(Agent):
-    """Acts on Q − ξσQ, where σQ adds up standard deviations and widens for neglected pairs.
+    """Acts on Q plus a bonus b = σQ / 4, which allows for noise and for outcomes not seen yet.
 
-    DUIPI adds variances along a path as if its errors were independent, so a far-off unknown
-    fades. This agent takes the other extreme, σQ = √u + γ P σV, with u the variance of one backup.
-    That is an upper bound on the full σQ, and as cheap as Q itself. Q − ξσQ then obeys a Bellman
-    equation, so the policy settles, while Q stays the policy's expected return.
+    Q is the return of the agent's own policy in the observed frequencies. For a pair that was tried
+    n times in t steps, with the *neglect* L = log(1 + t / (S·A·n)),
 
-    Each pair keeps the outcomes that it has seen, and one unseen outcome that leads to a random
-    state. That outcome is less likely where repeated actions have kept giving one result, and its
-    σ is smaller where mistakes cost more than successes pay.
+        b = √(0.4 L u + (γ Σ P b′)²) + what an unseen outcome may add.
 
-    A pair's neglect is the logarithm of its fair share of the steps over its visits, as in the
-    bandit rule MOSS of Audibert and Bubeck (2009). It widens u without bound, so an action that
-    was unlucky at first is tried again.
+    u is the variance of the pair's backup, and b′ the next state's bonus. The errors of different
+    steps are independent, so they add as squares, and the first term grows with the root of the
+    depth. L grows without bound for a pair that the agent avoids, so an action that was unlucky at
+    first is tried again. The manual's page on agents explains each term.
+
+    >>> import torchup as tu
+    >>> agent = tu.online.Auto(n_states=1, n_actions=2, reward_bounds=(0, 1), gamma=0.5)
+    >>> for _ in range(20):
+    ...     action = agent.act(0)
+    ...     agent.observe(0, action, 0.5 * action, 0, terminated=True)
+    >>> agent.q[0, 0].tolist(), agent.visits[0, 0].tolist()
+    ([0.0, 0.5], [1, 19])
     """
 
     sweeps: int = 2
     q_std: Tensor = field(init=False, repr=False)
 
     registered_as = "auto"
-    constants: ClassVar[AutoConstants] = AutoConstants()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.q_std = torch.zeros_like(self.q)
-        (low, high), chosen = self.reward_bounds, self.constants
-        gain = min((size for size in (abs(high), high - low) if size > 0), default=1.0)
-        self._scaled = Constants(
-            AUTO,
-            xi=_XI,
-            unseen=max(low, 0.0),
-            novelty=chosen.novelty,
-            pooling=chosen.pooling,
-            bonus=chosen.bonus,
-            untried=chosen.untried,
-            bonus_growth=chosen.bonus_growth,
-            scale=gain * (gain / max(high - low, gain)) / abs(_XI),
-            noisy=chosen.noisy / abs(_XI),
-            noise_growth=chosen.noise_growth / _XI**2,
-        )
+        low, high = self.reward_bounds
+        # The end of an episode is like a reward of 0 for ever.
+        ceiling = max(high, 0.0) if self.episodic else high
+        # Equal bounds give no scale, and may only mean that no other reward has been found yet.
+        self._ceiling = ceiling if ceiling > low else low + (abs(low) or 1.0)
 
     @property
     def xi(self) -> float:
         """The weight of σQ."""
-        return _XI
+        return XI
 
     def scores(self) -> Tensor:
-        return self.q - self.xi * self.q_std
+        return self.q - XI * self.q_std
 
     def plan(self) -> None:
-        c = self._scaled
-        model = self.experience.with_unseen(self._prior(), c.unseen, self.dtype)
-        fair_share = max(self.steps, 1) / (self.n_states * self.n_actions)
-        neglect = (fair_share / self.experience.visits.clamp(min=1)).log().clamp(min=0)
-        widening = (1 + c.noise_growth * neglect).to(self.dtype)
-        surprise = model.frequencies[..., -1] * self._unseen_std(neglect).to(self.dtype)
-        # Episodes only ever end in such a state, so its untried actions promise nothing.
-        final = self.ended_in & (self.experience.visits.sum(-1) == 0)
+        seen, layout = self.experience, self.experience.layout
+        tried, n = seen.visits > 0, seen.visits.clamp(min=1)
+        p, reward_ss = seen.count / n[..., None], seen.reward_ss.sum(-1)
+        neglect = (self.steps / (self.n_states * self.n_actions) / n).log1p()
+        unseen, visited, retried = self._unseen(neglect), tried.any(-1, keepdim=True), n > 1
+
+        def squares(values: Tensor) -> Tensor:
+            """Centred, over a pair's observations, with the noise of its rewards."""
+            centred = values - (p * values).sum(-1, keepdim=True)
+            return reward_ss + (seen.count * centred**2).sum(-1)
+
         for _ in range(self.sweeps):
             action = self.best_action(self.scores())
-            v, v_std = (
-                with_mean(self.gamma * table.gather(-1, action)[..., 0].masked_fill(final, 0))
-                for table in (self.q, self.q_std)
-            )
-            step = backup(model, v)
-            local = (widening * step.variance + surprise**2).sqrt()
-            self.q, self.q_std = step.mean, local + expectation(model, v_std)
+            v, v_std = (table.double().gather(-1, action) for table in (self.q, self.q_std))
+            onward = layout.at_outcome(layout.outcomes(self.gamma * v[..., 0]))
+            target = seen.reward_mean + onward
+            # A few equal results do not show that a pair has no noise, so it borrows the others'.
+            pooled = _total(squares(onward) / (n - 1).clamp(min=1)) / _total(retried).clamp(min=1)
+            u = (squares(target) + POOLED_WEIGHT * neglect**2 * pooled) / n**2
+            carried = layout.expect(p, -XI * self.gamma * v_std[..., 0])
+            bonus = unseen + (NOISE_WEIGHT * neglect * u + carried**2).sqrt() * tried
+            usual = _total(v * visited) / _total(visited).clamp(min=1)
+            self.q = (p * target).sum(-1).where(tried, usual).to(self.dtype)
+            self.q_std = (bonus / -XI).to(self.dtype)
 
-    def _prior(self) -> Tensor:
-        """(N, S, A) the unseen outcome's count: `novelty` times the share of the state's retried
-        actions whose results varied. That share leans on the one of all states, and that on 1."""
-        seen, pooling = self.experience, self._scaled.pooling
-        varies = (seen.count[..., 0] < seen.visits) | (seen.reward_ss[..., 0] > 0)
-        varied, retried = (x.double().sum(-1, keepdim=True) for x in (varies, seen.visits > 1))
-        overall = (varied.sum(1, True) + pooling) / (retried.sum(1, True) + pooling)
-        share = (varied + pooling * overall) / (retried + pooling)
-        return self._scaled.novelty * share.expand_as(self.q)
+    def _unseen(self, neglect: Tensor) -> Tensor:
+        """(N, S, A) the part of the bonus that stands for results which no pair has shown."""
+        seen, (low, high), horizon = self.experience, self.reward_bounds, 1 / (1 - self.gamma)
+        visits, paid = seen.visits, (seen.count * seen.reward_mean).sum(-1)
+        n, visited = visits.clamp(min=1), visits.sum(-1, keepdim=True) > 0
 
-    def _unseen_std(self, neglect: Tensor) -> Tensor:
-        """(N, S, A) the unseen outcome's σ. It is wider in a state whose rewards are noisy."""
-        seen, c = self.experience, self._scaled
-        noise = (seen.reward_ss.sum((-2, -1)) / seen.visits.sum(-1).clamp(min=1)).sqrt()
-        bonus = torch.full_like(neglect, c.bonus).where(seen.visits > 0, c.untried)
-        return (c.scale + c.noisy * noise[..., None]) * (bonus + c.bonus_growth * neglect**2)
+        def chance(prior_count: Tensor) -> Tensor:
+            return prior_count / (n + prior_count)
+
+        varies = (seen.count[..., 0] < visits) | (seen.reward_ss[..., 0] > 0)
+        share = (_total(varies) + 1) / (_total(visits > 1) + 1)
+        better_reward = chance(NOVELTY * neglect * share) * (self._ceiling - paid / n).clamp(min=0)
+
+        best = seen.reward_mean.where(seen.count > 0, low).flatten(1).amax(1)[:, None, None]
+        states_remain = _total(~(visited | self.ended_in[..., None])) > 0
+        promise = states_remain * (high - best).clamp(min=0) * horizon / (_total(visited) + 1)
+        new_state = chance(NOVELTY * neglect) * promise
+
+        headroom = (self._ceiling - _total(paid) / max(self.steps, 1)).clamp(min=0)
+        untried = neglect.sqrt() * horizon * headroom * (headroom / (self._ceiling - low))
+        return (better_reward + new_state).where(visits > 0, untried)
 
     def _twin(self) -> Constants:
-        return self._scaled
+        low, high = self.reward_bounds
+        return Constants(AUTO, xi=XI, low=low, high=high, ceiling=self._ceiling)
+
+
+def _total(table: Tensor) -> Tensor:
+    """(N, 1, 1) each trial's sum."""
+    return table.double().sum((1, 2), keepdim=True)

@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchup.online.compiled.auto import auto_sweep
+from torchup.online.compiled.auto import auto_prepare, auto_sweep
 from torchup.online.compiled.tables import (
     AUTO,
     BASE,
+    BEST,
     COUNTING,
     DUIPI_QM,
     FULL,
-    LOG_VISITS,
     NOISE,
     REWARD,
     SCALE,
     SS,
     USED,
-    VARIES,
     VISITS,
     inlined_loop,
     trial_loop,
@@ -87,11 +86,9 @@ def refit(c: Any, i: int, count: Array, mean: Array, ss: Array, own: Array, row:
     row[i, USED], row[i, BASE], row[i, REWARD] = used, base, reward
     row[i, NOISE], row[i, SCALE] = noise, 1 / (total + 1)
     if KIND == AUTO:
-        row[i, VISITS], row[i, LOG_VISITS] = visits, math.log(max(visits, 1.0))
-        row[i, SS] = 0.0
+        row[i, VISITS], row[i, SS], row[i, BEST] = visits, 0.0, c.low
         for k in range(used):
-            row[i, SS] += ss[i, k]
-        row[i, VARIES] = used > 1 or row[i, SS] > 0
+            row[i, SS], row[i, BEST] = row[i, SS] + ss[i, k], max(row[i, BEST], mean[i, k])
 
 
 @inlined_loop
@@ -209,12 +206,14 @@ def _evaluate(c: Any, noise: float, model: Any, values: Any, work: Any) -> None:
 @inlined_loop
 def replan(c: Any, step: int, noise: float, model: Any, values: Any, work: Any) -> None:
     halt = work[-1]
+    if KIND == AUTO:
+        auto_prepare(c, step, model)
     for _ in range(c.sweeps):
         if halt[0]:
             break
         if KIND == FULL:
             _evaluate(c, noise, model, values, work)
         elif KIND == AUTO:
-            auto_sweep(c, step, model, values)
+            auto_sweep(c, model, values)
         else:
             _sweep(c, model, values)

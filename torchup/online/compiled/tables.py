@@ -17,9 +17,11 @@ trial_loop = partial(loop, _nrt=False)
 inlined_loop = partial(trial_loop, forceinline=True)
 
 COUNTING, DUIPI, DUIPI_QM, FULL, AUTO = range(5)
-# Of a pair: its slots in use, the P of an unseen outcome, Σ P R, Σ P² σR², 1 / (α₀ + 1), its
-# visits, their logarithm, whether they had different results, and its rewards' centred squares.
-USED, BASE, REWARD, NOISE, SCALE, VISITS, LOG_VISITS, VARIES, SS = PAIR_FIGURES = range(9)
+PAIR_FIGURES = range(11)
+# Of a pair: its slots in use, the P of an unseen outcome, Σ P R, Σ P² σR² and 1 / (α₀ + 1).
+USED, BASE, REWARD, NOISE, SCALE = PAIR_FIGURES[:5]
+# For `auto`: its visits, its rewards' centred squares, its largest R, and three terms of a plan.
+VISITS, SS, BEST, NEGLECT, UNSEEN, SPREAD = PAIR_FIGURES[5:]
 
 
 class Constants(NamedTuple):
@@ -33,13 +35,9 @@ class Constants(NamedTuple):
     certain_rewards: bool = False
     known_after: int = 0
     bonus: float = 0.0
-    bonus_growth: float = 0.0
-    noise_growth: float = 0.0
-    untried: float = 0.0
-    scale: float = 0.0
-    noisy: float = 0.0
-    novelty: float = 0.0
-    pooling: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    ceiling: float = 0.0
     gamma: float = 0.0
     n_actions: int = 0
     n_outcomes: int = 0
