@@ -22,8 +22,8 @@ def ptx(agent: str, capability: tuple[int, int]) -> str:
     """The kernel as PTX, compiled for the arguments that a run on the CPU would hand to it."""
     with mock.patch.object(cpu, "run_trials") as launch:
         trial_session(AGENTS[agent], torch.device("cpu"), compiled=True).advance(1)
-    trial, constants, learners, task, _ = launch.call_args.args
-    types = tuple(map(typeof, gpu.kernel_arguments(constants, learners, task)))
+    trial, constants, tables, task, _ = launch.call_args.args
+    types = tuple(map(typeof, gpu.kernel_arguments(constants, tables, task)))
     # numba asks the device for its architecture whenever it meets an inner function.
     device = SimpleNamespace(compute_capability=capability)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):

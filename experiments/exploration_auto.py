@@ -14,12 +14,12 @@ from torchup import domains
 AGENTS = ("auto", "psrl", "ube")
 # Each domain: the steps, and the trials of each agent. Only auto has a compiled loop.
 SIZES = {
-    "bandit:arms=10": (10_000, 1000, 100, 100),
-    "six-arms": (5000, 2000, 100, 100),
-    "river-swim": (5000, 4000, 400, 100),
-    "trap": (5000, 1000, 60, 30),
-    "FrozenLake-v1": (20_000, 200, 20, 10),
-    "Taxi-v4": (40_000, 10, 3, 0),
+    "bandit:arms=10": (10_000, 500, 100, 100),
+    "six-arms": (5000, 500, 100, 100),
+    "river-swim": (5000, 1000, 400, 100),
+    "trap": (5000, 400, 60, 30),
+    "FrozenLake-v1": (20_000, 50, 20, 10),
+    "Taxi-v4": (40_000, 3, 3, 0),
 }
 STUDIES = (*SIZES, "deep-sea", "bandit")
 
@@ -77,14 +77,14 @@ def main(argv: list[str] | None = None) -> dict[tuple[str, Any], Any]:
                 row = results[name, agent] = totals(name, agent, *size, args.seed)
                 cells = name, size[0], agent, size[1], *row.values()
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
-    size, episodes, seeds = (5, 20, 2) if args.quick else (30, 1000, 5)
+    size, episodes, seeds = (5, 20, 2) if args.quick else (30, 300, 5)
     for agent in {"auto", "psrl"} & {*args.agents} if "deep-sea" in args.domains else ():
         found = [first_treasure(agent, size, episodes, args.seed + k) for k in range(seeds)]
         results["deep-sea", agent] = found
         print(f"deep-sea of size {size}, {agent}: first treasure in episodes {found}", flush=True)
     if "bandit" in args.domains and "auto" in args.agents:
         for steps in (100,) if args.quick else (1000, 10_000, 100_000):
-            row = results["bandit", steps] = two_arms(steps, 1000, args.seed)
+            row = results["bandit", steps] = two_arms(steps, 400, args.seed)
             print(f"two arms, {steps:,} steps:", *(f"{k} {x}" for k, x in row.items()), flush=True)
     return results
 

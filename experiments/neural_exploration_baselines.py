@@ -1,6 +1,6 @@
-"""The two baselines of neural_exploration.py, with the `act` and `observe` of torchup's agents.
+"""The baselines of neural_exploration.py, with the `act` and `observe` of torchup's agents.
 
-Both are double DQN with two hidden layers of 64 units, and take one gradient step for each
+Two are double DQN with two hidden layers of 64 units, and take one gradient step for each
 observation. ε-greedy DQN (Mnih et al., 2015) is an ensemble of one without a prior. Bootstrapped
 DQN with priors (Osband, Aslanides and Cassirer, 2018) follows one random member for an episode.
 """
@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+import torchup as tu
 
 HIDDEN, BATCH, GAMMA = (64, 64), 64, 0.99
 
@@ -114,3 +116,40 @@ class Dqn:
         self.optimiser.zero_grad()
         (errors.square() * self.masks[:, rows]).mean().backward()
         self.optimiser.step()
+
+
+@dataclass
+class Refitting:
+    """Acts on the Q + 2σQ of `tu.neural.solve`, which it fits anew after every fifth episode."""
+
+    n_actions: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._rng, self._fit, self._episodes = np.random.default_rng(self.seed), None, 0
+        self._rows: list[tuple[Any, ...]] = []
+
+    def act(self, state: np.ndarray) -> int:
+        if self._fit is None:
+            return int(self._rng.integers(self.n_actions))
+        return int((self._fit.q(state[None]) + 2 * self._fit.q_std(state[None])).argmax())
+
+    def observe(self, *row: Any) -> None:
+        self._rows.append((*row, self._episodes))
+
+    def end_episode(self) -> None:
+        self._episodes += 1
+        if self._episodes % 5:
+            return
+        *columns, terminated, episode = map(np.array, zip(*self._rows, strict=True))
+        log = tu.Transitions(
+            *columns, terminated=terminated, episode=episode, n_actions=self.n_actions
+        )
+        torch.manual_seed(self.seed)
+        sizes = pairwise((log.state.shape[1], *HIDDEN, self.n_actions))
+        layers = [layer for size in sizes for layer in (nn.Linear(*size), nn.Tanh())]
+        # This standardises the states with the log's own mean and variance.
+        scaling = nn.BatchNorm1d(log.state.shape[1], affine=False, momentum=1)
+        scaling(log.state.float())
+        network = nn.Sequential(scaling, *layers[:-1])
+        self._fit = tu.neural.solve(network, log, gamma=GAMMA, seed=self.seed)

@@ -8,6 +8,7 @@ anything is timed, they replay one of torchup's trials and must arrive at its Q 
 """
 
 import argparse
+import io
 import json
 import statistics
 import tempfile
@@ -198,6 +199,21 @@ def logging_ratios(steps: int, batch: int, pairs: int) -> dict[str, float]:
     return dict(zip(("wall", "cpu"), np.median(ratios, 0).tolist(), strict=True))
 
 
+def pictures_ratio(steps: int) -> float:
+    """The CPU time of a logged run's four last pictures in Matplotlib, over that of the run."""
+    with tempfile.TemporaryDirectory() as logdir:
+        tu.explore("river-swim", steps=1, logdir=logdir)
+        began = time.process_time()
+        agent = tu.explore("river-swim", steps=steps, logdir=logdir).agent
+        ended = time.process_time()
+    maps = [tu.figures.heat_map(table[0]) for table in (agent.q, agent.q_std, agent.visits)]
+    for figure in (*maps, tu.figures.q_bands(agent.q[0], agent.q_std[0])):
+        figure.savefig(io.BytesIO(), format="png", dpi=50)
+    ratio = (time.process_time() - ended) / (ended - began)
+    print(f"Matplotlib's pictures ÷ a logged run of one trial = {ratio:.3g}")
+    return ratio
+
+
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--domains", nargs="+", choices=list(ALPHA), default=list(ALPHA))
@@ -224,6 +240,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         ):
             print(f"  {case} ÷ {baseline} = {cost[case] / cost[baseline]:.3g}", flush=True)
     results["logging"] = logging_ratios(steps, batch, 1 if args.quick else 3 * repeats)
+    results["logging"]["matplotlib"] = pictures_ratio(steps)
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "online.json").write_text(json.dumps(results, indent=1))
     return results

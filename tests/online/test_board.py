@@ -3,12 +3,14 @@ import json
 import shlex
 import signal
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support.pressing import lake_with_ctrl_c
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -111,8 +113,9 @@ def test_a_failure_within_a_step_keeps_the_observations(tmp_path):
 
 class TestCommand:
     @pytest.fixture(autouse=True)
-    def in_an_empty_folder(self, tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
+    def in_an_empty_folder(self, tmp_path):
+        with chdir(tmp_path):
+            yield
 
     def test_json_and_resuming(self, cli):
         flags = "--agent", "duipi", "--xi", -0.1, "--alpha", 0.1, "--trials", 4, "--seed", 3
@@ -142,16 +145,12 @@ class TestCommand:
         for tag in closed.Tags()["scalars"]:
             assert curve(automatic, tag) == pytest.approx(curve(closed, tag), rel=1e-6, abs=1e-9)
 
-    def test_ctrl_c_reports_the_run_so_far(self, cli, monkeypatch):
-        explore = online.explore
-        monkeypatch.setattr(
-            online, "explore", lambda **k: explore(**k | {"progress": press_ctrl_c})
-        )
-        result = cli(
-            "explore", "trap", "--json", "--steps", 200, "--logdir", "my logs", "--out", "log.csv"
-        )
-        assert (result.exit_code, json.loads(result.stdout)["interrupted"]) == (130, True)
-        assert cli(*shlex.split(result.stderr.partition("torchup ")[2])).exit_code == 0
+    def test_ctrl_c_reports_the_run_so_far(self, cli):
+        flags = "--json", "--steps", 200, "--logdir", "my logs", "--out", "log.csv"
+        with lake_with_ctrl_c(at=20) as lake:
+            result = cli("explore", lake, *flags)
+            assert (result.exit_code, json.loads(result.stdout)["interrupted"]) == (130, True)
+            assert cli(*shlex.split(result.stderr.partition("torchup ")[2])).exit_code == 0
         assert len(tu.read_log("log.csv")) == 200
         assert len(list(Path("my logs").iterdir())) == 2
 

@@ -52,11 +52,11 @@ def test_the_loop_passes_its_check_and_takes_the_steps_of_plain_torch(agent, gpu
 def test_a_faulty_device_falls_back_with_a_warning(fault, gpu, monkeypatch):
     run_trials = gpu.run_trials
 
-    def faulty(trial, constants, learners, *rest):
+    def faulty(trial, constants, tables, *rest):
         if "raised" in fault:
             raise OSError("no driver\nand a long explanation")
-        run_trials(trial, constants, learners, *rest)
-        learners.q[-1, -1] *= 1 + 1e-6
+        run_trials(trial, constants, tables, *rest)
+        tables.q[-1, -1] *= 1 + 1e-6
 
     monkeypatch.setattr(gpu, "run_trials", faulty)
     with pytest.warns(tu.TorchupWarning, match=f"uses plain torch.*{fault}"):

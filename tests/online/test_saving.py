@@ -170,7 +170,7 @@ def test_unusable_files_get_a_message(tmp_path):
     path.write_bytes(FIXTURE.read_bytes()[:-9])
     with pytest.raises(tu.InputError, match="cut short"):
         online.resume(path)
-    io.save_container(path, "exploration", 3, saved.tensors, saved.metadata)
+    io.save_container(path, "exploration", 4, saved.tensors, saved.metadata)
     with pytest.raises(tu.InputError, match="newer torchup"):
         online.resume(path)
     names = "experience.outcome", "run.state", "domain.successor"

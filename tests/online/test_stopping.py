@@ -1,12 +1,13 @@
 """Whatever stops a run, it can go on."""
 
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import torch
 
 import torchup as tu
 from torchup import online
-from torchup.online import logbook, signals
+from torchup.online import logbook
 
 
 def test_a_run_that_is_killed_resumes_from_its_checkpoint(tmp_path, monkeypatch):
@@ -33,41 +34,35 @@ def test_a_run_that_is_killed_resumes_from_its_checkpoint(tmp_path, monkeypatch)
         assert torch.equal(resumed.episode_return.value, whole.episode_return.value)
 
 
-@dataclass(kw_only=True, eq=False)
-class Stuck(online.Duipi):
-    """Its plan in step 9 gets signals, and then would take a minute."""
-
-    presses: int = 0
-
-    def plan(self):
-        if self.steps == 9 and self.presses:
-            for _ in range(self.presses):
-                signal.raise_signal(signal.SIGINT)
-            for _ in range(6000):
-                time.sleep(0.01)
-            pytest.fail("The step was not given up.")
-        super().plan()
-
-
-@pytest.mark.parametrize(("presses", "grace"), [(1, 0.01), (2, 600)])
+@pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("domain", ["trap", "FrozenLake-v1"])
-def test_a_slow_step_is_taken_back(domain, presses, grace, tmp_path, monkeypatch):
-    monkeypatch.setattr(signals, "GRACE_SECONDS", grace)
+def test_a_slow_step_is_taken_back(domain, count, tmp_path):
+    class Stuck(online.Duipi):
+        """After one signal, its plan in step 9 would take a minute. A second one acts at once."""
+
+        def plan(self):
+            if self.steps == 9 and presses:
+                while presses:
+                    signal.raise_signal(presses.pop())
+                for _ in range(6000 if count == 1 else 0):
+                    time.sleep(0.01)
+                pytest.fail("The step was not given up.")
+            super().plan()
+
+    presses = [signal.SIGINT] * count
     with pytest.raises(online.Interrupted) as stopped:
-        tu.explore(domain, Stuck, presses=presses, steps=12, trials=2, sweeps=2, logdir=tmp_path)
+        tu.explore(domain, Stuck, steps=12, trials=2, sweeps=2, logdir=tmp_path)
     run = stopped.value.run
     assert run.steps < 9
     assert (run.agent.visits.sum((1, 2)) == run.steps).all()
-    monkeypatch.delattr(Stuck, "plan")
     resumed = online.resume(run.logdir, agent=Stuck)
     whole = tu.explore(domain, Stuck, steps=12, trials=2, sweeps=2)
     assert torch.equal(resumed.agent.q, whole.agent.q)
     assert torch.equal(resumed.totals, whole.totals)
 
 
-def test_a_compiled_loop_is_given_up_too(monkeypatch):
+def test_a_compiled_loop_is_given_up_too():
     tu.explore("trap", steps=1)
-    monkeypatch.setattr(signals, "GRACE_SECONDS", 0.01)
     threads = threading.active_count()
 
     def press_soon(done, total):
@@ -81,18 +76,16 @@ def test_a_compiled_loop_is_given_up_too(monkeypatch):
     assert threading.active_count() == threads
 
 
-def test_no_signal_cuts_the_saving_short(tmp_path, monkeypatch):
-    save = logbook.save_run
+def test_no_signal_cuts_the_saving_short(tmp_path):
+    class UnderFire(online.RMax):
+        def state_dict(self):
+            for _ in range(3 if self.steps == 30 else 0):
+                signal.raise_signal(signal.SIGINT)
+            return super().state_dict()
 
-    def save_under_fire(session, path):
-        for _ in range(3 * (session.agent.steps > 0)):
-            signal.raise_signal(signal.SIGINT)
-        save(session, path)
-
-    monkeypatch.setattr(logbook, "save_run", save_under_fire)
     with pytest.raises(online.Interrupted) as stopped:
-        tu.explore("trap", steps=30, logdir=tmp_path)
-    assert online.load_agent(stopped.value.run.logdir).steps == 30
+        tu.explore("trap", UnderFire, steps=30, logdir=tmp_path)
+    assert online.load_agent(stopped.value.run.logdir, agent=UnderFire).steps == 30
 
 
 def test_a_programs_own_handler_stays_in_place():
@@ -118,20 +111,19 @@ def test_a_full_disk_under_the_event_file_is_reported_and_the_run_kept(tmp_path)
 
 
 @pytest.mark.parametrize("command", ["explore", "sweep"])
-def test_a_remote_logdir_is_refused(command, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    result = cli(command, "trap", "--steps", 2, "--logdir", "s3://bucket/runs")
+def test_a_remote_logdir_is_refused(command, cli, tmp_path):
+    with chdir(tmp_path):
+        result = cli(command, "trap", "--steps", 2, "--logdir", "s3://bucket/runs")
     assert result.exit_code == 2
     assert "Cannot log to s3://" in result.stderr
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_is_kept_without_duckdb(tmp_path, monkeypatch):
+def test_a_run_is_kept_without_duckdb(tmp_path):
     job = "import sys; sys.modules['duckdb'] = None; from torchup.cli.app import main; main()"
     flags = "explore trap --agent psrl --steps 30 --out log.tsv.gz"
-    root = Path(tu.__file__).parents[1]
-    monkeypatch.setenv("PYTHONPATH", str(root))
-    subprocess.run([sys.executable, "-c", job, *flags.split()], cwd=tmp_path, check=True)
+    env = os.environ | {"PYTHONPATH": str(Path(tu.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", job, *flags.split()], cwd=tmp_path, env=env, check=True)
     rewards = tu.explore("trap", "psrl", steps=30).rewards[0]
     for log in (tmp_path / "log.tsv.gz", *tmp_path.glob("runs/*/observations.csv")):
         assert torch.equal(tu.read_log(log).reward, rewards)

@@ -1,16 +1,17 @@
 import json
 import sys
+from contextlib import chdir
 
 import pytest
+from support.pressing import lake_with_ctrl_c
 
 import torchup as tu
-from torchup.sweeps import running
 
 
 @pytest.fixture
-def sweep(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda line: cli("sweep", "--steps", 40, *line.split())
+def sweep(cli, tmp_path):
+    with chdir(tmp_path):
+        yield lambda line: cli("sweep", "--steps", 40, *line.split())
 
 
 def test_the_flags_make_the_same_grid_as_python(sweep, tmp_path):
@@ -52,16 +53,9 @@ def test_a_sweep_without_any_result_exits_with_1(sweep):
     assert sweep("trap --agent duipi-qm --xi -5").exit_code == 1
 
 
-def test_ctrl_c_prints_the_table_so_far(sweep, monkeypatch):
-    run_cell = running.run_cell
-
-    def stop_at_seed_1(cell, device):
-        if cell.seed == 1:
-            raise KeyboardInterrupt
-        return run_cell(cell, device)
-
-    monkeypatch.setattr(running, "run_cell", stop_at_seed_1)
-    result = sweep("trap --seed 0-2 --json")
+def test_ctrl_c_prints_the_table_so_far(sweep):
+    with lake_with_ctrl_c(at=60) as lake:
+        result = sweep(f"{lake} --seed 0-2 --json")
     printed = json.loads(result.stdout)
     assert (result.exit_code, printed["interrupted"]) == (130, True)
     assert [row["status"] for row in printed["rows"]] == ["done", "pending", "pending"]

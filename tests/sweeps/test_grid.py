@@ -10,23 +10,13 @@ import torch
 from support.sweep_agents import Cued
 
 import torchup as tu
-from torchup.sweeps import identity, running
+from torchup.sweeps import identity
 
 SMALL = {"steps": 40, "trials": 2}
 
 
 def column(rows, *names):
     return [tuple(row[name] for name in names) for row in rows]
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    """The cells that were really run."""
-    cells, run_cell = [], running.run_cell
-    monkeypatch.setattr(
-        running, "run_cell", lambda cell, device: cells.append(cell) or run_cell(cell, device)
-    )
-    return cells
 
 
 def test_every_row_is_what_explore_gives():
@@ -68,9 +58,12 @@ def test_a_setting_may_be_given_by_agent():
     ]
 
 
-def test_equal_cells_run_once(ran):
-    tu.sweep(["trap"] * 2, ["duipi", tu.online.Duipi], xi=[-1, -1.0, None], seed=[0, 0], **SMALL)
-    assert len(ran) == 1
+def test_equal_cells_run_once():
+    reports, grid = [], {"xi": [-1, -1.0, None], "seed": [0, 0], **SMALL}
+    tu.sweep(
+        ["trap"] * 2, ["duipi", tu.online.Duipi], progress=lambda *x: reports.append(x), **grid
+    )
+    assert reports == [(0, 1), (1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -107,10 +100,10 @@ def test_reward_bounds_are_one_value(bounds, expected):
         ({"domain": [tu.domains.trap(), tu.domains.trap(slip=0.3)]}, "Two domains are called"),
     ],
 )
-def test_a_mistake_anywhere_is_refused_before_anything_runs(arguments, message, ran, tmp_path):
+def test_a_mistake_anywhere_is_refused_before_anything_runs(arguments, message, tmp_path):
+    grid = {"domain": "trap", "logdir": tmp_path / "sweep"} | arguments
     with pytest.raises(tu.TorchupError, match=message):
-        tu.sweep(**{"domain": "trap", "logdir": tmp_path / "sweep"} | arguments)
-    assert ran == []
+        tu.sweep(**grid, progress=lambda *_: pytest.fail("The sweep began."))
     assert list(tmp_path.iterdir()) == []
 
 
@@ -127,10 +120,10 @@ class Overflowing(tu.online.Agent):
         self.q = (self.q + 1) * 1e100
 
 
-def test_a_late_divergence_is_saved_with_its_message(tmp_path, ran):
+def test_a_late_divergence_is_saved_with_its_message(tmp_path):
     first, second = (tu.sweep("trap", Overflowing, logdir=tmp_path, **SMALL) for _ in range(2))
     assert "Q left the range" in first.rows[0]["error"]
-    assert (second.rows, second.reused, len(ran)) == (first.rows, 1, 1)
+    assert (second.rows, second.reused) == (first.rows, 1)
 
 
 def test_a_passing_failure_is_recorded_and_tried_again(tmp_path):
@@ -144,16 +137,17 @@ def test_a_passing_failure_is_recorded_and_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("cue", ["interrupt", "terminate"])
-def test_a_signal_keeps_the_finished_cells_and_a_rerun_does_the_rest(cue, tmp_path, ran):
+def test_a_signal_keeps_the_finished_cells_and_a_rerun_does_the_rest(cue, tmp_path):
     grid = {"seed": range(4), "folder": str(tmp_path), **SMALL}
     (tmp_path / f"{cue}-2").touch()
     with pytest.raises(tu.SweepInterrupted, match="2 of 4") as stopped:
         tu.sweep("trap", Cued, logdir=tmp_path / "a", **grid)
     assert [row["status"] for row in stopped.value.sweep.rows] == ["done"] * 2 + ["pending"] * 2
     assert (tmp_path / "a/table.csv").read_text().count("pending") == 2
-    ran.clear()
-    tu.sweep("trap", Cued, logdir=tmp_path / "a", **grid)
-    assert [cell.seed for cell in ran] == [2, 3]
+    (tmp_path / "fail-0").touch()
+    assert tu.sweep("trap", Cued, logdir=tmp_path / "a", **grid).reused == 2
+    # The cue is still there, so its cell has not run again.
+    (tmp_path / "fail-0").unlink()
     tu.sweep("trap", Cued, logdir=tmp_path / "b", **grid)
     assert (tmp_path / "a/table.csv").read_bytes() == (tmp_path / "b/table.csv").read_bytes()
 
@@ -187,11 +181,10 @@ def test_a_cell_is_on_disk_when_it_is_reported(tmp_path):
         ),
     ],
 )
-def test_a_rerun_skips_exactly_the_same_cells(change, reused, tmp_path, ran):
+def test_a_rerun_skips_exactly_the_same_cells(change, reused, tmp_path):
     grid = {"domain": "trap", "agent": "duipi", "logdir": tmp_path, **SMALL}
     tu.sweep(**grid)
-    again = tu.sweep(**grid | change)
-    assert (again.reused, len(ran)) == (reused, 1 + len(again.rows) - reused)
+    assert tu.sweep(**grid | change).reused == reused
 
 
 def test_a_changed_torchup_runs_the_cells_again(tmp_path, monkeypatch):

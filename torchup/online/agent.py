@@ -18,12 +18,12 @@ from torchup.errors import ConvergenceError, InputError, import_extra
 from torchup.numerics.compiling import Loop
 from torchup.online import formats
 from torchup.online.arguments import as_indices, as_numbers, check_bounds
+from torchup.online.base import BaseAgent, built_in_name
 from torchup.online.compiled import cpu
 from torchup.online.compiled import trials as compiled_trials
-from torchup.online.compiled.tables import Constants, Learners
+from torchup.online.compiled.tables import AgentTables, Constants
 from torchup.online.draws import ACTION, Draws
 from torchup.online.experience import Experience
-from torchup.online.learner import Learner, built_in_name
 from torchup.online.picking import pick_best, pilot_bounds
 
 # One thread of a GPU is slow, and plain torch spreads a large model's backups over many.
@@ -31,8 +31,8 @@ _MOST_FOR_A_GPU_THREAD = 20_000
 
 
 @dataclass(kw_only=True, eq=False)
-class Agent(Learner):
-    """N independent learners that advance together.
+class Agent(BaseAgent):
+    """N independent trials that advance together.
 
     To write an agent, subclass this and define `plan`. Settings are dataclass fields, and tensors
     in public attributes are saved with the agent.
@@ -256,12 +256,12 @@ class Agent(Learner):
         outcome, *rest = (table.flatten(1, 2) for table in tables)
         # Unsigned indices spare the loops the test for negative ones.
         by_trial = self.ended_in, self._draws.keys
-        learners = Learners._make([outcome.view(torch.uint64), *rest, *by_trial])
+        flat = AgentTables._make([outcome.view(torch.uint64), *rest, *by_trial])
         run_trials = cpu.run_trials
         if self.on_gpu:
             from torchup.online.compiled.gpu import run_trials
         backups = self.q.numel() * self._backups_a_pair * steps
-        run_trials(trial, self._constants(), learners, task, backups)
+        run_trials(trial, self._constants(), flat, task, backups)
 
     def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
         self.experience.add(state, action, reward, outcome)

@@ -8,8 +8,8 @@ from torchup import domains
 from torchup.data.scalars import check_whole
 from torchup.io.files import PathLike
 from torchup.online.agents import agent_class, check_settings, suited_to
+from torchup.online.base import BaseAgent
 from torchup.online.driver import Progress, complete
-from torchup.online.learner import Learner
 from torchup.online.run import Run
 from torchup.online.saving import load_session
 from torchup.online.session import Session
@@ -19,7 +19,7 @@ _GAMMA_IN_PLACE_OF_ONE = 0.99
 
 def explore(
     domain: Any,
-    agent: str | type[Learner] = "auto",
+    agent: str | type[BaseAgent] = "auto",
     *,
     steps: int = 5000,
     trials: int = 1,
@@ -63,10 +63,10 @@ def explore(
     steps, record = check_whole("steps", steps), check_whole("record", record, least=0)
     if gamma is None:
         gamma = simulator.gamma if simulator.gamma < 1 else _GAMMA_IN_PLACE_OF_ONE
-    learner = kind.for_task(simulator, gamma=gamma, trials=trials, seed=seed, **settings)
-    recorded = min(max(record, logdir is not None), learner.trials)
+    made = kind.for_task(simulator, gamma=gamma, trials=trials, seed=seed, **settings)
+    recorded = min(max(record, logdir is not None), made.trials)
     spelling = domain if isinstance(domain, str) else None
-    session = Session(simulator, spelling, learner, steps, int(recorded))
+    session = Session(simulator, spelling, made, steps, int(recorded))
     return complete(session, logdir, log_every, progress)
 
 
@@ -75,7 +75,7 @@ def resume(
     *,
     steps: int | None = None,
     domain: Any = None,
-    agent: type[Learner] | None = None,
+    agent: type[BaseAgent] | None = None,
     network: torch.nn.Module | None = None,
     device: torch.device | str = "cpu",
     compiled: bool | None = None,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-KIND, VERSION = "exploration", 2
+KIND, VERSION = "exploration", 3
 RUN_FILE = "run.safetensors"
 OBSERVATIONS_FILE = "observations.csv"
 

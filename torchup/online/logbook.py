@@ -5,9 +5,9 @@ import time
 from torchup import io
 from torchup.io.files import PathLike
 from torchup.io.folders import new_folder
+from torchup.online.base import describe
 from torchup.online.board import Board
 from torchup.online.formats import OBSERVATIONS_FILE, RUN_FILE
-from torchup.online.learner import describe
 from torchup.online.saving import save_run
 from torchup.online.session import Session
 

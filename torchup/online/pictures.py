@@ -1,7 +1,7 @@
 """Heat maps and a band chart for TensorBoard.
 
-They are drawn with Pillow, in a twentieth of Matplotlib's time: a whole run often takes less than
-`torchup.figures` needs for these four pictures.
+They are drawn with Pillow, because `torchup.figures` takes several times as long for these four
+pictures as a whole logged run does. experiments/benchmarks/online.py measures that.
 """
 
 from collections.abc import Sequence

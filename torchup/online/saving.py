@@ -18,7 +18,7 @@ from torchup.io.container import Container, load_container, save_container
 from torchup.io.files import PathLike
 from torchup.online import formats
 from torchup.online.agents import Auto, agent_class, check_settings
-from torchup.online.learner import Learner, agent_name, describe
+from torchup.online.base import BaseAgent, agent_name, describe
 from torchup.online.neural.agent import Neural
 from torchup.online.session import Session
 
@@ -40,7 +40,7 @@ def save_run(session: Session, path: PathLike) -> None:
 def load_agent(
     path: PathLike,
     *,
-    agent: type[Learner] | None = None,
+    agent: type[BaseAgent] | None = None,
     network: torch.nn.Module | None = None,
     device: torch.device | str = "cpu",
     compiled: bool | None = None,
@@ -58,30 +58,30 @@ def load_session(
     path: PathLike,
     steps: int | None,
     domain: Any,
-    agent: type[Learner] | None,
+    agent: type[BaseAgent] | None,
     **given: Any,
 ) -> Session:
     """A saved run, ready to go on until `steps`. `given` holds settings that no file has."""
     with _opened(path) as saved:
         if "run" not in saved.metadata:
             raise InputError(f"{path} holds an agent without a run. load_agent reads it.")
-        learner, run = _restore(saved, agent, **given), saved.metadata["run"]
+        restored, run = _restore(saved, agent, **given), saved.metadata["run"]
         planned = check_whole("steps", run["planned"] if steps is None else steps)
-        if planned < learner.steps:
+        if planned < restored.steps:
             raise InputError(
-                f"The run has taken {learner.steps:,} steps already. steps counts from its "
+                f"The run has taken {restored.steps:,} steps already. steps counts from its "
                 f"beginning, so it cannot be {planned:,}."
             )
         simulator = _simulator(saved, domain)
-        sizes = {"n_states", "shape", "n_actions"} & learner.settings.keys()
-        if any(getattr(simulator, size, None) != getattr(learner, size) for size in sizes):
+        sizes = {"n_states", "shape", "n_actions"} & restored.settings.keys()
+        if any(getattr(simulator, size, None) != getattr(restored, size) for size in sizes):
             raise InputError(f"{simulator.name} does not have the saved states and actions.")
         kept = formats.group_of("run", saved.tensors)
         if saved.version == 1:
             # It did not count episodes.
             kept["episodes"] = kept["episode_totals"] = torch.full_like(kept["totals"], math.nan)
-        session = Session(simulator, run["spelling"], learner, planned, len(kept["moves"]))
-        for name, table in session.trajectory.until(learner.steps).items():
+        session = Session(simulator, run["spelling"], restored, planned, len(kept["moves"]))
+        for name, table in session.trajectory.until(restored.steps).items():
             formats.fill(table, kept[name])
         session.load_positions(kept)
     if not session.tabular:
@@ -102,7 +102,7 @@ def _opened(path: PathLike) -> Iterator[Container]:
         raise InputError(f"{path} does not hold what its format promises: {error!r}") from error
 
 
-def _restore(saved: Container, kind: type[Learner] | None, **given: Any) -> Any:
+def _restore(saved: Container, kind: type[BaseAgent] | None, **given: Any) -> Any:
     described, tensors = saved.metadata["agent"], saved.tensors
     name = described["name"]
     if kind is None and not described["built_in"]:

@@ -15,9 +15,9 @@ from torchup.errors import InputError, TorchupWarning
 from torchup.online import formats
 from torchup.online.agent import Agent
 from torchup.online.arguments import as_indices
+from torchup.online.base import BaseAgent, agent_name
 from torchup.online.compiled.tables import world_tables
 from torchup.online.draws import Draws
-from torchup.online.learner import Learner, agent_name
 from torchup.online.optimum import best_rate
 from torchup.online.trajectory import Trajectory, check_record
 from torchup.online.trials import TabularTrials
@@ -37,7 +37,7 @@ class Session:
 
     simulator: Simulator
     spelling: str | None
-    agent: Learner
+    agent: BaseAgent
     planned: int
     recorded: int
 
@@ -99,7 +99,7 @@ class Session:
         agent, environment = self.agent, self.environment
         # Both cost a wait for the device, so they are done only for an agent that needs them.
         own_act = type(agent).act is not Agent.act
-        own_hook = type(agent).end_episode is not Learner.end_episode
+        own_hook = type(agent).end_episode is not BaseAgent.end_episode
         for index in range(agent.steps, stop):
             state = environment.state
             action = agent.act(state, environment.available)

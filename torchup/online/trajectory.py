@@ -34,7 +34,7 @@ class Trajectory:
 
     def __init__(self, state: Tensor, recorded: int, steps: int) -> None:
         size, device, has_vectors = (recorded, steps), state.device, state.is_floating_point()
-        check_record(recorded, steps, device, state[0].numel() * has_vectors)
+        check_record(recorded, steps, device, state[0].numel() if has_vectors else 0)
         self.moves = torch.zeros((*size, len(MOVE)), dtype=torch.int32, device=device)
         self.rewards = torch.zeros(size, dtype=torch.float64, device=device)
         self.vectors = state.new_zeros((*size, 2, *state.shape[1:])) if has_vectors else None

@@ -11,7 +11,7 @@ import torch
 
 from torchup.errors import InputError, TooLargeError, check_choice
 from torchup.online.agents import check_settings
-from torchup.online.learner import Learner, agent_name
+from torchup.online.base import BaseAgent, agent_name
 
 MAX_CELLS = 100_000
 _NOT_SETTINGS = ("n_states", "shape", "n_actions", "episodic", "record", "log_every")
@@ -42,7 +42,7 @@ def values_of(name: str, given: Any) -> list[Any]:
     return list(given)
 
 
-def axes_by_agent(agents: Sequence[type[Learner]], settings: Mapping[str, Any]) -> list[Axes]:
+def axes_by_agent(agents: Sequence[type[BaseAgent]], settings: Mapping[str, Any]) -> list[Axes]:
     """For each agent, the values of the settings that it takes."""
     axes: list[Axes] = [{} for _ in agents]
     for name, given in settings.items():
@@ -80,7 +80,7 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
-def _takes(kind: type[Learner], name: str) -> bool:
+def _takes(kind: type[BaseAgent], name: str) -> bool:
     return name == "steps" or any(each.init and each.name == name for each in fields(kind))
 
 

@@ -9,7 +9,7 @@ from torchup.errors import ConvergenceError, TorchupError
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellResult:
     """What a cell gave: numbers, or an error.
 
     Attributes:
@@ -43,7 +43,7 @@ class Cell:
     labels: dict[str, Any]
     group: str
     seed: int = 0
-    refusal: Outcome | None = None
+    refusal: CellResult | None = None
 
     @property
     def key(self) -> str:
@@ -61,7 +61,7 @@ def explore(domain: Any, agent: Any, arguments: dict[str, Any], **more: Any) -> 
 
 def run_cell(
     cell: Cell, device: str, progress: Callable[[int, int], None] | None = None
-) -> Outcome:
+) -> CellResult:
     """A failure is returned, not raised, so that it costs no other cell."""
     try:
         place = {"seed": cell.seed, "device": device, "progress": progress}
@@ -69,11 +69,11 @@ def run_cell(
         regret, episode_return = (
             None if each is None else float(each.value) for each in (run.regret, run.episode_return)
         )
-        return Outcome(tuple(run.totals.tolist()), regret, episode_return=episode_return)
+        return CellResult(tuple(run.totals.tolist()), regret, episode_return=episode_return)
     except Exception as error:
         return failure(error)
 
 
-def failure(error: BaseException) -> Outcome:
+def failure(error: BaseException) -> CellResult:
     message = str(error) if isinstance(error, TorchupError) else f"{type(error).__name__}: {error}"
-    return Outcome(error=message, final=isinstance(error, ConvergenceError))
+    return CellResult(error=message, final=isinstance(error, ConvergenceError))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torchup
 from torchup.errors import InputError, TorchupError, TorchupWarning, import_extra
-from torchup.sweeps.cell import Cell, Outcome, failure, run_cell
+from torchup.sweeps.cell import Cell, CellResult, failure, run_cell
 
 CONNECT_SECONDS = 10
 
@@ -27,7 +27,7 @@ def check_scheduler(scheduler: Any) -> None:
 
 def run_cells(
     cells: Sequence[Cell], device: str, scheduler: Any
-) -> Generator[tuple[Cell, Outcome], None, None]:
+) -> Generator[tuple[Cell, CellResult], None, None]:
     """Yield the cells as they finish. Closing the generator cancels the rest."""
     import distributed
 
@@ -75,14 +75,14 @@ def _connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
-def _outcome(future: Any) -> Outcome:
+def _outcome(future: Any) -> CellResult:
     import distributed
 
     try:
         return future.result()
     except distributed.KilledWorker:
         message = "Each worker that took this cell died, perhaps for lack of memory."
-        return Outcome(error=message, final=False)
+        return CellResult(error=message, final=False)
     except (CancelledError, OSError) as error:
         raise TorchupError(
             "The Dask scheduler went away, or cancelled the sweep. Run the sweep again: it skips "
@@ -94,7 +94,7 @@ def _outcome(future: Any) -> Outcome:
         return failure(error)
 
 
-def _work(cell: Cell, device: str, version: str) -> Outcome:
+def _work(cell: Cell, device: str, version: str) -> CellResult:
     """Runs on a worker. It raises only where the worker is unfit for every cell."""
     import distributed
 

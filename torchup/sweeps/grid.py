@@ -12,8 +12,8 @@ from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
 from torchup.online.agents import agent_class, suited_to
+from torchup.online.base import BaseAgent, agent_name
 from torchup.online.exploration import explore as explore_directly
-from torchup.online.learner import Learner, agent_name
 from torchup.sweeps import axes, identity
 from torchup.sweeps.cell import Cell, explore, failure
 
@@ -63,7 +63,7 @@ def build(
 
 def _tried(cell: Cell, built: Any, seed: int) -> Cell:
     """Take one step, on the CPU because the device may be a worker's, and note the defaults."""
-    kind: type[Learner] = cell.agent
+    kind: type[BaseAgent] = cell.agent
     sizes = {name: _DEFAULTS[name].default for name in ("steps", "trials")}
     labels = cell.labels | {"agent": agent_name(kind)} | sizes | cell.arguments
     labels.setdefault("dtype", str(kind.dtype).removeprefix("torch."))

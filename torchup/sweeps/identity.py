@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import torchup
 from torchup.domains.domain import Domain
 from torchup.online.agents import BUILT_IN
-from torchup.online.learner import Learner
+from torchup.online.base import BaseAgent
 
 
 def digest(*parts: Any) -> str:
@@ -34,7 +34,7 @@ def domain_identity(given: Any, simulator: Any) -> str | None:
     return digest(*(_content(getattr(simulator, each.name)) for each in fields(simulator)))
 
 
-def agent_identity(kind: type[Learner]) -> str | None:
+def agent_identity(kind: type[BaseAgent]) -> str | None:
     """The source of the classes that the user wrote. None if Python no longer has it."""
     built_in = {base for each in BUILT_IN.values() for base in each.__mro__}
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from torchup import io
 from torchup.io.files import PathLike
-from torchup.sweeps.cell import Cell, Outcome
+from torchup.sweeps.cell import Cell, CellResult
 
 Row = Mapping[str, Any]
 
@@ -75,7 +75,7 @@ def varying(rows: Sequence[Row]) -> list[str]:
 
 
 def tabulate(
-    cells: Sequence[Cell], outcomes: Mapping[str, Outcome], reused: int, logdir: Path | None
+    cells: Sequence[Cell], outcomes: Mapping[str, CellResult], reused: int, logdir: Path | None
 ) -> Sweep:
     own = {name for cell in cells for name in cell.labels} - {*_FIRST, *_LAST}
     names = (*_FIRST, *sorted(own), *_LAST)
@@ -94,7 +94,7 @@ def tabulate(
     )
 
 
-def _results(outcomes: Sequence[Outcome | None]) -> dict[str, Any]:
+def _results(outcomes: Sequence[CellResult | None]) -> dict[str, Any]:
     empty = dict.fromkeys(RESULTS)
     finished = [outcome for outcome in outcomes if outcome]
     if errors := [outcome.error for outcome in finished if outcome.error is not None]:

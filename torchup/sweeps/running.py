@@ -14,7 +14,7 @@ from torchup.io.folders import local_folder
 from torchup.models.arguments import as_device
 from torchup.online.signals import StopRequest, handling_stops
 from torchup.sweeps import cluster, grid
-from torchup.sweeps.cell import Cell, Outcome, run_cell
+from torchup.sweeps.cell import Cell, CellResult, run_cell
 from torchup.sweeps.result import Sweep, SweepInterrupted, tabulate
 from torchup.sweeps.store import Store
 
@@ -96,7 +96,7 @@ def sweep(
 
 def _run(
     cells: Sequence[Cell], device: str, scheduler: Any
-) -> Generator[tuple[Cell, Outcome], None, None]:
+) -> Generator[tuple[Cell, CellResult], None, None]:
     if scheduler is None or not cells:
         return ((cell, run_cell(cell, device)) for cell in cells)
     return cluster.run_cells(cells, device, scheduler)

@@ -8,7 +8,7 @@ import torch
 from torchup import io
 from torchup.errors import InputError, TorchupWarning
 from torchup.io.files import reporting
-from torchup.sweeps.cell import Cell, Outcome
+from torchup.sweeps.cell import Cell, CellResult
 
 _KIND, _VERSION = "sweep cell", 1
 _FIELDS = ("regret", "episode_return", "error")
@@ -20,7 +20,7 @@ class Store:
         with reporting("make a folder in", logdir):
             self._folder.mkdir(parents=True, exist_ok=True)
 
-    def load(self, cell: Cell) -> Outcome | None:
+    def load(self, cell: Cell) -> CellResult | None:
         if not (path := self._path(cell)).exists():
             return None
         try:
@@ -29,9 +29,9 @@ class Store:
             warnings.warn(f"This cell runs again: {error}", TorchupWarning, stacklevel=2)
             return None
         totals = tuple(saved.tensors["totals"].tolist())
-        return Outcome(totals, **{name: saved.metadata[name] for name in _FIELDS})
+        return CellResult(totals, **{name: saved.metadata[name] for name in _FIELDS})
 
-    def save(self, cell: Cell, outcome: Outcome) -> None:
+    def save(self, cell: Cell, outcome: CellResult) -> None:
         totals = torch.tensor(outcome.totals, dtype=torch.float64, device="cpu")
         metadata = {name: getattr(outcome, name) for name in _FIELDS}
         metadata["cell"] = cell.labels | {"seed": cell.seed}

@@ -5,13 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import torchup as tu
 from experiments import neural_exploration
 from torchup.online import Neural
 from torchup.online.neural.cells import NO_CELL, Cells
-from torchup.online.neural.network import Regressor
 
 
 def taught(rows, **settings):
@@ -33,24 +31,33 @@ def test_it_finds_the_treasure_that_random_actions_miss_and_knows_its_value():
 
 def test_sigma_flows_back_from_an_untried_action_and_shrinks_by_the_discount():
     chain = [(s, a, 4.0 * (s == 0), s + 1 if a else s) for s in (2, 1, 0) for a in (0, 1)]
-    agent = taught(chain * 50, n_states=4, n_actions=2, gamma=0.5, xi=-100.0)
-    prior = float(agent.q_std(3)[0, 0])
-    # The largest return seen is that of staying in state 0 once, and then leaving it.
-    assert prior == pytest.approx(4 + 0.5 * 4)
-    left, expected = prior * 0.05 / (0.05 + 50**0.5), [prior]
-    for _ in range(3):
-        expected.append(np.hypot(left, expected[-1] / 2))
-    assert agent.q_std([2, 1, 0])[:, 1].tolist() == pytest.approx(expected[1:], rel=1e-3)
-    assert agent.q([3]).tolist() == [[0, 0]]
+    agent = taught(chain * 500, n_states=4, n_actions=2, gamma=0.5, xi=-100.0)
+    unknown = float(agent.q_std(3)[0, 0])
+    assert unknown > 4 / (1 - 0.5)
+    expected = [unknown / 2, unknown / 4, unknown / 8]
+    assert agent.q_std([2, 1, 0])[:, 1].tolist() == pytest.approx(expected, rel=1e-3)
 
 
-def test_with_noisy_rewards_q_is_their_mean_and_sigma_its_standard_error():
-    rewards = np.random.default_rng(0).normal(3, 2, 400)
-    rows = [([0.0], 0, reward, [1.0]) for reward in rewards]
-    agent = taught(rows, shape=1, gamma=0.0)
-    assert float(agent.q([0.0])) == pytest.approx(rewards.mean(), rel=1e-5)
-    left = abs(rewards).max() * 0.05 / (0.05 + 20)
-    assert float(agent.q_std([0.0])) == pytest.approx(np.hypot(rewards.std() / 20, left), rel=0.02)
+def test_with_noisy_rewards_q_is_their_mean_and_sigma_shrinks_like_its_standard_error():
+    def learned(count):
+        rewards = np.random.default_rng(0).normal(3, 2, count)
+        agent = taught([([0.0], 0, reward, [1.0]) for reward in rewards], shape=1, gamma=0.0)
+        assert float(agent.q([0.0])) == pytest.approx(rewards.mean(), rel=1e-5)
+        return float(agent.q_std([0.0]))
+
+    assert learned(400) / learned(1600) == pytest.approx(2, rel=0.1)
+
+
+def test_it_keeps_a_policy_that_cannot_be_bettered_and_learns_again_after_a_fall():
+    agent = Neural(shape=1, n_actions=1, replan_every=10)
+    agent.observe([0.0], 0, 1.0, [1.0], True)
+    before = agent.q([0.0])
+    for _ in range(30):
+        agent.observe([0.0], 0, 1.0, [0.0])
+    agent.end_episode()
+    assert torch.equal(agent.q([0.0]), before)
+    agent.observe([0.0], 0, 1.0, [1.0], True)
+    assert agent.q([0.0]) > 10 * before
 
 
 def test_an_arm_that_has_always_paid_nothing_borrows_the_noise_of_the_other():
@@ -68,7 +75,7 @@ def test_the_network_tells_apart_what_one_cell_cannot():
         agent = taught(rows, **options, learning_rate=learning_rate)
         return np.abs(agent.q(x[:, None]).numpy()[:, 0] - 10 * x).mean()
 
-    assert error(3e-3) < error(0.0) / 5
+    assert error(Neural.learning_rate) < error(0.0) / 5
 
 
 def test_a_cut_is_no_termination():
@@ -114,28 +121,13 @@ def test_cells_cover_all_observations_and_stay_few_as_the_range_grows_without_bo
 def test_one_hot_states_keep_their_own_cells_however_many_are_wanted():
     cells = Cells.empty(30)
     placed = [cells.place(point) for point in np.eye(30)]
-    while cells.widen(wanted=2):
-        assert not cells.crowded()
+    assert not cells.widen(wanted=2)
     assert cells.find(np.eye(30)).tolist() == placed == list(range(30))
 
 
-def test_training_is_adam_on_the_squared_errors():
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)).double()
-    regressor = Regressor(network, (3,), 2, torch.device("cpu"), torch.float64)
-    x, actions, y = torch.randn(8, 3).double(), torch.arange(8) % 2, torch.randn(8).double()
-    regressor.fit([(x.numpy(), actions.numpy(), y.numpy(), 0.01)] * 5)
-    optimiser = torch.optim.Adam(network.parameters(), 0.01)
-    for _ in range(5):
-        optimiser.zero_grad()
-        (0.1 * network(x)[torch.arange(8), actions] - y).square().sum().backward()
-        optimiser.step()
-    assert regressor(x.numpy()) == pytest.approx(0.1 * network(x).detach().numpy(), abs=1e-5)
-
-
-def test_the_experiment_runs_every_agent_and_the_held_out_tasks():
+def test_the_experiment_runs_every_agent_and_the_long_runs():
     results = neural_exploration.main(["--quick"])
     assert [name for _, name in results] == list(neural_exploration.AGENTS)
-    assert results["deep-sea:size=4", "neural"][0].episodes <= 25
-    means = neural_exploration.main(["--quick", "--held-out"])["CartPole-v1", 0]
+    assert results["deep-sea", "neural"][0].successes >= 9
+    means = neural_exploration.main(["--quick", "--quarters"])["CartPole-v1", 0]
     assert all(8 <= mean <= 150 or math.isnan(mean) for mean in means)

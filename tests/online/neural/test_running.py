@@ -168,7 +168,7 @@ def test_an_outlier_that_squeezes_the_other_observations_together_gets_a_warning
 
 def test_a_diverging_network_stops_the_run_and_names_the_setting():
     with pytest.raises(ConvergenceError, match=r"diverged by step 60.*Lower learning_rate"):
-        tu.explore(CAR, steps=200, learning_rate=1e4)
+        tu.explore(CAR, steps=200, learning_rate=1e7)
 
 
 @pytest.mark.parametrize(
@@ -176,10 +176,10 @@ def test_a_diverging_network_stops_the_run_and_names_the_setting():
     [
         ("Pendulum-v1", {}, "action space is a Box.*DiscretizeAction"),
         (CAR, {"agent": "r-max"}, "a table needs.*the agent neural"),
-        (CAR, {"network": own_network(outputs=2)}, "one value for each of the 3 actions"),
-        (CAR, {"network": own_network(inputs=5)}, r"fails on observations of shape \(2, 2\)"),
+        (CAR, {"network": own_network(outputs=2)}, "one value an action"),
+        (CAR, {"network": own_network(inputs=5)}, r"fails on a batch.*\(2, 2\)"),
         (CAR, {"network": nn.Linear}, "must be a torch.nn.Module"),
-        (CAR, {"network": nn.Linear(2, 3).requires_grad_(False)}, "no parameter to train"),
+        (CAR, {"network": nn.Linear(2, 3).requires_grad_(False)}, "no parameter that requires"),
         (CAR, {"learning_rate": -1}, "must not be negative"),
         (CAR, {"reward_bounds": (0, 1)}, "neural has no setting reward_bounds"),
         (CAR, {"shape": 3}, "comes from the domain"),

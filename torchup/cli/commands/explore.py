@@ -208,7 +208,8 @@ def _show(run: "Run", logdir: Path) -> None:
     figures = {"Total reward": run.total_reward, "Regret": run.regret}
     if run.episode_return is not None and run.episodes is not None:
         episodes = round(float(run.episodes.double().mean()))
-        figures[f"Mean return of {episodes:,} episode{'s' * (episodes != 1)}"] = run.episode_return
+        count = "1 episode" if episodes == 1 else f"{episodes:,} episodes"
+        figures[f"Mean return of {count}"] = run.episode_return
     for name, estimate in figures.items():
         if estimate is not None:
             shown = f"{estimate} (mean ± standard error)" if trials > 1 else f"{estimate.value:.7g}"

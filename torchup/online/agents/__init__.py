@@ -12,10 +12,10 @@ from torchup.online.agents.counting import MbieEb, RMax
 from torchup.online.agents.propagating import Duipi, DuipiQM, Full
 from torchup.online.agents.psrl import Psrl
 from torchup.online.agents.ube import Ube
-from torchup.online.learner import Learner, agent_name
+from torchup.online.base import BaseAgent, agent_name
 from torchup.online.neural.agent import Neural
 
-AGENTS: MappingProxyType[str, type[Learner]] = MappingProxyType(
+AGENTS: MappingProxyType[str, type[BaseAgent]] = MappingProxyType(
     {agent_name(kind): kind for kind in (Auto, Full, Duipi, DuipiQM, RMax, MbieEb, Psrl, Ube)}
 )
 # AGENTS has the agents with tables, since released programs loop over it and read those.
@@ -24,9 +24,9 @@ BUILT_IN = MappingProxyType({**AGENTS, agent_name(Neural): Neural})
 _OF_THE_RUN = {each.name for each in fields(Agent)} - {"replan_every", "sweeps"} | {"shape"}
 
 
-def agent_class(agent: str | type[Learner]) -> type[Learner]:
+def agent_class(agent: str | type[BaseAgent]) -> type[BaseAgent]:
     """The class of that name, or the class itself."""
-    if isinstance(agent, type) and issubclass(agent, Learner):
+    if isinstance(agent, type) and issubclass(agent, BaseAgent):
         return agent
     if not isinstance(agent, str):
         raise InputError(
@@ -37,12 +37,12 @@ def agent_class(agent: str | type[Learner]) -> type[Learner]:
     return BUILT_IN[agent]
 
 
-def suited_to(simulator: Any, kind: type[Learner]) -> type[Learner]:
+def suited_to(simulator: Any, kind: type[BaseAgent]) -> type[BaseAgent]:
     """`auto` stands for `neural` where observations are vectors."""
     return Neural if kind is Auto and isinstance(simulator, VectorSimulator) else kind
 
 
-def check_settings(kind: type[Learner], settings: dict[str, Any]) -> None:
+def check_settings(kind: type[BaseAgent], settings: dict[str, Any]) -> None:
     """Refuse a setting that the agent would not use."""
     for name in sorted(settings.keys() - _settings(kind)):
         if takers := [other for other, each in BUILT_IN.items() if name in _settings(each)]:
@@ -54,5 +54,5 @@ def check_settings(kind: type[Learner], settings: dict[str, Any]) -> None:
         raise InputError(did_you_mean("setting", name, own))
 
 
-def _settings(kind: type[Learner]) -> set[str]:
+def _settings(kind: type[BaseAgent]) -> set[str]:
     return {each.name for each in fields(kind) if each.init}

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from torchup.online.agent import Agent
-from torchup.online.compiled.auto import NOISE_WEIGHT, NOVELTY, POOLED_WEIGHT, XI
+from torchup.online.bonus import squared_noise, unseen_chance, untried_bonus
+from torchup.online.compiled.auto import XI
 from torchup.online.compiled.tables import AUTO, Constants
 
 
@@ -72,11 +73,10 @@ class Auto(Agent):
             v, v_std = (table.double().gather(-1, action) for table in (self.q, self.q_std))
             onward = layout.at_outcome(layout.outcomes(self.gamma * v[..., 0]))
             target = seen.reward_mean + onward
-            # A few equal results do not show that a pair has no noise, so it borrows the others'.
             pooled = _total(squares(onward) / (n - 1).clamp(min=1)) / _total(retried).clamp(min=1)
-            u = (squares(target) + POOLED_WEIGHT * neglect**2 * pooled) / n**2
+            noise = squared_noise(squares(target), pooled, neglect, n)
             carried = layout.expect(p, -XI * self.gamma * v_std[..., 0])
-            bonus = unseen + (NOISE_WEIGHT * neglect * u + carried**2).sqrt() * tried
+            bonus = unseen + (noise + carried**2).sqrt() * tried
             usual = _total(v * visited) / _total(visited).clamp(min=1)
             self.q = (p * target).sum(-1).where(tried, usual).to(self.dtype)
             self.q_std = (bonus / -XI).to(self.dtype)
@@ -87,20 +87,17 @@ class Auto(Agent):
         visits, paid = seen.visits, (seen.count * seen.reward_mean).sum(-1)
         n, visited = visits.clamp(min=1), visits.sum(-1, keepdim=True) > 0
 
-        def chance(prior_count: Tensor) -> Tensor:
-            return prior_count / (n + prior_count)
-
         varies = (seen.count[..., 0] < visits) | (seen.reward_ss[..., 0] > 0)
-        share = (_total(varies) + 1) / (_total(visits > 1) + 1)
-        better_reward = chance(NOVELTY * neglect * share) * (self._ceiling - paid / n).clamp(min=0)
+        chance = unseen_chance(neglect, n, _total(varies), _total(visits > 1))
+        better_reward = chance * (self._ceiling - paid / n).clamp(min=0)
 
         best = seen.reward_mean.where(seen.count > 0, low).flatten(1).amax(1)[:, None, None]
         states_remain = _total(~(visited | self.ended_in[..., None])) > 0
-        promise = states_remain * (high - best).clamp(min=0) * horizon / (_total(visited) + 1)
-        new_state = chance(NOVELTY * neglect) * promise
+        promise = (high - best).clamp(min=0) * horizon / (_total(visited) + 1)
+        new_state = unseen_chance(neglect, n) * promise.where(states_remain, 0)
 
         headroom = (self._ceiling - _total(paid) / max(self.steps, 1)).clamp(min=0)
-        untried = neglect.sqrt() * horizon * headroom * (headroom / (self._ceiling - low))
+        untried = untried_bonus(neglect, headroom, self._ceiling - low, self.gamma)
         return (better_reward + new_state).where(visits > 0, untried)
 
     def _twin(self) -> Constants:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchup.models.backup import backup
 from torchup.numerics.torch_private import standard_gamma
 from torchup.online.agent import Agent
-from torchup.online.learner import check_gamma
+from torchup.online.base import check_gamma
 
 _PRIOR_COUNT = 0.1
 # A Dirichlet this weak puts nearly all its prior on a few outcomes, so a draw spreads the prior

@@ -1,10 +1,11 @@
-"""The constants of the agent `auto`, and the compiled twin of its `plan`."""
+"""The compiled twin of `Auto.plan`."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from torchup.online.bonus import NOISE_WEIGHT, NOVELTY, POOLED_WEIGHT
 from torchup.online.compiled.tables import (
     BEST,
     NEGLECT,
@@ -17,8 +18,6 @@ from torchup.online.compiled.tables import (
     inlined_loop,
 )
 
-# Chosen on the development half of experiments/exploration_families.py.
-NOISE_WEIGHT, POOLED_WEIGHT, NOVELTY = 0.4, 0.5, 0.2
 # Only the unit of σQ, which stored agents have too. It decides no action.
 XI = -0.25
 

@@ -10,7 +10,7 @@ import torch
 
 from torchup.numerics.compiling import Loop, loop
 from torchup.online.compiled import trials
-from torchup.online.compiled.tables import Constants, Learners, as_arrays, scratch_shapes
+from torchup.online.compiled.tables import AgentTables, Constants, as_arrays, scratch_shapes
 
 # Starting a thread costs about as much as this many backups.
 _WORTH_A_THREAD = 100_000
@@ -25,10 +25,10 @@ TRIAL = trials.plan
 
 @loop
 def _in_turn(
-    first: int, stop: int, c: Any, learners: Any, scratch: Any, halt: Any, task: Any
+    first: int, stop: int, c: Any, tables: Any, scratch: Any, halt: Any, task: Any
 ) -> None:
     for t in range(first, stop):
-        TRIAL(t, 0, c, learners, scratch, halt, task)
+        TRIAL(t, 0, c, tables, scratch, halt, task)
 
 
 @cache
@@ -36,17 +36,17 @@ def _specialised(trial: Loop, kind: int) -> Loop:
     return _in_turn.given(TRIAL=trial, KIND=kind)
 
 
-def run_trials(trial: Loop, c: Constants, learners: Learners, task: Any, backups: int) -> None:
-    """Call `trial` for each of the learners, in place. `backups` measures the work."""
+def run_trials(trial: Loop, c: Constants, tables: AgentTables, task: Any, backups: int) -> None:
+    """Call `trial` for each trial, in place. `backups` measures the work."""
     in_turn, halt = _specialised(trial, c.kind), np.zeros(1, bool)
-    shapes = scratch_shapes(c, learners)
-    arrays, task = as_arrays((learners, task), torch.Tensor.numpy)
+    shapes = scratch_shapes(c, tables)
+    arrays, task = as_arrays((tables, task), torch.Tensor.numpy)
 
     def share(bounds: tuple[int, int]) -> None:
         scratch = tuple(np.zeros((1, *shape), dtype) for shape, dtype in shapes)
         in_turn(*bounds, c, arrays, scratch, halt, task)
 
-    n_trials = len(learners.q)
+    n_trials = len(tables.q)
     most = max(min(n_trials, backups // _WORTH_A_THREAD), 1)
     threads = min(torch.get_num_threads(), most)
     if threads == 1 and backups < _WORTH_WATCHING:

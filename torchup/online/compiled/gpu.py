@@ -16,7 +16,7 @@ from torch import Tensor
 from torchup.numerics.compiling import Loop, loop
 from torchup.numerics.memory import check_fits
 from torchup.online.compiled import trials
-from torchup.online.compiled.tables import Constants, Learners, as_arrays, scratch_shapes
+from torchup.online.compiled.tables import AgentTables, Constants, as_arrays, scratch_shapes
 
 # One warp, so that a few thousand trials already reach every multiprocessor.
 _THREADS_A_BLOCK = 32
@@ -25,10 +25,10 @@ TRIAL = trials.explore
 
 
 @loop
-def _side_by_side(n_trials: int, c: Any, learners: Any, scratch: Any, halt: Any, task: Any) -> None:
+def _side_by_side(n_trials: int, c: Any, tables: Any, scratch: Any, halt: Any, task: Any) -> None:
     t = cuda.grid(1)
     if t < n_trials:
-        TRIAL(t, t, c, learners, scratch, halt, task)
+        TRIAL(t, t, c, tables, scratch, halt, task)
 
 
 def _for_cuda(function: Callable[..., Any], options: Mapping[str, Any], inner: bool) -> Any:
@@ -41,8 +41,8 @@ def kernel(trial: Loop, kind: int) -> Any:
     return _side_by_side.given(TRIAL=trial, KIND=kind).build(_for_cuda)
 
 
-def kernel_arguments(c: Constants, learners: Learners, task: Any) -> tuple[Any, ...]:
-    n_trials, device, shapes = len(learners.q), learners.q.device, scratch_shapes(c, learners)
+def kernel_arguments(c: Constants, tables: AgentTables, task: Any) -> tuple[Any, ...]:
+    n_trials, device, shapes = len(tables.q), tables.q.device, scratch_shapes(c, tables)
     entries = n_trials * sum(math.prod(shape) for shape, _ in shapes)
     check_fits(8 * entries, "The trials' working space", "Run fewer trials at a time.", device)
     scratch = tuple(
@@ -50,18 +50,18 @@ def kernel_arguments(c: Constants, learners: Learners, task: Any) -> tuple[Any, 
         for shape, dtype in shapes
     )
     never_halt = torch.zeros(1, dtype=torch.bool, device=device)
-    return n_trials, c, *as_arrays((learners, scratch, never_halt, task), _shared)
+    return n_trials, c, *as_arrays((tables, scratch, never_halt, task), _shared)
 
 
-def run_trials(trial: Loop, c: Constants, learners: Learners, task: Any, backups: int) -> None:
-    """Call `trial` for each of the learners, in place. The work does not matter here."""
-    device, blocks = learners.q.device, math.ceil(len(learners.q) / _THREADS_A_BLOCK)
+def run_trials(trial: Loop, c: Constants, tables: AgentTables, task: Any, backups: int) -> None:
+    """Call `trial` for each trial, in place. The work does not matter here."""
+    device, blocks = tables.q.device, math.ceil(len(tables.q) / _THREADS_A_BLOCK)
     with cuda.gpus[device.index or 0], warnings.catch_warnings():
         # The user has chosen the number of trials.
         warnings.filterwarnings("ignore", "(?s).*under-utilization")
-        arguments = kernel_arguments(c, learners, task)
+        arguments = kernel_arguments(c, tables, task)
         # torch and numba need not share a stream.
-        if learners.q.is_cuda:
+        if tables.q.is_cuda:
             torch.cuda.synchronize(device)
         kernel(trial, c.kind)[blocks, _THREADS_A_BLOCK](*arguments)
         cuda.synchronize()

@@ -45,7 +45,7 @@ class Constants(NamedTuple):
     replan_every: int = 0
 
 
-class Learners(NamedTuple):
+class AgentTables(NamedTuple):
     """The agent's tensors as (N, S·A, K), (N, S·A) and (N, S), and its (N,) random keys."""
 
     outcome: Tensor
@@ -75,12 +75,12 @@ def world_tables(domain: Domain) -> tuple[Tensor, ...]:
     return tuple(table.contiguous() for table in world)
 
 
-def scratch_shapes(c: Constants, learners: Learners) -> list[tuple[tuple[int, ...], Any]]:
+def scratch_shapes(c: Constants, tables: AgentTables) -> list[tuple[tuple[int, ...], Any]]:
     """The shape and dtype of each array that one running trial works in.
 
     The extra entry of the values, and row of the inverse, is the end of an episode: always 0.
     """
-    _, n_pairs, width = learners.outcome.shape
+    _, n_pairs, width = tables.outcome.shape
     n_states = n_pairs // c.n_actions
     size = n_states if c.kind == FULL else 0
     shapes = [(n_pairs, width), (n_pairs, len(PAIR_FIGURES)), (n_states + 1,), (n_states + 1,)]

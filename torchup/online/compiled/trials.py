@@ -1,6 +1,6 @@
 """One trial's planning, and its whole loop on a tabular domain.
 
-Both take the trial, the place of its scratch arrays, the `Constants`, the `Learners`, those
+Both take the trial, the place of its scratch arrays, the `Constants`, the `AgentTables`, those
 arrays, a flag that tells them to give up, and their task. They allocate nothing and call only
 `math`, so that the same source runs on a CPU and in one thread of a GPU.
 """
@@ -40,9 +40,9 @@ def _first_above(cumulative: Array, noise: float) -> int:
 
 
 @trial_loop
-def _fitted(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array) -> Any:
+def _fitted(t: int, place: int, c: Any, tables: Any, scratch: Any, halt: Array) -> Any:
     """The trial's arrays as the planners take them, with every pair's row up to date."""
-    outcome, count, mean, ss, q, std, ok, ended_in, _ = learners
+    outcome, count, mean, ss, q, std, ok, ended_in, _ = tables
     own, row, x, y, inverse, column_sums, reach, chosen = scratch
     for i in range(count.shape[1]):
         refit(c, i, count[t], mean[t], ss[t], own[place], row[place])
@@ -54,25 +54,23 @@ def _fitted(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array
 
 
 @trial_loop
-def plan(t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array, step: int) -> None:
+def plan(t: int, place: int, c: Any, tables: Any, scratch: Any, halt: Array, step: int) -> None:
     """`Agent.plan`."""
-    model, values, work = _fitted(t, place, c, learners, scratch, halt)
-    keys = learners[-1]
+    model, values, work = _fitted(t, place, c, tables, scratch, halt)
+    keys = tables[-1]
     replan(c, step, _draw(keys[t], step, POLICY), model, values, work)
 
 
 @trial_loop
-def explore(
-    t: int, place: int, c: Any, learners: Any, scratch: Any, halt: Array, task: Any
-) -> None:
+def explore(t: int, place: int, c: Any, tables: Any, scratch: Any, halt: Array, task: Any) -> None:
     """Act, step and observe. A trial runs on alone, so its tables stay in cache."""
     first_step, stop_step, horizon, world, record = task
     cumulative, successor, reward, reward_std, terminated, starts, allowed = world
     states, ages, totals, episodes, episode_totals, moves, rewards = record
-    model, values, work = _fitted(t, place, c, learners, scratch, halt)
+    model, values, work = _fitted(t, place, c, tables, scratch, halt)
     outcome, mean, own, row, ended_in = model
     q, std, ok, _, _ = values
-    _, counts, _, squares, _, _, _, _, keys = learners
+    _, counts, _, squares, _, _, _, _, keys = tables
     count, ss, key, n_actions = counts[t], squares[t], keys[t], c.n_actions
     s, age, total, weight = states[t], ages[t], totals[t], score_weight(c)
     for step in range(first_step, stop_step):

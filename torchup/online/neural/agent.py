@@ -1,5 +1,6 @@
 """The neural agent as a user and the exploration loop see it."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,28 +13,33 @@ from torchup.data.transitions import Transitions
 from torchup.domains.environment import allowing_some
 from torchup.domains.vectors import VectorSimulator
 from torchup.errors import InputError
+from torchup.learners.network import DefaultNetwork, check_network, check_outputs
 from torchup.numerics.memory import check_fits
 from torchup.online import formats
 from torchup.online.arguments import as_indices, as_numbers
+from torchup.online.base import BaseAgent
 from torchup.online.draws import ACTION, Draws
-from torchup.online.learner import Learner
 from torchup.online.neural import storing
-from torchup.online.neural.network import Regressor, default_network
-from torchup.online.neural.observations import Encoding
-from torchup.online.neural.trial import Rules, Trial
+from torchup.online.neural.observations import StateReader
+from torchup.online.neural.trial import Trial
 from torchup.online.picking import pick_best
 
 _CPU = torch.device("cpu")
+_HIDDEN = (64, 64)
 # A trial's network, its optimiser and its first rows.
 _BYTES_A_TRIAL, _BYTES_A_COORDINATE = 200_000, 4000
 
 
 @dataclass(kw_only=True, eq=False)
-class Neural(Learner):
+class Neural(BaseAgent):
     """Learns Q with a network, and takes the action with the highest Q − ξσQ.
 
     Similar observations share a cell. Over the cells, the agent corrects what the network has not
-    learned yet, and propagates σQ back from the actions that it has rarely tried.
+    learned yet, and propagates σQ back from the actions that it has rarely tried:
+
+        Q(s, a) = network(s, a) + correction(cell of s, a)
+
+    The network is trained on Q − ξσQ, so it also shows the way to the unknown within a cell.
 
     Args:
         shape: The shape of one observation, or its length.
@@ -60,28 +66,28 @@ class Neural(Learner):
     shape: int | tuple[int, ...] | None = None
     n_states: int | None = None
     network: nn.Module | None = None
-    xi: float = -1.5
-    learning_rate: float = 3e-3
-    cells: int = 128
+    xi: float = -1.0
+    learning_rate: float = 0.01
+    cells: int = 64
     replan_every: int = 64
 
     registered_as: ClassVar[str | None] = "neural"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._encoding = Encoding.of(self.shape, self.n_states)
-        if self._encoding.one_hot:
-            self.n_states = self._encoding.size
+        self._reader = StateReader.of(self.shape, self.n_states)
+        if self._reader.one_hot:
+            self.n_states = self._reader.size
         else:
-            self.shape = self._encoding.shape
+            self.shape = self._reader.shape
         self.xi, self.cells = check_finite("xi", self.xi), check_int64("cells", self.cells)
         self.replan_every = check_int64("replan_every", self.replan_every)
         self.learning_rate = check_finite("learning_rate", self.learning_rate)
         if self.learning_rate < 0:
             raise InputError(f"learning_rate must not be negative, but is {self.learning_rate:g}.")
         check_fits(
-            self.trials * (_BYTES_A_TRIAL + _BYTES_A_COORDINATE * self._encoding.size),
-            f"Making {self.trials:,} neural agents for {self._encoding.size:,} coordinates",
+            self.trials * (_BYTES_A_TRIAL + _BYTES_A_COORDINATE * self._reader.size),
+            f"Making {self.trials:,} neural agents for {self._reader.size:,} coordinates",
             "Run fewer trials, or make the observations smaller.",
         )
         self._draws = Draws(self.seed, self.trials, _CPU)
@@ -100,7 +106,7 @@ class Neural(Learner):
         `state` is (N, *shape), and gives an (N,) tensor. A single trial may pass one observation,
         and then gets an int. `available` is the state's (N, A) or (A,) action mask.
         """
-        points, single = self._encoding.read("state", state, self.trials)
+        points, single = self._reader.read("state", state, self.trials)
         estimates = (each.estimate(x[None]) for each, x in zip(self._trials, points, strict=True))
         scores = torch.from_numpy(np.concatenate([q - self.xi * std for q, std in estimates]))
         action = pick_best(scores, self._mask(available), self._draws.at(self.steps, ACTION))
@@ -117,8 +123,8 @@ class Neural(Learner):
         next_available: Any = None,
     ) -> None:
         """Learn from one transition of each trial. A truncated one is not `terminated`."""
-        points, _ = self._encoding.read("state", state, self.trials)
-        next_points, _ = self._encoding.read("next_state", next_state, self.trials)
+        points, _ = self._reader.read("state", state, self.trials)
+        next_points, _ = self._reader.read("next_state", next_state, self.trials)
         if self._checks:
             action = as_indices("action", action, self.n_actions, self.trials, _CPU)
             reward = as_numbers("reward", reward, (self.trials,), _CPU)
@@ -135,7 +141,7 @@ class Neural(Learner):
             self._trials[index].end_episode()
 
     def q(self, states: Any, trial: int = 0) -> Tensor:
-        """(M, A) Q at M states. It is the prior's 0 for an action not yet tried near a state."""
+        """(M, A) Q at M states. An action not yet tried near a state has the others' mean."""
         return self._estimate(states, trial)[0]
 
     def q_std(self, states: Any, trial: int = 0) -> Tensor:
@@ -147,13 +153,13 @@ class Neural(Learner):
 
         `torchup.neural` takes this method as a policy.
         """
-        points, _ = self._encoding.read("states", states)
+        points, _ = self._reader.read("states", states)
         best = self.trial(trial).preferences(points).argmax(1)
         return torch.from_numpy(np.eye(self.n_actions)[best])
 
     def transitions(self, trial: int = 0) -> Transitions:
         """One trial's observations with vector states, as `torchup.neural` takes them."""
-        return storing.transitions(self.trial(trial), self._encoding.shape)
+        return storing.transitions(self.trial(trial))
 
     def trial(self, index: int) -> Trial:
         """What one trial has learned. It is the engine's own."""
@@ -178,18 +184,20 @@ class Neural(Learner):
             storing.restore(trial, formats.group_of(f"trial{index}", saved))
 
     def _new_trial(self, index: int) -> Trial:
-        key, network, shape = (self.seed, index), self.network, self._encoding.shape
+        network, reader = self.network, self._reader
         if network is None:
-            network = default_network(
-                self._encoding.size, self.n_actions, np.random.default_rng(key)
-            )
-        regressor = Regressor(network, shape, self.n_actions, self._device, self.dtype)
-        rules = Rules(self.gamma, self.xi, self.learning_rate, self.cells, self.replan_every, key)
-        return Trial(regressor, self._encoding.size, self.n_actions, rules)
+            seed = int(np.random.default_rng([self.seed, index]).integers(2**63))
+            numbers = dict.fromkeys(map(str, range(reader.size)))
+            network = DefaultNetwork(numbers, (), (*_HIDDEN, self.n_actions), seed)
+        check_network(network)
+        network = copy.deepcopy(network).eval().to(self._device, self.dtype)
+        some = torch.zeros((2, *reader.shape), dtype=self.dtype, device=self._device)
+        check_outputs(network, [some], self.n_actions)
+        return Trial(self, index, network, reader.shape)
 
     def _estimate(self, states: Any, index: int) -> list[Tensor]:
-        trial, (points, _) = self.trial(index), self._encoding.read("states", states)
-        return [torch.from_numpy(trial.scale * table) for table in trial.estimate(points)]
+        points, _ = self._reader.read("states", states)
+        return [*map(torch.from_numpy, self.trial(index).estimate(points))]
 
     def _mask(self, mask: Any) -> Tensor:
         shape = self.trials, self.n_actions

@@ -10,11 +10,9 @@ from torchup.errors import TorchupWarning
 
 NO_CELL = -1
 LARGEST_OBSERVATION = 1e100
-# Distances are measured in each coordinate's range, so a flipped bit is at the distance 1.
-_FIRST_RADIUS, _BIT = 0.08, 0.99
-_GROWTH = 1.2
-_TOO_CLOSE = 0.85
-# Bits are told apart until there are this many cells.
+# Distances are measured in each coordinate's range.
+_FIRST_RADIUS, _GROWTH, _TOO_CLOSE = 0.08, 1.2, 0.85
+# Observations that are bits, such as one-hot states, keep a cell each until there are this many.
 _MOST_EXACT_CELLS = 2048
 _OUTLYING = 100
 _DISTANCES_AT_ONCE = 1 << 20
@@ -68,13 +66,10 @@ class Cells:
 
     def widen(self, wanted: int) -> bool:
         """Let the radius grow if there are too many cells, and say whether it did."""
-        if len(self) > wanted and self.radius < _BIT:
-            self.radius = min(self.radius * _GROWTH, _BIT)
-        elif len(self) > max(wanted, _MOST_EXACT_CELLS):
+        are_bits = ((self.centres == self.low) | (self.centres == self.high)).all()
+        if too_many := len(self) > (max(wanted, _MOST_EXACT_CELLS) if are_bits else wanted):
             self.radius *= _GROWTH
-        else:
-            return False
-        return True
+        return too_many
 
     def crowded(self) -> bool:
         """Whether cells overlap much, as they do once the radius or the range has grown."""
@@ -82,13 +77,11 @@ class Cells:
 
     def warn_of_outliers(self, points: np.ndarray) -> None:
         low, high = np.quantile(points, [0.05, 0.95], axis=0, method="nearest")
-        for coordinate in np.flatnonzero((high > low) & (self.width > _OUTLYING * (high - low)))[
-            :1
-        ]:
+        if (stretched := (high > low) & (self.width > _OUTLYING * (high - low))).any():
             warnings.warn(
-                f"Coordinate {coordinate} of the observations has outliers, which stretch its "
-                f"range over {_OUTLYING}-fold. The agent may not tell its usual values apart. Clip "
-                "it or take its logarithm, as with gymnasium.wrappers.TransformObservation.",
+                f"Coordinate {stretched.argmax()} of the observations has outliers, which stretch "
+                f"its range over {_OUTLYING}-fold. The agent may not tell its usual values apart. "
+                "Clip it or take its logarithm, as with gymnasium.wrappers.TransformObservation.",
                 TorchupWarning,
                 stacklevel=1,
             )

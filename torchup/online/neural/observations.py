@@ -14,14 +14,14 @@ from torchup.online.neural.cells import LARGEST_OBSERVATION
 
 
 @dataclass(frozen=True)
-class Encoding:
+class StateReader:
     """`shape` is that of one observation. If `one_hot`, an index may stand for it."""
 
     shape: tuple[int, ...]
     one_hot: bool
 
     @classmethod
-    def of(cls, shape: Any, n_states: Any) -> "Encoding":
+    def of(cls, shape: Any, n_states: Any) -> "StateReader":
         if (shape is None) == (n_states is None):
             raise InputError(
                 "Give either shape, that of one observation, or n_states, if states are indices."

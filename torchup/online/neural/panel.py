@@ -24,7 +24,7 @@ class NeuralPanel:
         rows = memory.rows()
         rows = rows[pictures.evenly(len(rows), _MOST_ROWS)]
         tables = trial.estimate(memory["observation"][rows])
-        for group, table in zip(("q", "q_std"), trial.scale * np.array(tables), strict=True):
+        for group, table in zip(("q", "q_std"), tables, strict=True):
             scalars[f"{group}/mean"] = table[np.arange(len(rows)), memory["action"][rows]].mean()
             for action in pictures.evenly(table.shape[1], _MOST_ACTIONS):
                 scalars[f"{group}/start_a{action}"] = table[0, action]
@@ -39,7 +39,7 @@ class NeuralPanel:
         down = np.linspace(cells.high[1], cells.low[1], _MAP_ROWS)
         points = np.stack(np.meshgrid(across, down, indexing="ij"), -1).reshape(-1, 2)
         cell, best = cells.find(points), trial.preferences(points).argmax(1)
-        q, std = (trial.scale * x[np.arange(len(best)), best] for x in trial.estimate(points))
+        q, std = (x[np.arange(len(best)), best] for x in trial.estimate(points))
         # The value of an untried pair is the prior's, and would drown the others' scale.
         unknown = trial.plan.at(cell).tried.max(1) == 0
         maps = {"q": q, "q_std": std, "action": best}

@@ -1,37 +1,39 @@
 """Corrects a network's Q, and propagates σQ, over the cells.
 
-docs/reference/neural-agent.md derives the formulas. A pair is a cell and an action, and all
-values are in units of the prior's σ.
+docs/reference/neural-agent.md has the formulas. A pair is a cell and an action.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-_PRIOR_WEIGHT = 0.05
+from torchup.online.bonus import squared_noise, unseen_chance, untried_bonus
+
 _POLICY_ROUNDS, _SWEEPS = 3, 30
+# The next action is chosen with noise of this many times the network's error.
+_BLUR = 2.0
 
 
 class Plan(NamedTuple):
-    """(K + 1, A) tables. The last row, all zeros, is for observations in no planned cell.
+    """(K + 1, A) tables. The last row is for observations in no planned cell.
 
     Attributes:
-        tried: 1 for a pair that had been tried, and 0 for one that has the prior's Q of 0.
+        tried: 1 for a pair that had been tried, and 0 for one whose Q is its `correction` alone.
         level: The mean of Q over the pair's rows.
         correction: What is added to the network's values.
-        spread: The part of σQ that comes from noise and from later steps.
+        std: σQ.
     """
 
     tried: np.ndarray
     level: np.ndarray
     correction: np.ndarray
-    spread: np.ndarray
+    std: np.ndarray
 
     @classmethod
     def empty(cls, n_actions: int) -> "Plan":
-        return cls(*np.zeros((len(cls._fields), 1, n_actions)))
+        zeros = np.zeros((1, n_actions))
+        return cls(zeros, zeros.copy(), zeros.copy(), zeros + 1)
 
     def at(self, cell: np.ndarray) -> "Plan":
         """The rows of these cells."""
@@ -42,81 +44,104 @@ class Plan(NamedTuple):
         return self.tried * network_values + self.correction
 
     def q_std(self, visits: np.ndarray) -> np.ndarray:
-        return np.hypot(prior_share(visits), self.spread)
+        """Until the next plan, the untried actions take turns."""
+        return np.where(self.tried, self.std, self.std / (1 + visits))
 
 
-class Rows(NamedTuple):
+class CellRows(NamedTuple):
     """N transitions, with the network's values.
 
     Attributes:
         pair: cell · A + action.
         value: The network's, for the action taken.
-        discount: γ, or 0 after a termination.
-        next_values: (N, A) the network's.
-        next_available: (N, A).
+        goes_on: False after a termination.
+        next_values, next_available: (N, A).
     """
 
     pair: np.ndarray
     value: np.ndarray
     reward: np.ndarray
-    discount: np.ndarray
+    goes_on: np.ndarray
     next_cell: np.ndarray
     next_values: np.ndarray
     next_available: np.ndarray
 
 
-def prior_share(visits: np.ndarray) -> np.ndarray:
-    """How much of the prior's σ is left after this many visits.
-
-    It falls as slowly as a standard error, so that the edge of the known stays worth a visit.
-    """
-    return _PRIOR_WEIGHT / (_PRIOR_WEIGHT + np.sqrt(visits))
-
-
-def return_bounds(rewards: np.ndarray, gamma: float) -> tuple[float, float]:
-    """The smallest and largest return that these rewards allow."""
-    return min(rewards.min(), 0) / (1 - gamma), max(rewards.max(), 0) / (1 - gamma)
+def reward_range(rows: CellRows, gamma: float) -> tuple[float, float]:
+    """The lowest reward, and the *ceiling*: as far above the highest as the lowest is below it."""
+    low, ceiling = rows.reward.min(), 2 * rows.reward.max() - rows.reward.min()
+    if not rows.goes_on.all():
+        low, ceiling = min(low, 0.0), max(ceiling, 0.0)
+    # Where nothing has differed yet, nothing can be lost by searching.
+    return float(low), float(ceiling if ceiling > low else low + (abs(low) or 1 - gamma))
 
 
 def replan(
-    rows: Rows, visits: np.ndarray, last: Plan, *, xi: float, gamma: float
+    rows: CellRows,
+    visits: np.ndarray,
+    last: Plan,
+    *,
+    xi: float,
+    gamma: float,
+    rng: np.random.Generator,
 ) -> tuple[Plan, np.ndarray]:
-    """Policy iteration on Q − ξσQ, from the last plan. Also gives each row's r + γQ'.
+    """Policy iteration on Q − ξσQ, from the last plan. Also gives each row's target.
 
     `visits` is (K + 1, A), like the tables.
     """
-    n_actions, size = visits.shape[1], visits.size
-    count, tried = np.maximum(visits.ravel(), 1), visits > 0
-    share, each = 1 / count[rows.pair], np.arange(len(rows.pair))
+    n_actions, size, tried = visits.shape[1], visits.size, visits.ravel() > 0
+    n, each = np.maximum(visits.ravel(), 1), np.arange(len(rows.pair))
+    share, discount = 1 / n[rows.pair], gamma * rows.goes_on
+    next_cell, (low, ceiling) = rows.next_cell % len(visits), reward_range(rows, gamma)
 
     def mean(terms: np.ndarray) -> np.ndarray:
         return np.bincount(rows.pair, share * terms, size)
 
-    low, high = return_bounds(rows.reward, gamma)
+    def centred(terms: np.ndarray) -> np.ndarray:
+        return terms - mean(terms)[rows.pair]
+
+    neglect, retried = np.log1p(len(each) / size / n), np.count_nonzero(n > 1)
+    squares = n * mean(centred(rows.reward) ** 2)
+    pooled = (squares / np.maximum(n - 1, 1)).sum() / max(retried, 1)
+    noise = tried * squared_noise(squares, pooled, neglect, n)
+    varied = np.count_nonzero(_varies(rows.pair, next_cell, rows.reward, size))
+    chance = unseen_chance(neglect, n, varied, retried)
+    untried = untried_bonus(neglect, ceiling - rows.reward.mean(), ceiling - low, gamma)
+
     fitted, known = mean(rows.value), last.at(np.arange(len(visits)))
-    least, most = low - fitted, high - fitted
+    least, most = (x / (1 - gamma) for x in (min(low, 0), max(rows.reward.max(), 0)))
     # The network has moved since the last plan, so its level is the better start.
-    correction = known.tried.ravel() * (known.level.ravel() - fitted)
-    prior, std = prior_share(visits.ravel()) ** 2, known.q_std(visits).ravel()
-    next_cell = rows.next_cell % len(visits)
-    next_values = rows.next_values * tried[next_cell]
-    next_scores = np.where(rows.next_available, next_values, -np.inf)
+    level = np.where(known.tried.ravel(), known.level.ravel(), fitted)
+    std = np.where(known.tried.ravel(), known.std.ravel(), ~tried * untried)
+    next_values = rows.next_values * (visits > 0)[next_cell]
+    next_scores, blur = np.where(rows.next_available, next_values, -np.inf), 0.0
+    jitter = _BLUR * rng.standard_normal(next_values.shape)
     for _ in range(_POLICY_ROUNDS):
-        bonus = (correction - xi * std).reshape(visits.shape)
-        action = (next_scores + bonus[next_cell]).argmax(1)
+        level[~tried] = level[tried].mean()
+        bonus = (level - fitted - xi * std).reshape(visits.shape)
+        action = (next_scores + bonus[next_cell] + blur * jitter).argmax(1)
         next_pair = next_cell * n_actions + action
-        moves = csr_array((share * rows.discount, (rows.pair, next_pair)), (size, size))
-        backup = rows.reward + rows.discount * next_values[each, action]
-        residual = mean(backup) - fitted
+        moves = csr_array((share * discount, (rows.pair, next_pair)), (size, size))
+        backup = rows.reward + discount * (next_values[each, action] - fitted[next_pair])
+        source = np.where(tried, mean(backup), level)
         for _ in range(_SWEEPS):
-            correction = np.minimum(np.maximum(residual + moves @ correction, least), most)
-        targets = backup + rows.discount * correction[next_pair]
-        squares = (targets - rows.value - correction[rows.pair]) ** 2
-        # A few equal outcomes do not show that a pair has no noise, so it borrows from the others.
-        borrowed = tried.ravel() * squares.mean() * math.log(len(squares)) / count
-        noise = (mean(squares) + borrowed) / count
+            level = np.minimum(np.maximum(source + moves @ level, least), most)
+        room = np.maximum(ceiling - (1 - gamma) * level, 0)
+        unseen = np.where(tried, chance * room, untried)
         for _ in range(_SWEEPS):
-            variance = noise + (moves @ std) ** 2
-            std = np.sqrt(prior + variance)
-    tables = tried * 1.0, fitted + correction, correction, np.sqrt(variance)
-    return Plan(*(table.reshape(visits.shape) for table in tables)), targets.clip(low, high)
+            std = unseen + np.sqrt(noise + (moves @ std) ** 2)
+        onward_std = centred(discount * std[next_pair])
+        targets = backup + discount * level[next_pair] - xi * (std[rows.pair] + onward_std)
+        # A plain maximum would pick the network's errors. They are as large as what it misses, but
+        # no larger than what it adds to the cells.
+        blur = min(centred(targets - rows.value).std(), centred(rows.value).std())
+    tables = tried * 1.0, level, level - fitted, std
+    return Plan(*(table.reshape(visits.shape) for table in tables)), targets
+
+
+def _varies(pair: np.ndarray, next_cell: np.ndarray, reward: np.ndarray, size: int) -> np.ndarray:
+    """For each pair, how many of its rows differ from one of them."""
+    example = np.zeros(size, np.int64)
+    example[pair] = np.arange(len(pair))
+    other = example[pair]
+    return np.bincount(pair, (next_cell != next_cell[other]) | (reward != reward[other]), size)

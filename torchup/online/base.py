@@ -21,8 +21,8 @@ _PLACEMENT = ("device", "dtype", "compiled")
 
 
 @dataclass(kw_only=True, eq=False)
-class Learner:
-    """N independent learners that advance together. Settings are dataclass fields."""
+class BaseAgent:
+    """N independent trials that advance together. Settings are dataclass fields."""
 
     n_actions: int
     gamma: float
@@ -100,15 +100,15 @@ class Learner:
             self._checks = True
 
 
-def built_in_name(kind: type[Learner]) -> str | None:
+def built_in_name(kind: type[BaseAgent]) -> str | None:
     return vars(kind).get("registered_as")
 
 
-def agent_name(kind: type[Learner]) -> str:
+def agent_name(kind: type[BaseAgent]) -> str:
     return built_in_name(kind) or kind.__name__
 
 
-def describe(agent: Learner) -> dict[str, Any]:
+def describe(agent: BaseAgent) -> dict[str, Any]:
     """The metadata of a saved agent."""
     try:
         json.dumps(agent.settings)
