@@ -64,7 +64,9 @@ def test_every_form_of_a_start_is_read(rooms):
     solution = tu.evaluate(rooms, "logged", gamma=0.5)
     for start in ("den", {"den": 1}, [0, 1, 0], (0, 1, 0), torch.tensor([0.0, 1, 0])):
         assert_close(solution.expected_return(start).value, solution.v[1])
-    assert_close(solution.expected_return().value, solution.v @ rooms.visits.sum(-1) / rooms.visits.sum())
+    assert_close(
+        solution.expected_return().value, solution.v @ rooms.visits.sum(-1) / rooms.visits.sum()
+    )
     assert_close(solution.occupancy().sum(), 2)
     for start, message in (
         ("cellar", "Unknown start state"),

@@ -184,6 +184,19 @@ def test_what_cannot_work_gets_one_clear_error(options, error, message):
             job(gamma=0.9, **options)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_sigma_needs_no_gradient_mode(mode):
+    model = garnet(60)
+    with mode():
+        found = tu.solve(model, gamma=0.5, operator=tu.bellman).expected_return()
+    assert_same(found, tu.solve(model, gamma=0.5).expected_return())
+
+
+def test_the_search_keeps_to_its_limit():
+    with pytest.raises(tu.ConvergenceError, match="after 3 sweeps"):
+        tu.solve(garnet(4), gamma=0.9, operator=soft, max_iterations=3)
+
+
 def test_what_would_not_fit_is_refused():
     model = tu.domains.garnet(states=8000, actions=2).model()
     with pytest.raises(tu.TooLargeError, match="at_next"):

@@ -13,6 +13,7 @@ from torchup.planning.policies import best_actions, deterministic, first_of, gre
 from torchup.planning.problem import Problem
 from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import ending_actions, endless_states
+from torchup.propagation.contraction import MAX_SWEEPS
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import OperatorPoint
 
@@ -28,7 +29,7 @@ def policy_iteration(problem: Problem) -> FixedPoint:
     if problem.operator is not None:
         point = problem.point(uniform(problem.model))
         assert isinstance(point, OperatorPoint)
-        return point.improved(partial(greedy, problem.model))
+        return point.improved(partial(greedy, problem.model), problem.limit(MAX_SWEEPS))
     model, episodic, average = (
         problem.model,
         problem.criterion.needs_ends,

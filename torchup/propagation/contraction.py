@@ -121,7 +121,7 @@ def _swept(operator: Map, x: Tensor, digits: float, max_sweeps: int) -> Tensor:
         residual, eps = largest(x - previous), torch.finfo(x.dtype).eps
         if not math.isfinite(residual):
             raise ConvergenceError(
-                f"The operator gave NaN or infinity within {sweep + 1:,} sweeps. Either it is "
+                f"The operator gave NaN or infinity by sweep {sweep + 1:,}. Either it is "
                 "undefined there, or the sweeps diverged because it is not a contraction."
             )
         first = first or residual
@@ -133,7 +133,8 @@ def _swept(operator: Map, x: Tensor, digits: float, max_sweeps: int) -> Tensor:
             break
     raise ConvergenceError(
         f"The operator still moved x by {residual:.1e} after {sweep + 1:,} sweeps. "
-        "Check that it is a contraction; if it is a slow one, raise max_sweeps."
+        "Check that it is a contraction. If it is a slow one, lower gamma, or raise max_sweeps "
+        "(max_iterations in solve)."
     )
 
 
@@ -145,7 +146,7 @@ def _check_slope(operator: Map, x: Tensor, moved: Tensor, times: Linear) -> None
     if not anywhere(slope != direction):
         raise ConvergenceError(_NOT_UNIQUE)
     nudge = torch.finfo(x.dtype).eps ** 0.5 * largest(x) * direction
-    if not anywhere(slope != 0) and anywhere(operator(x + nudge) != moved):
+    if not anywhere(slope != 0) and largest(operator(x + nudge) - moved) > 1e-3 * largest(nudge):
         raise InputError(
             "The operator depends on x but breaks the graph, so its derivatives would be wrong. "
             "Use torch throughout, without detach, torch.tensor, float or NumPy."
@@ -161,8 +162,8 @@ def _linearised(operator: Map, x: Tensor) -> tuple[Linear, Linear]:
         )
     check_dense_size(
         x.numel() ** 2,
-        "Under vmap or jacfwd(jacfwd(...)), the operator's Jacobian",
-        "Give x a batch dimension, or use torch.func.hessian.",
+        "Under vmap, jacfwd(jacfwd(...)) or inference mode, the operator's Jacobian",
+        "Use a batch dimension, torch.func.hessian or no_grad instead.",
     )
     matrix = jacobian(operator, x).detach()
     system = Factored(matrix)
@@ -183,7 +184,11 @@ class _Products:
     @classmethod
     def of(cls, operator: Map, x: Tensor) -> "_Products | None":
         """None under the transforms that a custom Function cannot serve."""
-        if peek(x).shape != x.shape or forward_mode_depth() > 1:
+        if (
+            peek(x).shape != x.shape
+            or forward_mode_depth() > 1
+            or torch.is_inference_mode_enabled()
+        ):
             return None
         plain = peek(x)
         with plain_autograd():

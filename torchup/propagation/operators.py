@@ -75,10 +75,10 @@ class OperatorPoint(FixedPoint):
     def state_occupancy(self, start: Tensor) -> Tensor:
         return self.occupancy(self.adjoint(start)).sum(-1)
 
-    def improved(self, choose: Callable[[Tensor], Tensor]) -> "OperatorPoint":
+    def improved(self, choose: Callable[[Tensor], Tensor], max_sweeps: int) -> "OperatorPoint":
         """The fixed point at which the policy is what `choose` makes of Q."""
         p, r = self.tables[:2]
-        q = Contraction(lambda q: self.sweep(q, p, r, choose(q)), 0 * self.policy).plain
+        q = Contraction(lambda q: self.sweep(q, p, r, choose(q)), 0 * self.policy, max_sweeps).plain
         return replace(self, policy=choose(q), initial=q)
 
     def sweep(self, q: Tensor, p: Tensor, r: Tensor, policy: Tensor) -> Tensor:
