@@ -151,6 +151,8 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
     if not (settled and lead > 2 * chooser.tolerance * scale):
         return point, rounds
     assert isinstance(model.layout, SparseLayout)
-    terms = model.dynamics.frequencies, *map(torch.from_numpy, (weights, left, right))
+    own, lent, base = map(torch.from_numpy, (weights, left, right))
     solver = Solver(model.layout.pattern, criterion.tolerance, moves)
-    return replace(point, chain=Chain(model.layout, *terms, solver)), rounds
+    return replace(
+        point, chain=Chain(model.layout, model.dynamics.frequencies, own, lent, base, solver)
+    ), rounds
