@@ -140,7 +140,8 @@ def test_labels_that_look_alike_are_weighed_by_their_rows():
     columns["action"] = np.array(["wait", "call"])[columns["action"]]
     columns["action"][:3] = "Call"
     with pytest.warns(tu.TorchupWarning, match="'Call', 'call'"):
-        tu.read_log(columns)
+        log = tu.read_log(columns)
+    assert log.actions == ["call", "wait"] and not log.action[:3].any()
     columns["action"][:40] = "Call"
     with pytest.raises(tu.InputError, match=r"'action'.*--exact-labels"):
         tu.read_log(columns)

@@ -35,7 +35,9 @@ def test_a_wide_table_pays_one_outcome_at_its_last_stage(file):
 
 
 def test_wide_episodes_that_stop_early(file):
-    path = file(WIDE + "cy,50,hi,0,,,3\n" * 3)
+    path = file(
+        WIDE.replace("lo,0,7", "lo,0.0,7").replace("hi,1,9", "hi,1.0,9") + "cy,50,hi,0,,,3\n" * 3
+    )
     with pytest.raises(tu.InputError, match=r"3 row.*'dose'.*--episode-end terminated"):
         tu.read_log(path, **STAGES, reward="y")
     log = tu.read_log(path, **STAGES, reward="y", episode_end="terminated")

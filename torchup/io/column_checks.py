@@ -31,8 +31,8 @@ class ModelNotLogError(InputError):
     column: str
 
 
-def refuse_other_content(roles: ColumnRoles) -> None:
-    """Packed observations, and rows of totals."""
+def refuse_other_content(roles: ColumnRoles, options: ReadOptions) -> None:
+    """Packed observations, and rows with two signs of totals: a gap, the word, or the sum."""
     table = roles.table
     for c in roles.of("state")[:1]:
         if table.database.first(f"SELECT c{c}::VARCHAR LIKE 'BCJNG%' FROM {table.view}") == (True,):
@@ -41,16 +41,18 @@ def refuse_other_content(roles: ColumnRoles) -> None:
                 f"{table.columns[c]!r} holds pickles that RLlib packed, which are never opened. "
                 "Write the log with output_compress_columns=[], or unpack it with RLlib.",
             )
-    if not roles.inputs("reward") or table.rows > _ROWS_OF_A_SHEET:
+    step = roles.of("action") + ([] if options.features else roles.of("state"))
+    if not step or not roles.inputs("reward") or table.rows > _ROWS_OF_A_SHEET:
         return
-    shown = dict.fromkeys(roles.of("state", "action", "episode", "time") + roles.others[:3])
-    word = f"regexp_matches(concat_ws('|', {', '.join(f'c{c}' for c in shown)}), '{_TOTAL}')"
-    blank = cells.blank(table, (roles.of("action") or roles.of("state"))[0]) if shown else "true"
-    paid = cells.number(table, roles.inputs("reward")[0])
-    is_sum = f"abs(2 * {paid} - (SELECT sum({paid}) FROM {table.view})) < 0.001 * abs({paid})"
-    if found := shown and table.database.first(
-        f"""SELECT place FROM {table.view} WHERE CASE WHEN {blank} OR place = {table.rows - 1}
-        THEN ({blank})::INT + {word}::INT + ({is_sum} AND {table.rows} > 2)::INT > 1 END"""
+    shown = ", ".join(f"c{c}" for c in step + roles.of("episode", "time") + roles.others[:3])
+    word = f"regexp_matches(concat_ws('|', {shown}), '{_TOTAL}')"
+    blank = f"({cells.blank(table, step[0])} OR {cells.blank(table, step[-1])})"
+    paid, last = cells.number(table, roles.inputs("reward")[0]), f"place = {table.rows - 1}"
+    error = f"abs(2 * {paid} - (SELECT sum({paid}) FROM {table.view}))"
+    is_sum = f"({last} AND place > 1 AND {error} < 0.001 * abs({paid}))"
+    if found := table.database.first(
+        f"""SELECT place FROM {table.view} WHERE CASE WHEN {blank} OR {last}
+        THEN {paid} <> 0 AND {blank}::INT + {word}::INT + {is_sum}::INT > 1 END"""
     ):
         raise InputError(f"{table.locate(found[0] + 1)} is a row of totals. Delete it.")
 

@@ -42,7 +42,9 @@ class Field(NamedTuple):
                 chance = cells.probability(table, column)
                 return f"CASE WHEN {chance} > 0 AND {chance} <= 1 THEN {chance} END"
             case "weight":
-                amount = cells.number(table, column)
+                chance = cells.probability(table, column)
+                percent = f"CASE WHEN contains(c{column}::VARCHAR, '%') THEN {chance} END"
+                amount = f"coalesce({cells.number(table, column)}, {percent})"
                 return f"CASE WHEN {amount} >= 0 THEN {amount} END"
         readers = {"flag": cells.flag, "count": cells.count, "probability": cells.probability}
         return readers.get(self.kind, cells.number)(table, column)

@@ -3,9 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Hashable
 
 from torchup.data.labels import Labels
 from torchup.data.piecewise import PiecewiseLog, total_by_key
@@ -21,32 +19,39 @@ _FOR_NUMBERS = {
 }
 
 
-def check_labels(log: PiecewiseLog, source: str, exact: bool) -> None:
-    head = next(log.pieces())
-    for kind, labels in (("state", head.states), ("action", head.actions)):
-        parts = zip(*labels, strict=True) if len(labels.columns) > 1 else [labels]
-        for column, part in zip(labels.columns, parts, strict=False):
-            distinct = set(part)
-            texts = [label for label in distinct if isinstance(label, str)]
-            gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
-            numbers = [text for text in texts if text not in gaps] if gaps else texts
-            numeric = all(map(_NUMBER.fullmatch, numbers))
-            # Among words, None is a usual name, and so is any of these for doing nothing.
-            if gaps and ((numbers and numeric) or (kind == "state" and gaps != ["None"])):
-                note(source, f"{column!r} has {first_few(gaps)}, which is one more {kind}.")
-            if numeric and _looks_continuous(numbers, len(distinct), len(log)):
-                note(
-                    source,
-                    f"{column!r} looks continuous: it has {len(distinct):,} different numbers in "
-                    f"{len(log):,} rows, and each is a label. {_FOR_NUMBERS[kind].format(column)}.",
-                )
-            elif not exact and (groups := _alike(texts)):
-                doubt = (
-                    f"some labels of {column!r} differ only in letter case, spacing or a final "
-                    f"point: {first_few([text for group in groups for text in group], 6)}. Spell "
-                    "them alike, or pass --exact-labels if they are different."
-                )
-                weigh(source, doubt, max(_rarer_rows(log, kind, part, groups), 1), len(log))
+def usual_spellings(log: PiecewiseLog, kind: str, source: str, exact: bool) -> list[Hashable]:
+    """Each label of the state or the action, with slips in a few rows spelled as in the rest."""
+    labels = getattr(next(log.pieces()), f"{kind}s")
+    parts: list = [*zip(*labels, strict=True)] if len(labels.columns) > 1 else [list(labels)]
+    for i, (column, part) in enumerate(zip(labels.columns, parts, strict=False)):
+        distinct = set(part)
+        texts = [label for label in distinct if isinstance(label, str)]
+        gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
+        numbers = [text for text in texts if text not in gaps] if gaps else texts
+        numeric = all(map(_NUMBER.fullmatch, numbers))
+        # Among words, None is a usual name, and so is any of these for doing nothing.
+        if gaps and ((numbers and numeric) or (kind == "state" and gaps != ["None"])):
+            note(source, f"{column!r} has {first_few(gaps)}, which is one more {kind}.")
+        if numeric and _looks_continuous(numbers, len(distinct), len(log)):
+            note(
+                source,
+                f"{column!r} looks continuous: it has {len(distinct):,} different numbers in "
+                f"{len(log):,} rows, and each is a label. {_FOR_NUMBERS[kind].format(column)}.",
+            )
+        elif not exact and (groups := _alike(texts)):
+            rows: Counter = Counter()
+            each = ((getattr(piece, kind).numpy(), None) for piece in log.pieces())
+            for text, count in zip(part, total_by_key(each), strict=False):
+                rows[text] += int(count)
+            usual = {text: max(group, key=rows.__getitem__) for group in groups for text in group}
+            doubt = (
+                f"some labels of {column!r} differ only in letter case, spacing or a final point: "
+                f"{first_few(usual, 6)}. Spell them alike, or pass --exact-labels if they differ."
+            )
+            n_slips = sum(rows[text] for text in usual if usual[text] != text)
+            weigh(source, doubt, max(n_slips, 1), len(log))
+            parts[i] = [usual[x] if x in usual and rows[usual[x]] > 1 else x for x in part]
+    return list(zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
 
 
 def are_amounts(actions: Labels) -> bool:
@@ -59,15 +64,6 @@ def are_amounts(actions: Labels) -> bool:
 
 def _has_fractions(numbers: list[str]) -> bool:
     return any(re.search(r"[.,]0*[1-9]", text) for text in numbers)
-
-
-def _rarer_rows(log: PiecewiseLog, kind: str, part: Sequence, groups: list[list[str]]) -> int:
-    """The rows whose spelling is not the most usual of its group."""
-    each = ((getattr(piece, kind).numpy(), piece.repeats.numpy()) for piece in log.pieces())
-    rows: Counter = Counter()
-    for text, count in zip(part, total_by_key(each), strict=False):
-        rows[text] += count
-    return int(sum(np.sort([rows[text] for text in group])[:-1].sum() for group in groups))
 
 
 def _looks_continuous(numbers: list[str], n_distinct: int, n_rows: int) -> bool:

@@ -1,11 +1,13 @@
 """Read a model that is given as probabilities, one row for each outcome."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch import Tensor
 
-from torchup.data.labels import Labels, label_text
+from torchup.data.formula import quoted
+from torchup.data.labels import Labels
 from torchup.data.piecewise import join_pieces
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError, first_few
@@ -42,13 +44,9 @@ def read_model(
             probability = error.column
         else:
             raise InputError("No column sums to 1 for each state and action. Name the probability.")
-    settings = replace(settings, count="none", keep=[probability])
+    settings = replace(settings, count="none", weight=quoted(probability))
     rows = join_pieces(list(read_sources(sources, settings, hold=True).log.pieces()))
-    column = next(iter(rows.other_columns.values())).as_labels()
-    if column.labels is None or (column.values < 0).any():
-        raise InputError(f"{probability!r} is empty in some row, but must be a probability.")
-    chances = [_chance(probability, label) for label in column.labels]
-    p = torch.tensor(chances, dtype=torch.float64, device="cpu")[column.values]
+    p = cast(Tensor, rows.weight)
 
     acted = rows.state.unique()
     states = Labels([rows.states[i] for i in acted.tolist()], rows.states.columns)
@@ -89,15 +87,3 @@ def read_model(
         states=states,
         actions=rows.actions,
     )
-
-
-def _chance(column: str, label: object) -> float:
-    """Without thousands, either decimal mark is clear."""
-    text = label_text(label).replace(",", ".")
-    try:
-        chance = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        chance = -1
-    if not 0 <= chance <= 100:
-        raise InputError(f"{column!r} is {label!r} in some row, but must be a probability.")
-    return chance

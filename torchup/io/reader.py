@@ -29,7 +29,7 @@ from torchup.io.bins import cut_points
 from torchup.io.columns import is_numbered
 from torchup.io.database import Database
 from torchup.io.doubts import note, refusal, weigh
-from torchup.io.label_checks import are_amounts, check_labels
+from torchup.io.label_checks import are_amounts, usual_spellings
 from torchup.io.limits import MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles, find_roles, wanted_in_log
@@ -73,7 +73,11 @@ def read_sources(
     if options.features and are_amounts(next(log.pieces()).actions):
         amounts = replace(options, continuous_actions=True)
         return read_sources(sources, amounts, hold=hold, others=others)
-    check_labels(log, files[0].table.name, options.exact_labels)
+    for kind in (kind for kind in ("state", "action") if kind in parts[0].labels):
+        old = parts[0].labels[kind]
+        new = usual_spellings(log, kind, files[0].table.name, options.exact_labels)
+        for part in parts if new and new != list(old) else ():
+            part.relabel(kind, Labels(Labels.ordered(new), old.columns), Labels(new))
     if options.lags:
         _check_rows(files, True, options.features)
         lagged = with_lags(join_pieces(list(pieces(True))), options.lags)

@@ -89,9 +89,9 @@ class KeptSteps:
         self.has_episodes = stream.has_episodes
         self._cuts_last = stream.has_episodes and "next_state" not in stream.roles
 
-    def relabel(self, name: str, labels: Labels) -> None:
-        """Index into labels that hold this part's own."""
-        moved = np.append(labels.positions_of(self.labels[name]).numpy(), -1)
+    def relabel(self, name: str, labels: Labels, spelled: Labels | None = None) -> None:
+        """Index into labels that hold this part's own, or those as they are now `spelled`."""
+        moved = np.append(labels.positions_of(spelled or self.labels[name]).numpy(), -1)
         self._indices[name], self.labels[name] = moved[self._indices[name]], labels
 
     def pieces(

@@ -63,7 +63,7 @@ class TypedTable:
         self._add_date_to_clock()
         for column in roles.of("where"):
             self._keep_rows(column)
-        refuse_other_content(roles)
+        refuse_other_content(roles, options)
         for column in set(roles.formulas) - set(roles.of("where")):
             self._compute(column)
         settle_count(roles, options)

@@ -71,12 +71,12 @@ def find_stages(wide: SourceTable, options: ReadOptions) -> ColumnRoles:
             "episodes finished, pass --episode-end terminated; if not, --episode-end truncated."
         )
         weigh(wide.name, doubt, short, wide.rows)
-    select = [
-        "CASE stage "
-        + " ".join(f"WHEN {stage} THEN {cells.label(wide, c)}" for stage, c in family.items())
-        + " END"
+    cases = (
+        " ".join(f"WHEN {stage} THEN {cells.label(wide, c)}" for stage, c in family.items())
         for family in families.values()
-    ]
+    )
+    # pandas writes 1 as 1.0 at a stage that has gaps.
+    select = [rf"regexp_replace(CASE stage {x} END, '^(-?\d+)\.0$', '\1')" for x in cases]
     select += [cells.label(wide, column) for column in range(len(wide.columns))]
     early = options.episode_end != "truncated"
     select += ["stage = last", f"stage = last AND ({early} OR last = {stages[-1]})", "place"]
