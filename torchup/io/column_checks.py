@@ -47,12 +47,14 @@ def refuse_other_content(roles: ColumnRoles, options: ReadOptions) -> None:
     shown = ", ".join(f"c{c}" for c in step + roles.of("episode", "time") + roles.others[:3])
     word = f"regexp_matches(concat_ws('|', {shown}), '{_TOTAL}')"
     blank = f"({cells.blank(table, step[0])} OR {cells.blank(table, step[-1])})"
-    paid, last = cells.number(table, roles.inputs("reward")[0]), f"place = {table.rows - 1}"
+    reward, last = f"c{roles.inputs('reward')[0]}::VARCHAR", f"place = {table.rows - 1}"
+    paid = f"try_cast(replace({reward}, ',', '.') AS DOUBLE)"
     error = f"abs(2 * {paid} - (SELECT sum({paid}) FROM {table.view}))"
-    is_sum = f"({last} AND place > 1 AND {error} < 0.001 * abs({paid}))"
+    is_sum = f"({last} AND place > 1 AND coalesce({error} < 0.001 * abs({paid}), false))"
     if found := table.database.first(
         f"""SELECT place FROM {table.view} WHERE CASE WHEN {blank} OR {last}
-        THEN {paid} <> 0 AND {blank}::INT + {word}::INT + {is_sum}::INT > 1 END"""
+        THEN coalesce({paid} <> 0, {reward} NOT NULL)
+        AND {blank}::INT + {word}::INT + {is_sum}::INT > 1 END"""
     ):
         raise InputError(f"{table.locate(found[0] + 1)} is a row of totals. Delete it.")
 
@@ -152,7 +154,7 @@ def _doubt_of_next_state(roles: ColumnRoles, ends_said: bool) -> str | None:
     table = roles.table
 
     def cell(c: int) -> str:
-        return f"coalesce(try_cast(c{c}::VARCHAR AS DOUBLE)::VARCHAR, {cells.trimmed(f'c{c}')})"
+        return f"coalesce(try_cast(c{c}::VARCHAR AS DOUBLE)::VARCHAR, trim(c{c}::VARCHAR))"
 
     # What holds of most rows shows in the first ones.
     rows, state = f"(FROM {table.view} LIMIT 20000)", cell(roles.of("state")[0])

@@ -19,9 +19,10 @@ _FOR_NUMBERS = {
 }
 
 
-def usual_spellings(log: PiecewiseLog, kind: str, source: str, exact: bool) -> list[Hashable]:
+def usual_spellings(
+    log: PiecewiseLog, kind: str, labels: Labels, source: str, exact: bool
+) -> list[Hashable]:
     """Each label of the state or the action, with slips in a few rows spelled as in the rest."""
-    labels = getattr(next(log.pieces()), f"{kind}s")
     parts: list = [*zip(*labels, strict=True)] if len(labels.columns) > 1 else [list(labels)]
     for i, (column, part) in enumerate(zip(labels.columns, parts, strict=False)):
         distinct = set(part)

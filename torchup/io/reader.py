@@ -75,7 +75,7 @@ def read_sources(
         return read_sources(sources, amounts, hold=hold, others=others)
     for kind in (kind for kind in ("state", "action") if kind in parts[0].labels):
         old = parts[0].labels[kind]
-        new = usual_spellings(log, kind, files[0].table.name, options.exact_labels)
+        new = usual_spellings(log, kind, old, files[0].table.name, options.exact_labels)
         for part in parts if new and new != list(old) else ():
             part.relabel(kind, Labels(Labels.ordered(new), old.columns), Labels(new))
     if options.lags:

@@ -8,7 +8,7 @@ from torchup.io.episodes import EMPTY, absent, after, before, changes
 
 _MOST_ENVIRONMENTS = 256
 _FITTED_ROWS, _FITTED_VALUES = 5_000, 50
-_GROUPS = 2**16
+_GROUPS, _MOST_CUTS = 2**16, 1_000
 
 
 def doubt_of_resets(rows: Piece, ids_are_streams: bool) -> str | None:
@@ -24,7 +24,9 @@ def doubt_of_resets(rows: Piece, ids_are_streams: bool) -> str | None:
                 "when a Gymnasium vector environment resets. To leave those rows out, pass "
                 "--autoreset next-step; if they are real steps, --autoreset disabled."
             )
-        if "next" in rows and evidence.resets_in_same_step():
+        # Sorting the moves is slow, and so many cuts show as well in the shorter parts.
+        is_few = np.count_nonzero(rows["truncated"][part]) <= _MOST_CUTS
+        if "next" in rows and is_few and evidence.resets_in_same_step():
             return (
                 "the next state of each truncated row is where the following episode starts, as "
                 "when a vector environment resets in the same step. If so, pass --autoreset "
@@ -48,13 +50,15 @@ class LastRewards:
         kind = steps["state"]
         if kind.ndim > 1:
             kind, reward = steps["first"], reward - np.where(steps["first"], 0, before(reward, 0))
-        group = (kind.astype(int) * 257 + steps["action"]) % _GROUPS + _GROUPS * steps["lost"]
+        group = (kind.astype(np.int32) * 257 + steps["action"]) & (_GROUPS - 1)
+        group[steps["lost"]] += _GROUPS
         known = ((steps["kept"] | steps["lost"]) & ~np.isnan(reward))[own]
         group, reward = group[own][known], reward[own][known]
         if self._offset is None and len(reward):
             self._offset = reward[0]
-        for power, sums in enumerate(self._sums):
-            sums += np.bincount(group, (reward - (self._offset or 0)) ** power, 2 * _GROUPS)
+        group, reward = group.astype(np.intp), reward - (self._offset or 0)
+        for sums, weights in zip(self._sums, (None, reward, reward * reward), strict=True):
+            sums += np.bincount(group, weights, 2 * _GROUPS)
 
     def stand_out(self, flagged: bool) -> bool:
         """By 2σ, or by 3σ where the file says that they were cut off."""

@@ -104,7 +104,7 @@ class KeptSteps:
             fields = self._fields(rows)
             if first_episode is not None:
                 fields["episode"] = rows["first"].cumsum() + (first_episode - 1)
-                first_episode += int(rows["first"].sum())
+                first_episode += int(np.count_nonzero(rows["first"]))
             # The rows were checked as they were read.
             yield Transitions([0], [0], [0], [0]).with_fields(
                 **{name: torch.from_numpy(values) for name, values in fields.items()},

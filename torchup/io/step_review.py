@@ -58,11 +58,12 @@ class StepReview:
                 marks["runs on"] &= ~marks["stops"] & differ(rows["next"], state)
         if steps["broken"].any() and steps["state"].ndim == 1:
             marks["back at the start"] = steps["broken"] & (steps["state"] == self._start)
-        ends = np.flatnonzero(steps["last"][own]) + self.counts["first"] + self.counts["later"]
+        lasts = np.flatnonzero(steps["last"][own])
+        ends = lasts + self.counts["first"] + self.counts["later"]
         lengths = np.diff(ends, prepend=self._last_end)
         self._last_end = ends[-1] if len(ends) else self._last_end
         for name, mark in (("lost", steps["lost"]), ("broken", after(steps["broken"], False))):
-            self._lengths[name].update(np.unique(lengths[mark[own][steps["last"][own]]]).tolist())
+            self._lengths[name].update(np.unique(lengths[mark[own][lasts]]).tolist())
         self._lengths["longest"] = {max(lengths.max(initial=0), 0, *self._lengths["longest"])}
         self.counts.update({name: np.count_nonzero(mark[own]) for name, mark in marks.items()})
         if roles.derives_next_state:

@@ -76,7 +76,8 @@ class TypedTable:
             cells.settle_notation(table, roles.of("keep", "reward"))
         numbers = roles.inputs("reward", "count", "where", "weight", "time", "keep")
         cells.refuse_thousands(table, numbers)
-        cells.refuse_thousands(table, roles.of("state"), labels=not (vector or options.bins))
+        if (as_numbers := vector or options.bins) or table.delimiter != ",":
+            cells.refuse_thousands(table, roles.of("state"), labels=not as_numbers)
         if options.terminated is None and options.truncated is None:
             settle_step_limit(roles, self._stored)
         if options.count is None:
