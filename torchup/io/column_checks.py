@@ -147,7 +147,7 @@ def refuse_overlooked(roles: ColumnRoles, options: ReadOptions) -> None:
         options.time is None and "time" not in roles and _doubt_of_order(roles, options),
     )
     for doubt in filter(None, doubts):
-        raise refusal(roles.table.name, doubt)
+        raise refusal(roles.table.name, str(doubt))
 
 
 def _doubt_of_next_state(roles: ColumnRoles, ends_said: bool) -> str | None:

@@ -69,8 +69,8 @@ def open_json(
             for i, key in enumerate(keys)
         )
         parts = f"SELECT json_extract(json, [{', '.join(paths)}]) AS cells FROM {objects}"
-        file = database.store(f"SELECT {', '.join(cells)} FROM ({parts})")
-        return _open(database, file, keys, name, "JSON", wanted)
+        rows = database.store(f"SELECT {', '.join(cells)} FROM ({parts})")
+        return _open(database, rows, keys, name, "JSON", wanted)
 
 
 @contextmanager

@@ -73,7 +73,8 @@ def read_sources(
     if options.features and are_amounts(next(log.pieces()).actions):
         amounts = replace(options, continuous_actions=True)
         return read_sources(sources, amounts, hold=hold, others=others)
-    for kind in (kind for kind in ("state", "action") if kind in parts[0].labels):
+    labelled = [] if options.continuous_actions else ["state", "action"]
+    for kind in (kind for kind in labelled if kind in parts[0].labels):
         old = parts[0].labels[kind]
         new = usual_spellings(log, kind, old, files[0].table.name, options.exact_labels)
         for part in parts if new and new != list(old) else ():

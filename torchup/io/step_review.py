@@ -61,7 +61,7 @@ class StepReview:
         lasts = np.flatnonzero(steps["last"][own])
         ends = lasts + self.counts["first"] + self.counts["later"]
         lengths = np.diff(ends, prepend=self._last_end)
-        self._last_end = ends[-1] if len(ends) else self._last_end
+        self._last_end = int(ends[-1]) if len(ends) else self._last_end
         for name, mark in (("lost", steps["lost"]), ("broken", after(steps["broken"], False))):
             self._lengths[name].update(np.unique(lengths[mark[own][lasts]]).tolist())
         self._lengths["longest"] = {max(lengths.max(initial=0), 0, *self._lengths["longest"])}
