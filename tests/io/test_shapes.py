@@ -213,3 +213,11 @@ def test_minari_orders_a_dict_as_gymnasium_flattens_it(tmp_path, monkeypatch, fo
     flat = spaces.flatten(space, {key: values[0] for key, values in seen.items()})
     for source in (tmp_path / "dict-v0", dataset):
         assert tu.read_log(source).state[0].tolist() == flat.tolist()
+
+
+def test_a_policy_that_solve_writes_with_lags_reads_back(cli, tmp_path):
+    tu.write_log(log := tmp_path / "log.csv", tu.read_log(STEPS, state="level"))
+    shared = [log, "--state", "state", "--lags", 1, "--gamma", 0.5, "--json"]
+    solved = json.loads(cli("solve", *shared, "--out", tmp_path / "p.csv").stdout)
+    again = json.loads(cli("evaluate", *shared, "--policy", tmp_path / "p.csv").stdout)
+    assert again["return"]["value"] == pytest.approx(solved["return"]["value"])

@@ -21,7 +21,7 @@ _BYTES_A_PAIR = 230
 SPACES = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 # In a state with lags, what stands for a step that the episode has not had.
 BEFORE_THE_START = "NA"
-_LAG = re.compile(r".+_lag[0-9]+")
+LAG = re.compile(r".+_lag[0-9]+")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})\.(0+|[0-9]+e\+0[0-9])")
 _EDGE = r"(-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?))"
@@ -162,8 +162,8 @@ class Labels(Sequence[Any]):
     @cached_property
     def current(self) -> "Labels | None":
         """Each label without its last parts, if those are lags, such as `level_lag1`."""
-        width = next((i for i, name in enumerate(self.columns) if _LAG.fullmatch(name)), 0)
-        if not width or not all(map(_LAG.fullmatch, self.columns[width:])):
+        width = next((i for i, name in enumerate(self.columns) if LAG.fullmatch(name)), 0)
+        if not width or not all(map(LAG.fullmatch, self.columns[width:])):
             return None
         return Labels((label[:width] if width > 1 else label[0] for label in self), self.columns)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchup.data.formula import BACKTICKS, Formula
-from torchup.data.labels import SPACES
+from torchup.data.labels import LAG, SPACES
 from torchup.data.policies import MAX_HORIZON, ByStep, PartialPolicy, PolicyTable, check_horizon
 from torchup.data.rules import Rules
 from torchup.errors import InputError
@@ -113,6 +113,8 @@ def _read(
         usable = {role: names for role, names in hints.items() if _has(table, role, names)}
         finder = ColumnFinder(table, usable | {k: v for k, v in given.items() if v is not None})
         state = finder.find("state")
+        lags = [c for c, name in enumerate(table.columns) if LAG.fullmatch(name) and c not in state]
+        state = state + lags if state and beside.lags else state
         when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
         # A table that torchup wrote has the state's own columns in front.
         if not (when or "state" in usable or given.get("state")) and (

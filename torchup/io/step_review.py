@@ -74,7 +74,7 @@ class StepReview:
             raise refusal(self._name, doubt)
         if "episode" in roles and self._options.terminal_states is None:
             inner = marks["inner ends"].any()
-            self.counts["padding"] += inner and RowEvidence(rows, False).padded_rows()
+            self.counts["padding"] += RowEvidence(rows, False).padded_rows() if inner else 0
         if zero is not None:
             self.counts["unfilled"] = unfilled_rows(zero, steps["last"])
 
