@@ -78,7 +78,5 @@ class Subject:
 def _influence(value: float, rows: Array, weights: Array, errors: Array, starts: Any) -> Influence:
     given = {"value": value, "rows": rows, "weights": weights, "errors": errors, "starts": starts}
     given |= {"count": np.ones(len(rows)), "rest": 0.0}
-    tensors: dict[str, Any] = {
-        name: torch.from_numpy(np.array(x, copy=None)) for name, x in given.items()
-    }
+    tensors: dict[str, Any] = {name: torch.from_numpy(np.asarray(x)) for name, x in given.items()}
     return Influence(**tensors)
