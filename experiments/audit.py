@@ -19,14 +19,18 @@ import torch
 
 import torchup as tu
 from torchup import domains
-from torchup.data.labels import Labels
-from torchup.domains.hidden.world import wander
+
+
+def wander(level: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The levels 0, 1 and 2 rise and fall with the chance 0.3 each."""
+    draw = random.random(len(level))
+    return np.clip(level + (draw < 0.3) - (draw >= 0.7), 0, 2)
 
 
 class Backlog(domains.HiddenWorld):
     """Rushing an order pays now. Some rushed orders come back, three steps later."""
 
-    name, states = "backlog", Labels(range(3))
+    name, states = "backlog", domains.make("fatigue").states
     gamma, episodes, horizon, logging_policy = 0.9, 400, 10_000, 0.4
 
     def begin(self, age: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -36,14 +40,14 @@ class Backlog(domains.HiddenWorld):
         level, *rushed, due = hidden
         comes_back = due * (random.random(len(level)) < 0.7)
         reward = random.normal(1 + 0.4 * level + 0.7 * action - 2 * comes_back)
-        after = np.stack([wander(level, 0.3, 0.3, random), action, *rushed])
+        after = np.stack([wander(level, random), action, *rushed])
         return after, reward, random.random(len(level)) < 0.07
 
 
 class Annoyance(domains.HiddenWorld):
     """A message pays a little. Several in a row make a user leave, which no reward shows."""
 
-    name, states = "annoyance", Labels(range(3))
+    name, states = "annoyance", domains.make("fatigue").states
     gamma, episodes, horizon, logging_policy = 0.9, 400, 10_000, 0.4
 
     def begin(self, age: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -53,7 +57,7 @@ class Annoyance(domains.HiddenWorld):
         level, annoyed = hidden
         reward = random.normal(1 + 0.3 * level + 0.7 * action)
         leaves = random.random(len(level)) < 0.02 + 0.3 * annoyed**2
-        after = np.stack([wander(level, 0.3, 0.3, random), 0.6 * annoyed + 0.4 * action])
+        after = np.stack([wander(level, random), 0.6 * annoyed + 0.4 * action])
         return after, reward, leaves
 
 
@@ -155,20 +159,15 @@ def study(question: Question, logs: int, seed: int, *, declared: bool = False) -
 
 
 def reused(states: int, logs: int, seed: int, folder: Path) -> dict[str, float]:
-    """On pure noise, the log's greedy policy: as `solve --out` writes it, and as a bare table."""
-    from typer.testing import CliRunner
-
-    from torchup.cli.app import app
-
+    """On pure noise, the log's greedy policy: as its file records it, and as a bare table."""
     said = {"from its file": 0.0, "as a table": 0.0, "interval above 0": 0.0}
     for number in range(logs):
         random = np.random.default_rng([seed, number])
         state, action = random.integers(states, size=2000), random.integers(3, size=2000)
         log = tu.Transitions(state, action, random.normal(size=2000))
-        tu.write_log(rows := folder / "noise.csv", log)
-        line = ["solve", str(rows), "--horizon", "1", "--out", str(file := folder / "greedy.csv")]
-        CliRunner().invoke(app, line, catch_exceptions=False)
-        table = tu.solve(tu.estimate(log), gamma=0).policy
+        greedy = tu.solve(tu.estimate(log), gamma=0)
+        tu.write_policy(file := folder / "greedy.csv", greedy.policy_by_label())
+        table = greedy.policy
         for name, policy in ("from its file", tu.read_policy(file)), ("as a table", table):
             result = tu.compare(log, policy, "logged", horizon=1)
             said[name] += (result.verdict == "better") / logs
