@@ -25,6 +25,8 @@ from torchup.inference.wishes import CANNOT_KEEP, FLEXIBLE, Wishes
 from torchup.learners.learned import LearnedPolicy
 from torchup.learners.stack import Stack
 from torchup.learners.stages import Stages, stage_weights
+from torchup.learners.steps import Steps
+from torchup.learners.task import QFunction
 from torchup.policies.bans import Bans, allowed_at, as_chances, best_allowed, withheld
 from torchup.policies.choices import Choices
 from torchup.policies.limits import Attempt, read_limits, within_limits
@@ -172,13 +174,11 @@ class FeatureSearch:
         """Q − ξσQ from the `seen` rows."""
         task, log, xi = self.evaluator.task, self.evaluator.log, self.wishes.xi
         if not self._stacks:
-            part = log[torch.from_numpy(seen)].with_fields(fold=None)
-            fit = self._greedy if fold is None else self.evaluator.anew(part).greedy()
+            found = self._greedy.q_function if fold is None else self._greedy_q(seen)
 
             def cautious(states: Tensor, step: Tensor) -> Array:
                 states = states.reshape(-1, *log.state.shape[1:])
-                std = fit.q_std(states, step=step) if xi else 0
-                return (fit.q(states, step=step) - xi * std).detach().cpu().double().numpy()
+                return (found.q(states, step) - (xi and xi * found.q_std(states, step))).numpy()
 
             return cautious
         caution = self._caution(seen)
@@ -192,6 +192,15 @@ class FeatureSearch:
             return q - caution
 
         return values
+
+    def _greedy_q(self, seen: Array) -> QFunction:
+        """Over many steps, Q alone takes a third of the time of Q and its return."""
+        part = self.evaluator.anew(
+            self.evaluator.log[torch.from_numpy(seen)].with_fields(fold=None)
+        )
+        if isinstance(learner := self._greedy.learner, Steps):
+            return learner.q_function(part.task, None)
+        return part.greedy().q_function
 
     def _shares(self, choices: Array, seen: Array) -> Array:
         """(A,) of the decisions: over a few stages the policy's own, and else the logged ones."""

@@ -1,12 +1,15 @@
 """Layers with seeded weights, and Adam's steps on them."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
 _WARMING_STEPS = 20
+_SETTINGS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.0}
+_SETTINGS |= {"amsgrad": False, "maximize": False, "fused": True}
 
 
 def seeded_layer(fan_in: int, fan_out: int, random: torch.Generator) -> nn.Linear:
@@ -27,11 +30,10 @@ def descend(
     moving = [each for each in parameters if each.requires_grad]
     means, squares = ([torch.zeros_like(each) for each in moving] for _ in range(2))
     counts = [each.new_zeros((), dtype=torch.float32) for each in moving]
-    fixed = {"amsgrad": False, "maximize": False, "fused": True, "weight_decay": 0.0, "eps": 1e-8}
     for step in range(steps):
         with torch.enable_grad():
             slopes = torch.autograd.grad(loss(step), moving, materialize_grads=True)
         share = min(1, (step + 1) / _WARMING_STEPS, 2 * (1 - step / steps))
-        state = moving, [each.contiguous() for each in slopes], means, squares, [], counts
+        slopes = tuple(each.contiguous() for each in slopes)
         with torch.no_grad():
-            adam(*state, beta1=0.9, beta2=0.95, lr=rate * share, **fixed)  # type: ignore[arg-type]
+            adam(moving, [*slopes], means, squares, [], counts, lr=rate * share, **_SETTINGS)

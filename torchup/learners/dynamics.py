@@ -95,7 +95,7 @@ class Dynamics:
 
         linear = _least_squares(_with_one(inputs[seen]), targets[seen], known[seen], mass[seen])
         rest = ((targets - _with_one(inputs) @ linear) * known).astype(np.float32)
-        self._train(*(x[seen] for x in (inputs, rest, known, ends, mass)), task.seed)
+        self._train(inputs[seen], rest[seen], known[seen], ends[seen], mass[seen], task.seed)
         basis = self.basis(inputs)
         bent = _least_squares(basis[seen], rest[seen], known[seen], mass[seen])
         # Rare jumps of the state come back as residuals, so they need not bend the regression.
@@ -110,7 +110,7 @@ class Dynamics:
         self._fit_kinks(inputs, targets[:, -1] - predicted[:, -1], mass, seen, held_out)
         predicted = predicted[:, :-1]
         residuals = change - predicted
-        onward = known[:, :1].astype(bool)[:, 0]
+        onward = known[:, 0] > 0
         self._spread = np.zeros(code.shape[1])
         self._spread[self._moving] = _rms(residuals[held_out[onward[held_out]]])
         self.relevance = self._relevance(task, inputs[seen], code.shape[1])
@@ -207,7 +207,7 @@ class Dynamics:
         """By Laplace's likelihood, which rare jumps do not sway, with a scale for each output."""
         random = torch.Generator("cpu").manual_seed(seed)
         sizes = (inputs.shape[1], _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, rest.shape[1] + 1)
-        self._layers = [seeded_layer(*size, random) for size in sizes]
+        self._layers = [seeded_layer(fan_in, fan_out, random) for fan_in, fan_out in sizes]
         steps = round(max(50, min(len(inputs) / 6, 12 * len(inputs) ** 0.5)))
         batches = np.random.default_rng(seed).choice(
             len(mass), (steps, _BATCH), p=mass / mass.sum()

@@ -65,7 +65,7 @@ class DefaultNetwork(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         given = states.flatten(1)[:, self.source]
         values = given.where(self.level.isnan(), given.nan_to_num(torch.inf) == self.level)
-        values = ((values - self.mean) * self.factor).nan_to_num().to(self.layers[0].weight)
+        values = ((values - self.mean) * self.factor).nan_to_num().to(next(self.parameters()))
         for depth, layer in enumerate(self.layers):
             values = layer(values.tanh() if depth else values)
         return values

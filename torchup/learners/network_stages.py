@@ -39,7 +39,7 @@ class NetworkStages:
         def fit() -> Array:
             return task.folds.held_out(predict)
 
-        q, next_q = (fit() if has_next else task.shared(self.source, fit)).transpose(1, 0, 2)
+        q, next_q = (fit() if has_next else task.shared(self, fit)).transpose(1, 0, 2)
         choices = task.choices(policy, log.state, task.step, fold) if policy else best_of(q)
         v = (choices.chances.numpy() * q).sum(1)
         next_v = rows.goes_on * ((onward or best_of(next_q)).chances.numpy() * next_q).sum(1)

@@ -14,9 +14,8 @@ from torchup.learners.space import Space
 from torchup.learners.task import Task
 from torchup.policies.choices import Choices, Policy
 
-# V stands in for the rest once the weight of so many runs is left, and at most this share. So its
-# error stays small beside the chance of the runs, however many they are.
-_LAST_RUNS, _LAST_SHARE = 8, 0.03
+# V stands in for the rest once this share of the runs' weight is left, unless more is asked for.
+ROUGH = 0.03
 _MOST_STEPS, _FEWEST_RUNS = 2000, 32
 
 
@@ -73,21 +72,26 @@ class Pilot:
         return choices.actions.numpy()[np.arange(len(option)), option]
 
     def run(
-        self, dynamics: Dynamics, state: Array, step: Array, action: Array | None = None
+        self,
+        dynamics: Dynamics,
+        state: Array,
+        step: Array,
+        action: Array | None = None,
+        last: float = ROUGH,
     ) -> Runs:
         """One run from each state, beginning with `action` if it is given.
 
         As the discount and endings take weight away, runs are dropped at random and the others take
         over their weight. So each simulated step counts about equally.
         """
-        size, steps, space = len(state), [], self.space
+        size, space = len(state), self.space
+        steps: list[tuple[Rows, Choices, Array, Array]] = []
         run, weight = np.arange(size), np.full(size, 1 / size)
         code = space.code(state, step)
         choices = self.choices(state, step, code)
         action = self.draw(choices) if action is None else action
         logged = choices.logged.numpy()
         visits, outside, unseen = 0.0, 0.0, []
-        last = min(_LAST_RUNS / size, _LAST_SHARE)
         usual = self.task.length
         longest = _MOST_STEPS if self.task.gamma < 1 else min(_MOST_STEPS, 50 * usual)
         while weight.sum() > last and len(steps) < longest:
@@ -142,7 +146,8 @@ def shaped(task: Task, states: Array) -> torch.Tensor:
 
 
 def choices_at(choices: Choices, rows: Array | slice) -> Choices:
-    return Choices(*(x if x is None else x[rows] for x in vars(choices).values()))
+    actions = None if choices.actions is None else choices.actions[rows]
+    return Choices(choices.chances[rows], choices.logged[rows], actions)
 
 
 def joined(parts: Sequence[Choices]) -> Choices:

@@ -25,7 +25,7 @@ from torchup.learners.encoding import Array
 from torchup.learners.halves import Half, mass_of
 from torchup.learners.leaving import leaving_cautions
 from torchup.learners.q_functions import OfHalves, OfNetwork
-from torchup.learners.rollouts import Pilot, Runs, choices_at, joined
+from torchup.learners.rollouts import ROUGH, Pilot, Runs, choices_at, joined
 from torchup.learners.sources import Network, Regression, Source
 from torchup.learners.stages import stage_weights
 from torchup.learners.task import HeldOut, QFunction, Task
@@ -37,6 +37,8 @@ from torchup.policies.choices import Choices, Policy
 _FIRST_STEPS, _MOST_STEPS = 8000, 40_000
 # The runs are dealt to so many groups, whose spread shows their chance.
 _GROUPS = 16
+# Where the runs decide the error, they go on until this share of their weight is left.
+_FINE = 5e-4
 
 
 class _Part(NamedTuple):
@@ -89,12 +91,10 @@ class Steps:
         start_v = np.mean([part.start_v + trust * part.start_missed for part in parts], 0)
         returns, added = np.transpose([_returns(task, part, trust) for part in parts])
         chance = trust * np.mean([part.chance for part in parts], 0)
-        apart = (returns[0] - returns[-1]) / 2
-        excess = apart**2 - np.sum((weight * (error - shift)) ** 2) - chance @ chance
         disagreement = np.array(
             [
                 *chance,
-                np.sign(apart) * np.sqrt(max(excess, 0)),
+                (returns[0] - returns[-1]) / 2,
                 np.sqrt(trust * (1 - trust)) * added.mean(),
                 (signed - weight) @ (error - shift),
             ]
@@ -170,7 +170,7 @@ class Steps:
         missed, noise = valuation.missed(runs), np.sum((weight * (error - foreseen.mean(1))) ** 2)
         times = min(8 * missed.var() * len(missed) / (noise + 1e-300), _MOST_STEPS / len(runs.run))
         if times > 2:
-            runs, begun = _from_starts(task, half, pilot, times * len(missed))
+            runs, begun = _from_starts(task, half, pilot, times * len(missed), _FINE)
             missed = valuation.missed(runs)
             weight, signed = half.weights(runs.visits, logged)
         starts = task.starts.flatten(1).numpy(), np.zeros(len(task.starts), np.int64)
@@ -223,11 +223,13 @@ def _mean_rewards(task: Task, *_: object) -> Values:
     return lambda _, step, __: level[step.clamp(max=len(level) - 1), None].expand(-1, width)
 
 
-def _from_starts(task: Task, half: Half, pilot: Pilot, size: float) -> tuple[Runs, Array]:
+def _from_starts(
+    task: Task, half: Half, pilot: Pilot, size: float, last: float = ROUGH
+) -> tuple[Runs, Array]:
     """Runs, and the start of each."""
     begun = drawn(task.start_shares, max(round(size), 2 * _GROUPS), pilot.random)
     states = task.starts.flatten(1).numpy()[begun]
-    return pilot.run(half.dynamics, states, np.zeros_like(begun)), begun
+    return pilot.run(half.dynamics, states, np.zeros_like(begun), last=last), begun
 
 
 def _foreseen(valuation: Valuation, choices: Choices, q: Array) -> tuple[Array, Array]:

@@ -68,6 +68,14 @@ def level_of(task: Task) -> Tensor:
     return log.reward.mean()[None] * task.length
 
 
+def _range_of_returns(task: Task) -> tuple[float, float]:
+    """A target beyond any possible return would let an extrapolation feed on itself."""
+    longest = 1 / (1 - task.gamma) if task.gamma < 1 else len(task.log)
+    lengths = min(longest, task.horizon or math.inf), 1 if task.log.terminated.any() else longest
+    ends = [float(reward) * length for reward in task.log.reward.aminmax() for length in lengths]
+    return min(ends), max(ends)
+
+
 class Trained:
     """A network's Q of a policy, from some rows; with no `onward` choices, of the greedy policy.
 
@@ -92,19 +100,7 @@ class Trained:
         action = torch.from_numpy(rows.action)
         self._action = action if action.ndim > 1 else None
         self._option = torch.zeros_like(self._step) if action.ndim > 1 else action
-        reward, ends = task.log.reward, bool(task.log.terminated.any())
-        longest = min(
-            1 / max(1 - task.gamma, 1e-12),
-            task.horizon or int(task.step.max() + 1)
-            if task.gamma == 1 or task.horizon
-            else math.inf,
-        )
-        low, high = float(reward.min()), float(reward.max())
-        # A target beyond any possible return would let an extrapolation feed on itself.
-        self._range = (
-            min(low * longest, low if ends else math.inf),
-            max(high * longest, high if ends else -math.inf),
-        )
+        self._range = _range_of_returns(task)
         self.network = self._prepared(module)
         some = slice(2)
         batch = self.network.batches(self._state[some], self._step[some], self._actions(some))[0]
@@ -167,9 +163,8 @@ class Trained:
         given = self._next_state[rows], self._step[rows] + 1
         if self._onward is None or self._onward.actions is None:
             return figure(*given)
-        return torch.stack([figure(*given, x) for x in self._onward.actions[rows].unbind(1)]).mean(
-            0
-        )
+        draws = self._onward.actions[rows].unbind(1)
+        return torch.stack([figure(*given, actions) for actions in draws]).mean(0)
 
     def _descend(self, steps: int, training: Training) -> None:
         """Each round of steps has fixed targets. There are enough rounds for rewards to spread."""
@@ -233,15 +228,15 @@ class Trained:
             ]
             slopes = torch.stack([error @ x for error, x in zip(each, parts, strict=True)])
             move = (inverses @ slopes[..., None])[..., 0]
-            change += move
+            change.add_(move)
             if self._record is not None:
                 self._note("newton", done, torch.cat(each))
             if (move * slopes).sum() <= len(q) * (_SETTLED * self.scale) ** 2:
                 break
         change /= self.network.factor.cpu()
-        layer.weight += change[:, :-1].to(layer.weight)
+        layer.weight.add_(change[:, :-1].to(layer.weight))
         if layer.bias is not None:
-            layer.bias += change[:, -1].to(layer.bias)
+            layer.bias.add_(change[:, -1].to(layer.bias))
 
     @torch.no_grad()
     def roots(self, misfit: float) -> Tensor:

@@ -55,9 +55,9 @@ class Valuation:
         self, half: Half, pilot: Pilot, guess: Values, rows: Rows, onward: Choices
     ) -> None:
         self.half, self.pilot, self._guess = half, pilot, guess
-        self._theta: Array | None = None
+        self._theta = np.zeros(len(half.bumps.penalty))
         errors = self.errors(rows, onward)
-        matrix, vector = half.bumps.penalty.copy(), np.zeros(len(half.bumps.penalty))
+        matrix, vector = half.bumps.penalty.copy(), self._theta.copy()
         for some in _batches(len(errors)):
             part = rows.at(some)
             here = half.bumps(half.space.code(part.state, part.step), part.action)
@@ -73,7 +73,7 @@ class Valuation:
         """As `of_options`."""
         given = shaped(self.half.task, states), torch.from_numpy(step)
         found = of_options(self._guess, *given, options).numpy()
-        for rows in () if self._theta is None else _batches(len(states)):
+        for rows in _batches(len(states)) if self._theta.any() else ():
             some = choices_at(options, rows) if isinstance(options, Choices) else options[rows]
             code = self.half.space.code(states[rows], step[rows])
             found[rows] += self.half.bumps.times(self._theta, code, some)
