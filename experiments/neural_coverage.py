@@ -26,7 +26,7 @@ from experiments import neural_worlds as worlds
 
 Row = dict[str, Any]
 # Logs with lower seeds were seen while the method was made.
-FIRST_SEED = 5000
+FIRST_SEED = 6000
 
 
 def cached(path: Path, make: Callable[[], Any]) -> Any:

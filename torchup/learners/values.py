@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.linalg import solve_triangular
 from torch import Tensor
 
 from torchup.learners.dynamics import Rows
 from torchup.learners.encoding import Array
 from torchup.learners.halves import Half
 from torchup.learners.rollouts import Pilot, Runs, choices_at, joined, shaped
+from torchup.learners.task import Task
 from torchup.policies.choices import Choices
 
 # (N, A) values of states at their steps; or (N, 1), of the continuous actions that are given.
@@ -57,17 +59,19 @@ class Valuation:
         self.half, self.pilot, self._guess = half, pilot, guess
         self._theta = np.zeros(len(half.bumps.penalty))
         errors = self.errors(rows, onward)
-        matrix, vector = half.bumps.penalty.copy(), self._theta.copy()
+        gram, vector = half.bumps.penalty.copy(), self._theta.copy()
+        flow = np.zeros_like(gram)
         for some in _batches(len(errors)):
             part = rows.at(some)
             here = half.bumps(half.space.code(part.state, part.step), part.action)
             there = half.bumps(
                 half.space.code(part.next_state, part.step + 1), choices_at(onward, some)
             )
-            there *= -half.task.gamma * part.goes_on[:, None]
-            matrix += here.T @ np.add(here, there, out=there)
+            there *= half.task.gamma * part.goes_on[:, None]
+            gram += here.T @ here
+            flow += here.T @ there
             vector += errors[some] @ here
-        self._theta = np.linalg.solve(matrix, vector)
+        self._theta = _fixed_point(half.task, gram, flow, vector)
 
     def __call__(self, states: Array, step: Array, options: Array | Choices) -> Array:
         """As `of_options`."""
@@ -93,6 +97,18 @@ class Valuation:
     def missed(self, runs: Runs) -> Array:
         """For each run, what it earns beyond Q of its first step, times its share of all runs."""
         return np.bincount(runs.run, runs.weight * self.errors(runs.rows, runs.onward))
+
+
+def _fixed_point(task: Task, gram: Array, flow: Array, vector: Array) -> Array:
+    """θ with (gram − flow) θ = vector, but for directions that no true value function has.
+
+    A true error carries over at most as many steps as count. Off the policy, the equation can have
+    a direction that multiplies it far more, and that one is damped.
+    """
+    whiten = solve_triangular(np.linalg.cholesky(gram), np.eye(len(gram)), lower=True)
+    left, sizes, right = np.linalg.svd(whiten @ (gram - flow) @ whiten.T)
+    least = max(1 - task.gamma, 1 / (task.horizon or len(task.log))) / 2
+    return (vector @ whiten.T @ left * sizes / sizes.clip(least) ** 2) @ right @ whiten
 
 
 def _batches(size: int) -> list[slice]:
