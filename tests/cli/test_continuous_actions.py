@@ -24,7 +24,7 @@ def log(tmp_path):
 
 def test_a_rule_file_has_a_formula_for_each_column_of_the_action(cli, log, tmp_path):
     rules, report = tmp_path / "rules.csv", tmp_path / "report.html"
-    rules.write_text('when,heat,fan\nt > 9,logged,logged\notherwise,"1 + (t in (77, 88))",t / 2\n')
+    rules.write_text('when,heat,fan\nt < -3,logged,logged\notherwise,"1 + (t in (77, 88))",t / 2\n')
     more = "--new", rules, "--old", "always=0.2, 0.2", "--report", report, "--json"
     printed = cli("compare", log, *ASKED, *more)
     assert printed.exit_code == 0, printed.stderr

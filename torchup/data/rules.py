@@ -197,7 +197,10 @@ def _what_there_is(formula: Formula, columns: Columns) -> str:
     for name, given in columns.items():
         if simplify(name) in wanted:
             size = len(given.values if isinstance(given, Column) else given)
-            labels = list(Column.of(name, given, size).as_labels().labels or ())
+            column = Column.of(name, given, size)
+            labels = list(column.as_labels().labels or ())
+            if column.labels is None:
+                labels.sort(key=float)
             many = f"runs from {labels[0]} to {labels[-1]}" if len(labels) > 8 else ""
             found.append(f"{name} {many or 'is one of ' + first_few(labels, 8)}")
     return f"In the log, {'; '.join(found)}." if found else ""
