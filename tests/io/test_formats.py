@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 import pytest
-from support.logs import rows_of
+from support.logs import rows_of, workbook
 
 import torchup as tu
 
@@ -15,16 +15,6 @@ STEPS = [[1, "007", 0.1, 2, False], [2, "café", -3, None, True]]
 ROWS = [(1, "007", 0.1, 2), (2, "café", -3, None)]
 RECORDS = [dict(zip(NAMES, step, strict=True)) for step in STEPS]
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
-
-
-def workbook(path, **sheets):
-    book = pytest.importorskip("openpyxl").Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-    return path
 
 
 def test_a_workbook(tmp_path):

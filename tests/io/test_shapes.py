@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from support.logs import read_both_ways, rows_of
+from support.logs import read_both_ways, rows_of, workbook
 from torch.testing import assert_close
 
 import torchup as tu
@@ -133,16 +133,6 @@ def test_json_is_text_first(file):
         tu.read_log(file(json.dumps(record | {"note": "x" * 2**24})))
     with pytest.raises(tu.InputError, match="pickles that RLlib packed"):
         tu.read_log(file(json.dumps(record | {"s": "BCJNGGhAeAAA"})), action="a.day")
-
-
-def workbook(path, **sheets):
-    book = pytest.importorskip("openpyxl").Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-    return path
 
 
 def test_durations_past_a_day_and_errors_in_a_workbook(tmp_path, file):

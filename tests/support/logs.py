@@ -2,6 +2,7 @@
 
 import warnings
 
+import pytest
 import torch
 
 import torchup as tu
@@ -25,6 +26,16 @@ def assert_same_statistics(one, other):
         assert getattr(one, name).tolist() == getattr(other, name).tolist(), name
     for name in ("reward_mean", "reward_ss"):
         torch.testing.assert_close(getattr(one, name), getattr(other, name), rtol=1e-9, atol=1e-9)
+
+
+def workbook(path, **sheets):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
 
 
 def read_both_ways(source, **options):
