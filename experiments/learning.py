@@ -75,7 +75,7 @@ def trial_of_arms(seed: int, effects: tuple[float, ...]) -> Trial:
     state, arm = random.normal(size=(5, 1000)), random.integers(len(effects), size=1000)
     reward = state[0] + abs(state[1]) + np.array(effects)[arm] + random.normal(size=1000)
     log = tu.Transitions(dict(zip("abcde", state, strict=True)), arm, reward, propensity=usual[0])
-    result = tu.compare(log, "learn", "logged", horizon=1)
+    result = tu.compare(log, "learn", "logged", horizon=1, learner="linear", folds=5)
     people = dict(zip("abcde", random.normal(size=(5, PEOPLE // 10)), strict=True))
     return Trial(result, acting(result, people, usual).mean(0) @ effects, usual @ effects)
 

@@ -80,7 +80,7 @@ def gain_by_share(result: Comparison[Any]) -> Figure:
         raise InputError("This needs one decision on features, with every action possible for all.")
     figure, share = new_figure(2.9), curve.share
     axes = figure.subplots()
-    axes.set_xlabel(f"Share of the cases that do not get {shorten(curve.baseline)}")
+    axes.set_xlabel(f"Share of the cases that get {shorten(curve.other)}")
     tidy(axes, title=f"Gain over giving everyone {shorten(curve.baseline)}", grid="y")
     axes.fill_between(share, *curve.gain.interval(result.level), color=BLUE, alpha=0.15, lw=0)
     axes.plot(share, curve.gain.value, color=BLUE, label="those who gain most first")

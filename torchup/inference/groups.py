@@ -1,6 +1,7 @@
 """Who is treated differently by a new policy, and what each of those groups gains."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,12 +40,13 @@ class Group(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """The gain over giving everyone the `baseline`, if a `share` of the cases get another action.
+    """The gain over giving everyone the `baseline`, if a `share` of the cases get the `other`.
 
     They are those with the most to gain, going by fits that did not see them.
     """
 
     baseline: str
+    other: str
     share: Array
     gain: Estimate
     own_share: float
@@ -71,12 +73,23 @@ def groups(result: Comparison[Any]) -> list[Group]:
     mass = mass * (order.step.numpy() < (new.horizon or np.inf))
     differs, terms = abs(after - before).sum(1) / 2, _terms(result, log)
     begins = member[np.arange(len(member)) - order.step.numpy()]
+
+    def gain_of(rows: Array) -> Estimate | None:
+        """Its σ grows as that of the whole gain did, by what the verdict allows for."""
+        if terms is None:
+            return None
+        own, whole = (_mean(*terms, log, each, result.level) for each in (rows, rows | True))
+        if own is None or whole is None or own.sides is None:
+            return None
+        factor = (result.gain.std.detach().cpu() / whole.std).nan_to_num(1, posinf=1).clamp(min=1)
+        return replace(own, std=factor * own.std, sides=factor * own.sides)
+
     return [
         Group(
             *name,
             share=mass @ own / mass.sum(),
             differs=(mass * differs) @ own / (mass @ own),
-            gain=terms and _mean(*terms, log, begins == place, result.level),
+            gain=gain_of(begins == place),
         )
         for place, name in enumerate(names)
         if mass @ (own := member == place)
@@ -108,7 +121,8 @@ def gain_curve(result: Comparison[Any]) -> Curve | None:
     ]
     treated = 1 - mass @ fit.held_out.choices.chances.numpy()[:, base]
     gain = Estimate.stack([point for point in each if point is not None])
-    return Curve(action_text(log.actions, base), shares, gain, treated)
+    other = action_text(log.actions, 1 - base) if log.n_actions == 2 else "their best other action"
+    return Curve(action_text(log.actions, base), other, shares, gain, treated)
 
 
 def _columns(order: Order, horizon: int | None) -> Mapping[str, Column]:

@@ -59,7 +59,7 @@ def learned_text(learning: Any) -> str:
     """What kind of policy was learned, in a sentence."""
     return {
         LOGGED: "Nothing that was learned beats the logged policy by enough, so that one stays.",
-        SINGLE: "No finer rule did clearly better than this one.",
+        SINGLE: "One action serves wherever it may be taken: no finer rule did clearly better.",
         FLEXIBLE: "A flexible policy did clearly better than any short rule.",
         RANDOM: "The policy leaves some choices to chance, as no firmer one is proven to gain.",
     }.get(learning.kind, f"The rule is a {learning.kind}. The first line that holds decides.")

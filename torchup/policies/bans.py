@@ -19,6 +19,8 @@ from torchup.policies.trees import Leaf, Scores, best_tree
 Region = tuple[str, ...]
 
 _DEPTH = 3
+# One more condition in a ban must set this share of the cases free.
+_WORTH_A_CONDITION = 0.02
 
 
 class Bans(NamedTuple):
@@ -98,11 +100,16 @@ def withheld(taken: Array, floor: float, columns: Mapping[str, Column]) -> Array
 
 
 def _cover(marked: Array, columns: Mapping[str, Column]) -> list[Region]:
-    """The leaves of a tree that hold all the marked cases, and as few others as may be."""
-    leaves = (
-        _marked_leaves(-len(marked) * marked, marked - 1, columns, _DEPTH) if marked.any() else []
-    )
-    return [leaf.conditions for leaf in leaves]
+    """Leaves that hold all the marked cases and few others, of as shallow a tree as will do."""
+    best: list[Leaf] = []
+    spare = np.inf
+    for depth in range(1, _DEPTH + 1) if marked.any() else ():
+        leaves = _marked_leaves(-len(marked) * marked, marked - 1, columns, depth)
+        if (others := sum(len(x.cases) for x in leaves) - marked.sum()) < spare:
+            best, spare = leaves, others - _WORTH_A_CONDITION * len(marked)
+        if spare <= 0:
+            break
+    return [leaf.conditions for leaf in best]
 
 
 def _marked_leaves(

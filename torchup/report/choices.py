@@ -75,8 +75,8 @@ def group_sections(focus: Focus) -> Iterator[Section]:
     elif text:
         yield Section("What the new policy does", text)
     with suppress(InputError):
-        text = "Where the line rises above the dashes, it pays to choose who gets what."
-        caption = "The band is the interval at each share. Its highest point may be luck."
+        text = "Choosing who gets what pays where the whole band lies above the dashes."
+        caption = "The band is the interval at each share. The line's highest point may be luck."
         yield Section("How many to treat", text, figures.gain_by_share(result), caption)
 
 

@@ -37,6 +37,7 @@ class Finding:
     detail: str
     tone: str
     cards: tuple[Card, ...]
+    reason: str = ""
 
 
 def finding(focus: Focus) -> Finding:
@@ -184,15 +185,18 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
     change = f"{moves} {outcome.noun} by {size}"
     sentence = f"The new policy is {verdict} than {old}: it {change}."
     kind = "optimistic" if comparison.optimistic else level_text(focus.level)
-    detail = f"The gain's {kind} interval is {span(gain, focus.level)}. {comparison.reason}"
+    detail = f"The gain's {kind} interval is {span(gain, focus.level)}."
+    reason = "" if focus.is_exact else comparison.reason
     tone = {"better": "good", "worse": "bad", "cannot tell": "unsure"}[verdict]
     if verdict == "cannot tell":
         sentence = "These data cannot tell whether the new policy is better."
         detail = f"At face value it {change}. {detail}"
     if not comparison.audit.supported:
-        detail = f"The model puts the gain at {number(gain)}, but it fails. {comparison.reason}"
+        detail = f"At face value it {change}, but that figure cannot be trusted."
+    if verdict == "cannot tell" and comparison.audit.failures:
+        detail += f" {_MISFIT}"
     if comparison.learning and comparison.new.logged and comparison.old.logged:
-        sentence, detail = "These data show no better policy than today's.", comparison.reason
+        sentence, detail = "These data show no better policy than today's.", ""
     if focus.is_exact:
         detail = f"The gain in expected return is exactly {number(gain)}."
         if verdict == "cannot tell":
@@ -209,7 +213,7 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         _return_card(focus, focus.policies[1].name, comparison.old_return, comparison.old),
         *_units_card(focus),
     )
-    return Finding("Policy comparison", sentence, detail, tone, cards)
+    return Finding("Policy comparison", sentence, detail, tone, cards, reason)
 
 
 def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:

@@ -85,7 +85,7 @@ def write_report(
             source=source,
             finding=found,
             measured=measured(focus),
-            cautions=_once(given, found.detail),
+            cautions=_once(given, f"{found.detail} {found.reason}"),
             sections=[*_answer(focus), *side_sections(focus, also, by)],
             doubts=doubts,
             assumptions=assumptions(focus),
