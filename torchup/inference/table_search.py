@@ -1,7 +1,7 @@
 """The candidates on a table: its cautious policy, that policy without chance, and trees."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -37,6 +37,7 @@ class TableSearch:
     table: Table
     log: Transitions
     wishes: Wishes
+    _known: dict[str, Array] = field(default_factory=dict)
 
     @property
     def cautious(self) -> str | None:
@@ -154,6 +155,7 @@ class TableSearch:
                     mass=mass[:, 0],
                     ordered=True,
                     uncut=self._uncut,
+                    known=self._known,
                 ),
                 usual,
             )

@@ -9,7 +9,7 @@ import numpy as np
 from torchup.data.labels import Labels
 from torchup.data.rules import Rules
 from torchup.numerics.kernels.trees import LeafTerms
-from torchup.policies.bans import Bans, Region, inside
+from torchup.policies.bans import Bans, Region
 from torchup.policies.cuts import Array
 from torchup.policies.trees import Scores, best_tree
 
@@ -31,13 +31,13 @@ def best_ruling(
 
     Where a leaf's action is banned, a spare one takes over, and the tree is chosen knowing that.
     """
-    n_actions, columns = scores.value.shape[1], scores.columns
+    n_actions = scores.value.shape[1]
     ranked = np.argsort(-scores.value.sum(0), kind="stable").tolist()
     exceptions = [_exceptions(action, ranked, bans) for action in range(n_actions)]
     taken = np.tile(np.arange(n_actions), (len(usual), 1))
     for column, own in zip(taken.T, exceptions, strict=True):
         for region, spare in reversed(own):
-            column[inside([[region]], columns)[:, 0]] = spare
+            column[scores.where(region)] = spare
     value, variance = (
         np.take_along_axis(np.column_stack(each), taken, 1)
         for each in ((scores.value, usual), (scores.variance, 0 * usual))
@@ -57,7 +57,7 @@ def best_ruling(
     for conditions, action in (*named, ((), common)):
         for region, choice in (*exceptions[action], ((), action)):
             whole = tuple(dict.fromkeys(conditions + region))
-            own = left & inside([[whole]], columns)[:, 0]
+            own = left & scores.where(whole)
             if own.any() or not region or any(bans.forbidden):
                 rules.append((whole, choice))
             left &= ~own

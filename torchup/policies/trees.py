@@ -1,12 +1,13 @@
 """The decision tree with the highest sum of scores (Zhou, Athey and Wager, 2023)."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from torchup.data.formula import Formula
 from torchup.data.other_columns import Column
 from torchup.numerics.kernels.trees import LeafTerms, best_leaf, best_root
 from torchup.policies.cuts import Array, Axis, axes_of
@@ -27,6 +28,7 @@ class Scores:
         mass: (N,) each case's share of the decisions.
         ordered: whether labels that are numbers count as numbers.
         uncut: the columns that a tree does not ask for.
+        known: where the formulas hold that were asked of these cases so far.
     """
 
     columns: Mapping[str, Column]
@@ -36,11 +38,21 @@ class Scores:
     mass: Array
     ordered: bool = False
     uncut: Collection[str] = ()
+    known: dict[str, Array] = field(default_factory=dict)
 
     @cached_property
     def axes(self) -> list[Axis]:
         cut = {name: column for name, column in self.columns.items() if name not in self.uncut}
         return axes_of(cut, self.value, self.mass, self.ordered)
+
+    def where(self, formulas: Sequence[str]) -> Array:
+        """(N,) whether all of them hold."""
+        found = np.ones(len(self.mass), bool)
+        for text in formulas:
+            if text not in self.known:
+                self.known[text] = Formula(text).holds(self.columns)
+            found &= self.known[text]
+        return found
 
     def valued(self, value: Array, variance: Array, count: Array) -> "Scores":
         """Other figures for the same cases, which are cut in the same places."""
