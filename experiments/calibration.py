@@ -152,33 +152,26 @@ def run_sepsis(rows: dict[str, Row], args: argparse.Namespace) -> None:
     exact, expert = domain.model(), domain.logging_policy
     optimal, expert_value = tu.solve(exact, gamma=1).policy, value_of(exact, expert, domain)
     optimal_value = value_of(exact, optimal, domain)
-    questions = [
-        (optimal, expert, ("optimal", "expert", "gain of the optimal policy")),
-        ("learn", "logged", (None, None, "gain of learn")),
-    ]
+    labels = "optimal", "expert", "gain of the optimal policy"
+    truths = optimal_value, expert_value, optimal_value - expert_value
     for episodes in args.episodes:
         for number in range(args.sepsis_logs):
             seed = args.seed + episodes + number
             log = domains.sample(domain, episodes=episodes, seed=seed)
-            for new, old, labels in questions:
-                result = tu.compare(log, new, old, gamma=1, seed=seed)
-                policy, model = result.new.policy, result.new.model
-                new_value = optimal_value if new is optimal else value_of(exact, policy, domain)
-                truths = new_value, expert_value, new_value - expert_value
-                again = partial(tu.compare, new=policy, old=old, gamma=1, start=result.new.start)
-                found = {
-                    "default": parts(result),
-                    "DUIPI": parts(again(model, method="duipi")),
-                    "papers' prior": parts(again(model.statistics, estimator=PRIOR)),
-                }
-                if number < max(args.sepsis_logs // 10, 1):
-                    found["bootstrap"] = bootstrap(result, old, args.resamples, seed)
-                for place, label in enumerate(labels):
-                    if label is not None:
-                        row = rows[f"ICU-Sepsis, {episodes:,}: {label}"]
-                        for method, estimates in found.items():
-                            row.add(method, estimates[place], truths[place])
-                row.verdicts.append((result.verdict, float(truths[2])))
+            result = tu.compare(log, optimal, expert, gamma=1, seed=seed)
+            again = partial(tu.compare, new=optimal, old=expert, gamma=1, start=result.new.start)
+            found = {
+                "default": parts(result),
+                "DUIPI": parts(again(result.new.model, method="duipi")),
+                "papers' prior": parts(again(result.new.model.statistics, estimator=PRIOR)),
+            }
+            if number < max(args.sepsis_logs // 10, 1):
+                found["bootstrap"] = bootstrap(result, expert, args.resamples, seed)
+            for place, label in enumerate(labels):
+                row = rows[f"ICU-Sepsis, {episodes:,}: {label}"]
+                for method, estimates in found.items():
+                    row.add(method, estimates[place], truths[place])
+            row.verdicts.append((result.verdict, float(truths[2])))
 
 
 def count_verdicts(verdicts: list[tuple[str, float]]) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """How often `compare` says `better`, where the new policy is no better and where it is.
 
-    python experiments/verdicts.py     # about 2 minutes; calibration.py has ICU-Sepsis
+    python experiments/verdicts.py     # learning.py has "learn"
 
 In the "placebo" garnet all actions of a state have the same effect, so no policy beats another.
 """
@@ -33,16 +33,8 @@ def trial(
     domain: domains.Domain, new: Any, old: Any, steps: int, logs: int, seed: int
 ) -> dict[str, float]:
     options = {"gamma": domain.gamma, "start": domain.start}
-    if isinstance(new, str):
-        results = [
-            tu.compare(domains.sample(domain, steps=steps, seed=k), new, old, seed=k, **options)
-            for k in range(seed, seed + logs // 5)
-        ]
-        said = torch.stack([result.direction for result in results])
-        new = torch.stack([result.new.policy for result in results])
-    else:
-        counts = domains.sample_counts(domain, logs=logs, steps=steps, seed=seed)
-        said = tu.compare(tu.estimate_from_counts(*counts), new, old, **options).direction
+    counts = domains.sample_counts(domain, logs=logs, steps=steps, seed=seed)
+    said = tu.compare(tu.estimate_from_counts(*counts), new, old, **options).direction
     gain = true_value(domain, new) - true_value(domain, old)
     return {
         "logs": len(said),
@@ -54,7 +46,7 @@ def trial(
 
 def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--logs", type=int, default=1000, help="a fifth as many for learn")
+    parser.add_argument("--logs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=6_200_000)
     parser.add_argument("--out", type=Path, default=Path("runs/verdicts"))
     parser.add_argument("--quick", action="store_true", help="a few short logs")
@@ -64,7 +56,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     uniform = torch.full((50, 4), 0.25, dtype=torch.float64)
     garnet = replace(domains.garnet(states=50, actions=4, seed=args.seed), logging_policy=uniform)
     null, (first, second) = placebo(garnet), ([0] * 50, [1] * 50)
-    best = {d.name: tu.solve(d.model(), gamma=d.gamma).policy for d in (river, garnet)}
+    best = tu.solve(garnet.model(), gamma=garnet.gamma).policy
     questions = {
         "wet-chicken-2d: its logging policy against logged": (
             river,
@@ -73,15 +65,11 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         ),
         "garnet: its logging policy against logged": (garnet, uniform, "logged"),
         "placebo: one action against another": (null, first, second),
-        "placebo: learn against logged": (null, "learn", "logged"),
-        "wet-chicken-2d: learn against the optimal policy": (river, "learn", best[river.name]),
-        "wet-chicken-2d: learn against logged": (river, "learn", "logged"),
-        "garnet: learn against logged": (garnet, "learn", "logged"),
-        "garnet: the optimal policy against logged": (garnet, best[garnet.name], "logged"),
+        "garnet: the optimal policy against logged": (garnet, best, "logged"),
     }
     results = {}
     print("| Question | Steps | True gain | Says better | Wrongly |\n" + "|---" * 5 + "|")
-    for number, (name, question) in enumerate(questions.items()):
+    for number, (name, question) in zip((0, 1, 2, 7), questions.items(), strict=True):
         for steps in (1000,) if args.quick else (1000, 10_000):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", tu.TorchupWarning)

@@ -15,6 +15,7 @@ from typing import Any
 CASES = (
     *("targets", "sparse", "memory", "caution", "gradient", "batches"),
     *("startup", "online", "methods", "bootstrap", "reading", "audit", "features", "plant"),
+    "trees",
 )
 
 

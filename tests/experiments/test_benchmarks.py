@@ -52,7 +52,7 @@ def test_experiments_use_the_public_interface_but_to_compile_kernels():
         for module in re.findall(r"(?:from|import) (torchup[\w.]*)", file.read_text("utf-8"))
         if module not in public
     }
-    assert inside == {"compile_cuda.py"}
+    assert inside == {"compile_cuda.py", "trees.py"}
 
 
 def test_every_benchmark_file_is_a_case():

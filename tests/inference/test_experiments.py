@@ -35,7 +35,7 @@ def test_the_default_is_calibrated_where_the_others_are_not(quick):
 @pytest.mark.skipif(find_spec("icu_sepsis") is None, reason="needs the icu-sepsis package")
 def test_a_small_sepsis_log_proves_nothing(quick):
     counted = calibration.main([*quick, "--only", "icu-sepsis"])["verdicts"]
-    assert [row["says better"] for row in counted.values()] == [0, 0]
+    assert [row["says better"] for row in counted.values()] == [0]
 
 
 def test_verdicts(quick):
