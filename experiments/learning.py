@@ -40,10 +40,10 @@ def acting(result: tu.Comparison, columns: dict[str, Any], usual: np.ndarray) ->
     return np.where(logged.numpy()[:, None], usual, chances.numpy())
 
 
-def three_regions(seed: int, **options: Any) -> Trial:
+def three_regions(seed: int) -> Trial:
     random = np.random.default_rng(seed)
     log = designs.three_regions(random).log
-    result = tu.compare(log, "learn", "logged", horizon=1, **options)
+    result = tu.compare(log, "learn", "logged", horizon=1)
     people = dict(zip(log.features, random.random((10, PEOPLE)), strict=True))
     means = designs.region_means(people["u"], people["v"])
     usual = designs.region_chances(means)
@@ -102,7 +102,6 @@ def table(seed: int, name: str, **size: int) -> Trial:
 
 ROWS: dict[str, Callable[[int], Trial]] = {
     "three-regions": three_regions,
-    "three-regions, depth 2": partial(three_regions, depth=2),
     "two-stage": two_stage,
     "one best arm": partial(trial_of_arms, effects=(0, 0.1, 0.4, 0)),
     "two equal arms": partial(trial_of_arms, effects=(0, 0)),

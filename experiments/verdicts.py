@@ -69,6 +69,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     }
     results = {}
     print("| Question | Steps | True gain | Says better | Wrongly |\n" + "|---" * 5 + "|")
+    # Each question has its own range of seeds.
     for number, (name, question) in zip((0, 1, 2, 7), questions.items(), strict=True):
         for steps in (1000,) if args.quick else (1000, 10_000):
             with warnings.catch_warnings():
