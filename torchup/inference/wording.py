@@ -60,7 +60,7 @@ def learned_text(learning: Any) -> str:
     return {
         LOGGED: "Nothing that was learned beats the logged policy by enough, so that one stays.",
         SINGLE: "One action serves wherever it may be taken: no finer rule did clearly better.",
-        FLEXIBLE: "A flexible policy did clearly better than any short rule.",
+        FLEXIBLE: "No short rule is shown to do as well as this flexible policy.",
         RANDOM: "The policy leaves some choices to chance, as no firmer one is proven to gain.",
     }.get(learning.kind, f"The rule is a {learning.kind}. The first line that holds decides.")
 
