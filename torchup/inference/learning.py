@@ -230,7 +230,9 @@ def _choose(
 
     def ties(kind: str) -> bool:
         lead = crossings[best].influence - crossings[kind].influence
-        return bool(lead.value <= spread_of(lead, crossings[best].log))
+        # Nearly equal policies differ with a tiny σ, and one of them often leads by that much.
+        least = 0.0 if cautious else float(gains[best].std)
+        return bool(lead.value <= spread_of(lead, crossings[best].log).clamp(min=least))
 
     return next(kind for kind in gains if ties(kind) and will_do(kind))
 
