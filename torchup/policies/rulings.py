@@ -58,7 +58,7 @@ def best_ruling(
         for region, choice in (*exceptions[action], ((), action)):
             whole = tuple(dict.fromkeys(conditions + region))
             own = left & scores.where(whole)
-            if own.any() or not region or any(bans.forbidden):
+            if own.any() or not whole or any(bans.forbidden):
                 rules.append((whole, choice))
             left &= ~own
             if not region:
