@@ -53,9 +53,8 @@ def finding(focus: Focus) -> Finding:
 
 def measured(focus: Focus) -> str:
     """What the figures are amounts of."""
-    solution = focus.lead.solution
-    sentence = f"Measured: {focus.outcome.text(solution)}."
-    return sentence + " A return is minus that cost." * focus.outcome.is_cost
+    sentence = f"Measured: {focus.outcome.text(focus.lead.solution)}."
+    return f"{sentence} A return is minus that cost." if focus.outcome.is_cost else sentence
 
 
 def cautions(focus: Focus) -> list[str]:
@@ -110,9 +109,8 @@ def _continued(text: str) -> str:
 def _called(focus: Focus, policy: Policy) -> str:
     if isinstance(focus.result, Ranking):
         return f"The policy “{shorten(policy.name, 60)}”"
-    return (
-        str(policy.name) if policy.name == "Today's policy" else f"The {str(policy.name).lower()}"
-    )
+    name = str(policy.name)
+    return name if name == "Today's policy" else f"The {name.lower()}"
 
 
 def _card(focus: Focus, label: str, estimate: Estimate, *behind: Evaluated) -> Card:
@@ -202,13 +200,7 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         if verdict == "cannot tell":
             sentence, detail, tone = "The two policies are equally good.", "", "neutral"
     cards = (
-        _card(
-            focus,
-            "Saving" if focus.outcome.is_cost else "Gain",
-            gain,
-            comparison.new,
-            comparison.old,
-        ),
+        _card(focus, "Saving" if outcome.is_cost else "Gain", gain, comparison.new, comparison.old),
         _return_card(focus, "New policy", comparison.new_return),
         _return_card(focus, focus.policies[1].name, comparison.old_return, comparison.old),
         *_units_card(focus),

@@ -27,17 +27,9 @@ from torchup.inference.wording import Outcome, split_text
 from torchup.io.files import PathLike, atomic_write, check_output
 from torchup.report import tables
 from torchup.report.assumptions import assumptions, method
-from torchup.report.audits import audit_sections
 from torchup.report.choices import choice_sections, group_sections
-from torchup.report.findings import (
-    cautions,
-    concentration,
-    finding,
-    level_text,
-    measured,
-    sigma,
-)
-from torchup.report.side_results import side_sections
+from torchup.report.findings import cautions, concentration, finding, level_text, measured, sigma
+from torchup.report.side_results import audit_sections, side_sections
 from torchup.report.tables import Section
 
 _BUDGET = "Where the uncertainty comes from"
@@ -78,7 +70,6 @@ def write_report(
     normal_quantile(focus.level)
     with torch.no_grad():
         found = finding(focus)
-        doubts = focus.comparison.doubts if focus.comparison else []
         given = [*cautions(focus), *([notes] if isinstance(notes, str) else notes)]
         page = _template().render(
             title=title or found.title,
@@ -87,7 +78,7 @@ def write_report(
             measured=measured(focus),
             cautions=_once(given, f"{found.detail} {found.reason}"),
             sections=[*_answer(focus), *side_sections(focus, also, by)],
-            doubts=doubts,
+            doubts=focus.comparison.doubts if focus.comparison else [],
             assumptions=assumptions(focus),
             details=[*_details(focus)],
             method=method(focus),
@@ -184,9 +175,7 @@ def _intervals(focus: Focus) -> list[Section]:
 
 
 def _q_values(focus: Focus) -> Section:
-    text = (
-        f"Q is the return to expect from taking an action once and then following {_whose(focus)}."
-    )
+    text = f"Q is the return from taking an action once and then following {_whose(focus)}."
     if (horizon := focus.lead.table.horizon) is not None:
         text += f" This is the first step, with all {horizon:,} ahead."
     if focus.lead.table.average:
@@ -203,10 +192,7 @@ def _q_values(focus: Focus) -> Section:
     )
     if focus.is_exact:
         return Section("Value of each action, Q", text, figures.q_values(focus), caption)
-    caption += (
-        " The values of one state share errors, so their differences are often better known than "
-        "the bars suggest."
-    )
+    caption += " Their differences are often better known than the bars suggest."
     return Section("Value of each action, Q ± σQ", text, figures.q_values(focus), caption)
 
 
