@@ -126,8 +126,10 @@ def test_one_hot_states_keep_their_own_cells_however_many_are_wanted():
 
 
 def test_the_experiment_runs_every_agent_and_the_long_runs():
-    results = neural_exploration.main(["--quick"])
-    assert [name for _, name in results] == list(neural_exploration.AGENTS)
+    agents = ["neural", "untrained", "dqn", "bootstrapped"]
+    results = neural_exploration.main(["--quick", "--agents", *agents])
+    assert [name for _, name in results] == agents
+    assert neural_exploration.solve("refitting", neural_exploration.sea(2, 7), 0).successes
     assert results["deep-sea", "neural"][0].successes >= 9
     means = neural_exploration.main(["--quick", "--quarters"])["CartPole-v1", 0]
     assert all(8 <= mean <= 150 or math.isnan(mean) for mean in means)
