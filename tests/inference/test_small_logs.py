@@ -7,7 +7,6 @@ from scipy import stats
 
 import torchup as tu
 from experiments import designs
-from torchup.inference.learning import stamped
 
 FATIGUE, MARKOV = tu.domains.make("fatigue"), tu.domains.make("fatigue", cost=0)
 
@@ -157,7 +156,7 @@ def test_no_subgroup_judges_a_policy_that_the_whole_log_chose():
     random = np.random.default_rng(0)
     state, action, reward, half = random.integers([[20], [2], [2], [2]], size=(4, 2000))
     log = tu.Transitions(state, action, reward, other_columns={"half": half})
-    policy = stamped(tu.solve(tu.estimate(log), horizon=1).policy_by_label(), log)
+    policy = tu.solve(tu.estimate(log), horizon=1).policy_by_label()
     result = tu.compare(log, policy, "logged", horizon=1, by="half")
     assert all("learned on these rows" in each.reason for each in (result, *result.by.values()))
 
@@ -168,3 +167,24 @@ def test_an_effect_that_differs_by_site_does_not_withhold_a_trials_verdict():
     reward = action * (site - 5.1) / 2 + random.normal(size=3000) + 0.2 * action
     log = tu.Transitions(0 * site, action, reward, other_columns={"site": site.astype(str)})
     assert treat_all(log, randomised=True).verdict == "better"
+
+
+def test_an_outcome_on_the_last_row_is_judged_by_whole_episodes_and_chooses_no_policy():
+    random = np.random.default_rng(0)
+    action, week = random.integers(2, size=1200), np.arange(1200) % 3
+    rows = {"episode": np.arange(1200) // 3, "state": 0 * week, "action": action}
+    rows["reward"] = (week == 2) * (np.roll(action, 1) + random.normal(size=1200))
+    log = tu.read_log(rows, study_end_is_cut=True)
+    for options in ({}, {"memory": 0}, {"audit": False}):
+        low, high = tu.compare(log, "always=1", "always=0", horizon=3, **options).gain.interval()
+        assert 0 < low < 1 < high
+    with pytest.raises(tu.InputError, match="last row"):
+        tu.compare(log, "learn", "logged", horizon=3)
+
+
+def test_a_solved_policy_by_label_knows_its_log():
+    log = MARKOV.sample(episodes=300, seed=0)
+    policy = tu.solve(tu.estimate(log), gamma=0.9).policy_by_label()
+    assert guards(tu.compare(log, policy, "logged", gamma=0.9, memory=0)) == ["reused log"]
+    fresh = MARKOV.sample(episodes=300, seed=1)
+    assert tu.compare(fresh, policy, "logged", gamma=0.9, memory=0).verdict == "better"

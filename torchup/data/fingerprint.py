@@ -6,6 +6,7 @@ found again among other rows.
 """
 
 import base64
+import copy
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -71,6 +72,13 @@ def fingerprint(data: StreamedLog | Statistics) -> str:
     _, whole, chance, marks = min(options, key=lambda option: option[:2])
     packed = _HEAD.pack(*next(_totals(data, 0)), whole, chance) + marks.astype(">u4").tobytes()
     return "log:" + base64.urlsafe_b64encode(packed).decode()
+
+
+def stamped(policy: Any, data: StreamedLog | Statistics) -> Any:
+    """A copy that knows the data which chose it."""
+    policy = copy.copy(policy)
+    vars(policy)["learned_on"] = fingerprint(data)
+    return policy
 
 
 def chosen_on(policy: Any, data: StreamedLog | Statistics | None) -> bool:

@@ -12,6 +12,7 @@ from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 
 Log = TypeVar("Log", bound=StreamedLog)
+_MOST_OF_THE_SPREAD = 3 / 4
 
 
 def study_length(log: StreamedLog) -> int | None:
@@ -60,6 +61,19 @@ def with_study_end_as_cut(log: Log) -> Log:
         )
 
     return cast(Log, transformed(log, cut))
+
+
+def pays_at_the_end(log: StreamedLog | None, horizon: int | None) -> bool:
+    """Whether most of the rewards' spread is on last rows that a table leaves out of its model.
+
+    Such an outcome belongs to the step, not to the state.
+    """
+    if log is None or horizon is None or (rows := log.sample()).open_ended is None:
+        return False
+    if rows.episode is None or horizon < rows.episode.bincount().max() or rows.open_ended.all():
+        return False
+    squares = (rows.reward - rows.reward[~rows.open_ended].mean()) ** 2
+    return bool(squares[rows.open_ended].sum() > _MOST_OF_THE_SPREAD * squares.sum())
 
 
 def _with_unshown_pairs_final(log: Log) -> Log:

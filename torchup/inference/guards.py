@@ -122,9 +122,10 @@ def standing_guards(measured: Measured, *policies: Evaluated) -> Iterator[Guard]
 
 def _survives_the_search(gain: Estimate, policy: Solution, level: float) -> Tensor:
     """By Bonferroni's rule over the policies that other noise could have made the greedy one."""
-    rivals = log_rivals(policy.point).cpu()
-    needed = -ndtri_exp(math.log(1 - level) - rivals.clamp(min=math.log(2)).numpy())
-    return gain.value.abs() > gain.std.new_tensor(needed * (rivals.numpy() > 0)) * gain.std
+    rivals = log_rivals(policy.point).cpu().numpy()
+    # A two-sided interval has allowed for a choice between two.
+    needed = -ndtri_exp(math.log((1 - level) / 2) - rivals) * (rivals > math.log(2.5))
+    return gain.value.abs() > gain.std.new_tensor(needed) * gain.std
 
 
 def _held_by_one_unit(measured: Measured) -> Tensor | bool:

@@ -4,7 +4,6 @@ Each kind of policy is learned on four folds and judged on the fifth, in turn. T
 that held-out return, and then learned from all rows.
 """
 
-import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ import torch
 
 from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.evaluated import Evaluated
-from torchup.data.fingerprint import fingerprint
+from torchup.data.fingerprint import stamped
 from torchup.data.folds import FOLDS, Folds
 from torchup.data.rules import Rules
 from torchup.data.streamed import StreamedLog
@@ -127,18 +126,12 @@ def learn(
     return learning, _Judging(evaluator)
 
 
-def stamped(policy: Any, data: Any) -> Any:
-    """A copy that knows the data which chose it."""
-    policy = copy.copy(policy)
-    vars(policy)["learned_on"] = fingerprint(data)
-    return policy
-
-
 def _dealt(evaluator: Any, wishes: Wishes, seed: int) -> tuple[Any, Search]:
     """The evaluator of rows that know their fold, and its search."""
     if isinstance(evaluator, Table):
         from torchup.inference.table_search import TableSearch
 
+        evaluator.check_can_choose()
         log = _with_folds(evaluator.log, FOLDS, seed)
         given: Any = evaluator.given
         table = replace(

@@ -16,6 +16,7 @@ from torchup.data.piecewise import sample_of
 from torchup.data.scalars import check_finite, check_whole
 from torchup.data.spread import Room, Spread
 from torchup.data.streamed import StreamedLog
+from torchup.data.study_end import pays_at_the_end
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupError
@@ -98,6 +99,8 @@ def measure(
     log: StreamedLog | None, policies: Sequence[Evaluated], standards: Standards
 ) -> Measured:
     """`log` has the rows that the policies were evaluated on, if there are any."""
+    if pays_at_the_end(log, policies[0].horizon):
+        standards = replace(standards, memory="all")
     evidence, room, units = policies[0].evidence(*policies[1:]), standards.room(log), Units.of(log)
     own = [each.evidence() for each in policies] if len(policies) > 1 else []
     independent = [each.estimate for each in (evidence, *own)]

@@ -11,7 +11,7 @@ from torchup.data.fingerprint import chosen_on
 from torchup.data.policies import ByStep
 from torchup.data.statistics import Statistics
 from torchup.data.streamed import StreamedLog
-from torchup.data.study_end import study_length, with_study_end_as_cut
+from torchup.data.study_end import pays_at_the_end, study_length, with_study_end_as_cut
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
 from torchup.learners.unseen import filled_by_pair
@@ -128,7 +128,16 @@ class Table:
         return replace(found, learned_here=True) if learned_here else found
 
     def solve(self, **search: Any) -> Solution:
+        self.check_can_choose()
         return solve(self.model, **(self.problem | search))
+
+    def check_can_choose(self) -> None:
+        if pays_at_the_end(self.log, self.problem["horizon"]):
+            raise InputError(
+                "The outcome comes on each episode's last row, and the state does not show when "
+                "that is. To choose a policy, use --features in place of --state, or add the "
+                "step's column to the state."
+            )
 
     def by_label(self, evaluated: Any) -> Any:
         if evaluated.depends_on_step:

@@ -27,7 +27,8 @@ def fits_the_noise(point: FixedPoint) -> Tensor:
 def log_rivals(point: FixedPoint) -> Tensor:
     """(*batch,) the log of the number of policies that other noise could have made the greedy one.
 
-    It is 0 for a policy that is not greedy, or that takes one action everywhere.
+    It is 0 for a policy that is not greedy. One that takes one action everywhere has only the other
+    such policies for rivals.
     """
     leads = _leads(point)
     open_calls = leads < -ndtri(
@@ -36,7 +37,8 @@ def log_rivals(point: FixedPoint) -> Tensor:
     first = point.criterion.first(point.policy)
     taken = (first == first.amax(-1, keepdim=True)) & leads.isfinite().any(-1, keepdim=True)
     varies = taken.any(-2).sum(-1) > 1
-    return (_is_greedy(leads) & varies) * open_calls.sum(-1).double().log1p().sum(-1)
+    rivals = open_calls.sum(-1).double().log1p()
+    return _is_greedy(leads) * torch.where(varies, rivals.sum(-1), rivals.amax(-1))
 
 
 def _is_greedy(leads: Tensor) -> Tensor:

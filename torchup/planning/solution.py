@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
+from torchup.data.fingerprint import stamped
 from torchup.data.influence import Influence
 from torchup.data.policies import ByStep
 from torchup.data.scalars import check_whole
@@ -258,11 +259,15 @@ class Solution:
     def policy_by_label(self) -> Any:
         """{state: {action: probability}} for the states that were acted in.
 
-        Where the policy depends on the step, it is a `ByStep` of one such mapping for each.
+        Where the policy depends on the step, it is a `ByStep` of one such mapping for each. One
+        that `solve` chose from a log records that log, which then cannot judge it.
         """
         if self.depends_on_step and not self.one_step:
-            return ByStep([by_label(self.model, each) for each in self.point.policy])
-        return by_label(self.model, self.point.criterion.first(self.point.policy))
+            table: Any = ByStep([by_label(self.model, each) for each in self.point.policy])
+        else:
+            table = by_label(self.model, self.point.criterion.first(self.point.policy))
+        data = self.model.statistics
+        return stamped(table, data) if self.optimistic and data is not None else table
 
     def at_step(self, step: int) -> "Solution":
         """What is left of a horizon from this step on, with that step's Q, V and policy alone.
