@@ -188,3 +188,22 @@ def test_a_solved_policy_by_label_knows_its_log():
     assert guards(tu.compare(log, policy, "logged", gamma=0.9, memory=0)) == ["reused log"]
     fresh = MARKOV.sample(episodes=300, seed=1)
     assert tu.compare(fresh, policy, "logged", gamma=0.9, memory=0).verdict == "better"
+
+
+@pytest.mark.parametrize(("hidden", "result"), [(0, "passed"), (2, "failed")])
+def test_a_habit_that_differs_by_stage_is_no_hidden_cause(hidden, result):
+    random, size = np.random.default_rng(0), 4000
+    cause, first = hidden * random.normal(size=size), random.normal(size=size)
+    early = random.logistic(size=size) < cause - first
+    second = early + random.normal(size=size)
+    late = random.logistic(size=size) < cause + second
+    log = tu.Transitions(
+        {"x": np.c_[first, second].ravel()},
+        1 * np.c_[early, late].ravel(),
+        np.c_[cause, cause + 3 * second].ravel() + random.normal(size=2 * size),
+        {"x": second.repeat(2)},
+        terminated=np.tile([False, True], size),
+        episode=np.arange(size).repeat(2),
+    )
+    found = tu.compare(log, new="always=1", old="always=0", horizon=2, learner="linear")
+    assert found.audit.check("hidden cause").result == result

@@ -150,7 +150,7 @@ class Causes:
         has_owners = steps.units.kind in ("unit", "episode") and not steps.units.are_rows
         if not has_owners and steps.log.time is None:
             return
-        surplus = steps.unexplained(taken - mean_by(self._cell, taken)[self._cell])
+        surplus = self._surplus(taken)
         if has_owners and steps.in_time:
             owner, order = steps.unit, np.argsort(steps.unit, kind="stable")
             later, sums = np.empty_like(surplus), surplus[order].cumsum()
@@ -159,6 +159,22 @@ class Causes:
         if steps.log.time is not None:
             others = _of_others(np.unique(steps.log.time.numpy(), return_inverse=True)[1], surplus)
             yield "actions of other rows at the same time", others, others, surplus
+
+    def _surplus(self, taken: Array) -> Array:
+        """An action less its chance in the row's state, stage and previous action.
+
+        A TD error depends on the next state, so the next row's surplus must not. A fit to all
+        stages at once would leave a part that does.
+        """
+        steps = self._steps
+        surplus = taken - mean_by(self._cell, taken)[self._cell]
+        if steps.basis is not None:
+            stage = combined(quantile_bins(steps.cell, BINS), steps.previous_action)
+            for rows in (stage == each for each in range(stage.max() + 1)):
+                basis = steps.basis[rows].astype(np.float64)
+                slopes = np.linalg.lstsq(basis.T @ basis, surplus[rows] @ basis, rcond=None)[0]
+                surplus[rows] -= basis @ slopes
+        return surplus
 
     def _owner(self, column: Column) -> Array | None:
         """A column's values as numbers from 0, if there are many and each has whole units.
