@@ -80,13 +80,15 @@ class Estimate:
 
     def member(self, index: Any) -> "Estimate":
         """A member of a batch."""
-        return Estimate(*(part[index] for part in self._parts))
+        value, std, freedom, sides = (part[index] for part in self._parts)
+        return Estimate(value, std, freedom, sides, self.method)
 
     @staticmethod
     def stack(parts: Sequence["Estimate"]) -> "Estimate":
         """Several estimates along a new first dimension."""
         columns = zip(*(part._parts for part in parts), strict=True)
-        return Estimate(*(torch.stack(torch.broadcast_tensors(*each)) for each in columns))
+        value, std, freedom, sides = (torch.stack(torch.broadcast_tensors(*x)) for x in columns)
+        return Estimate(value, std, freedom, sides)
 
     @property
     def _sides(self) -> Tensor:

@@ -128,7 +128,7 @@ class Formula:
         except InputError:
             raise
         except (SyntaxError, ValueError, RecursionError) as error:
-            hint = " Compare with ==." * bool(re.search(r"[^=!<>]=[^=]", text))
+            hint = " Compare with ==." if re.search(r"[^=!<>]=[^=]", text) else ""
             raise InputError(f"{text!r} is not a formula.{hint}") from error
 
     def values(self, columns: Mapping[str, Any]) -> np.ndarray:

@@ -26,7 +26,7 @@ def read_columns(
     for name, array in arrays.items():
         if array.ndim > 1 and name not in vectors:
             if array.size != len(array):
-                remedy = " Pass continuous_actions=True for vectors." * (name == "action")
+                remedy = " Pass continuous_actions=True for vectors." if name == "action" else ""
                 raise InputError(
                     f"{name} must have one value a row; its shape is {array.shape}.{remedy}"
                 )

@@ -92,7 +92,7 @@ def budget(result: Result | Focus) -> Figure:
     ]
     if others := int((plan.variance > 0).sum()) - len(rows):
         rest = plan.share.sum().item() - sum(table["share"])
-        rows.append((f"{others:,} other pair{'s' * (others > 1)}", rest, "", MUTED))
+        rows.append((f"{others:,} other pair{'s' if others > 1 else ''}", rest, "", MUTED))
     logged = safe_divide(plan.logged_variance, plan.estimate.std**2).item()
     if logged > _NEGLIGIBLE:
         rows.append(("estimating the logged policy", logged, "", MUTED))

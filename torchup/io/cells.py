@@ -268,7 +268,7 @@ def time(table: SourceTable, columns: list[int], time_format: str | None) -> str
     if alone and table.types[column].startswith(("DATE", "TIME", "INTERVAL")):
         return f"epoch(c{column})"
     # pandas keeps a date as its midnight.
-    days = [f"c{c}{'::DATE' * table.types[c].startswith('TIMESTAMP')}" for c in columns]
+    days = [f"c{c}::DATE" if table.types[c].startswith("TIMESTAMP") else f"c{c}" for c in columns]
     text = "(" + " || ' ' || ".join(map(trimmed, days)) + ")"
     if time_format is not None:
         bound = table.database.bind(time_format)

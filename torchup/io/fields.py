@@ -125,7 +125,7 @@ def _refusal(table: SourceTable, place: int, field: Field, computed: Collection[
     where, column = table.locate(place + 1), field.columns[0]
     name = " with ".join(repr(table.columns[c]) for c in field.columns)
     if column in computed or len(field.columns) > 1:
-        title = "the formula " * (column in computed) + name
+        title = f"the formula {name}" if column in computed else name
         return InputError(f"{where}: {title} does not give {field.expected}.")
     query = f"SELECT c{column}::VARCHAR, {cells.blank(table, column)} FROM {table.view}"
     content, is_blank = table.database.first(f"{query} WHERE place = {place}")

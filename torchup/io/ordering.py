@@ -27,7 +27,7 @@ def put_in_order(
 
     def with_episodes(file: int, texts: list[str]) -> str:
         """`episode` is a number that stands for the id."""
-        episode = f"EXCLUDE ({', '.join(ids)}), hash({', '.join(texts)}) AS episode" * bool(ids)
+        episode = f"EXCLUDE ({', '.join(ids)}), hash({', '.join(texts)}) AS episode" if ids else ""
         return f"(SELECT * {episode}, place + {file * PER_FILE} AS origin FROM ({typed[file]}))"
 
     cleaned = list(map(trimmed, ids))
@@ -92,5 +92,6 @@ def _sorted(database: Database, rows: str, key: str, has_ids: bool) -> str:
     if has_ids:
         starts = f"SELECT episode, arg_min(origin, {key}) AS start FROM {rows} GROUP BY episode"
         order = f"JOIN ({starts}) USING (episode) ORDER BY start, {key}, origin"
-    stored = database.store(f"SELECT * EXCLUDE (place{', start' * has_ids}) FROM {rows} {order}")
+    dropped = "place, start" if has_ids else "place"
+    stored = database.store(f"SELECT * EXCLUDE ({dropped}) FROM {rows} {order}")
     return f"(SELECT *, rowid AS place FROM {stored})"

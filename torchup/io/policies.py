@@ -242,11 +242,11 @@ class _Rows:
             raise InputError(f"{self._table.locate(row + 1)}: {error}") from error
         if self._horizon is None:
             return text
-        return f"step == {self._steps[row]}" + f" and ({text})" * bool(text)
+        return f"step == {self._steps[row]}" + (f" and ({text})" if text else "")
 
     def _add(self, choice: dict[Hashable, float], row: int, owner: str) -> None:
         action, where = self._actions[row], f"{self._table.locate(row + 1)}: {owner} has"
-        hint = " The column step is read only under --horizon." * self._ignores_step
+        hint = " The column step is read only under --horizon." if self._ignores_step else ""
         if not self._has_shares and choice.keys() - {action}:
             raise InputError(
                 f"{where} a second action, but the policy has no probability column. The columns "

@@ -43,7 +43,7 @@ class StepStream:
     ) -> None:
         self._files, self._options, self.others = files, options, list(others)
         self.roles, self._database = files[0].roles, files[0].table.database
-        self.name = files[0].table.name + " and the other files" * (len(files) > 1)
+        self.name = files[0].table.name + (" and the other files" if len(files) > 1 else "")
         typed, n_places = [f.sql(cuts, others) for f in files], sum(f.table.rows for f in files)
         self._rows = put_in_order(self._database, typed, self.roles, n_places)
         self._wanted = f"(FROM {self._rows.name} WHERE wanted)"

@@ -44,7 +44,8 @@ def describe(roles: ColumnRoles) -> dict[str, Any]:
     }
     return {
         "file": table.name,
-        "format": table.form + ", decimal commas" * (table.decimal or "").startswith(","),
+        "format": table.form
+        + (", decimal commas" if (table.decimal or "").startswith(",") else ""),
         "columns": columns,
         "unused": [table.columns[column] for column in roles.unused],
     }

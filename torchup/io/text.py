@@ -53,7 +53,7 @@ class TextTable(SourceTable):
         lines = self._first_lines()
         self._header_line, self.delimiter, header = _find_header(lines, options.delimiter, wanted)
         self._lines_above_rows = self._header_line + 1 + "".join(header).count("\n")
-        form = f"{'gzipped ' * self._gzipped}text separated by "
+        form = "gzipped text separated by " if self._gzipped else "text separated by "
         form += _DELIMITERS.get(self.delimiter, repr(self.delimiter))
         if self._header_line:
             form += f", header in line {self._header_line + 1}"

@@ -136,11 +136,6 @@ class Task:
         mass = np.ones(len(self.starts)) if self.start_rows is None else self.mass[self.start_rows]
         return mass / mass.sum()
 
-    @property
-    def start_folds(self) -> Array | None:
-        """(M,) their folds. Given states have none, so every fit speaks of them."""
-        return None if self.start_rows is None else self.folds.fold[self.start_rows]
-
     @cached_property
     def mass(self) -> Array:
         """(N,) the sampling weights, with the mean 1."""

@@ -78,7 +78,7 @@ class Loop:
 
         An `inner` one can be called only by other loops, and compiles faster for it.
         """
-        name = self._name + "_inner" * inner
+        name = f"{self._name}_inner" if inner else self._name
         if (compiler, name) not in _built:
             source = self._function
             scope = source.__globals__ | {

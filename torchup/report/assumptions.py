@@ -96,7 +96,7 @@ def score_text(ranking: Ranking) -> str:
 def _criterion(solution: Evaluated) -> str:
     gamma = float(solution.gamma)
     if isinstance(solution, Solution) and solution.average:
-        restarts = f" {RESTARTS}" * solution.model.episodic
+        restarts = f" {RESTARTS}" if solution.model.episodic else ""
         return f"The reward a step, on average in the long run.{restarts}"
     if (horizon := solution.horizon) == 1:
         return "The reward of one decision."

@@ -155,7 +155,7 @@ class _Choices:
         state, steps = stretch
         label, time = self._model.states[state], self._time[steps, state]
         parts = label if len(self._model.states.columns) > 1 else (label,)
-        when = f"{steps.start}" + f"–{steps.stop - 1}" * (steps.stop > steps.start + 1)
+        when = f"{steps.start}" + (f"–{steps.stop - 1}" if steps.stop > steps.start + 1 else "")
         actions = (time @ each[steps, state] / time.sum() for each in policies)
         return (
             *(shorten(part, LABEL_WIDTH) for part in parts),
@@ -179,8 +179,8 @@ def _actions(actions: Labels, shares: Tensor) -> str:
     notable = [a for a in named if len(named) == 2 or shares[a] >= NOTABLE_PROBABILITY]
     shown = notable[:_MOST_NAMED_ACTIONS] or [first]
     parts = [f"{shorten(action_text(actions, a))} ({percent(shares[a])})" for a in shown]
-    return ", ".join(parts) + ", …" * (len(shown) < len(named))
+    return ", ".join(parts) + (", …" if len(shown) < len(named) else "")
 
 
 def _signed(number: str) -> str:
-    return "+" * (float(number) > 0) + number
+    return f"+{number}" if float(number) > 0 else number

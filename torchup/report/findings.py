@@ -29,7 +29,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Headline:
     """`tone` is good, bad, unsure or neutral."""
 
     title: str
@@ -40,7 +40,7 @@ class Finding:
     reason: str = ""
 
 
-def finding(focus: Focus) -> Finding:
+def finding(focus: Focus) -> Headline:
     result = focus.result
     if isinstance(result, Budget):
         return _of_budget(focus, result)
@@ -153,7 +153,7 @@ def _units_card(focus: Focus) -> tuple[Card, ...]:
     return (Card(label, f"{units.count:,}", "taken as independent"),)
 
 
-def _of_solution(focus: Focus, solution: Evaluated) -> Finding:
+def _of_solution(focus: Focus, solution: Evaluated) -> Headline:
     estimate, name = focus.lead.expected_return, _called(focus, focus.lead)
     is_cost, estimate = focus.outcome.is_cost, focus.outcome.amount(estimate)
     kind, verb, worse = ("cost", "costs", "more") if is_cost else ("return", "returns", "less")
@@ -172,10 +172,10 @@ def _of_solution(focus: Focus, solution: Evaluated) -> Finding:
     title = "Policy search" if was_found(solution) else "Policy evaluation"
     cards = (_card(focus, f"Expected {kind}", estimate), *_data_cards(focus))
     doubtful = cautions(focus) or (focus.audit and not focus.audit.supported)
-    return Finding(title, sentence, detail, "unsure" if doubtful else "neutral", cards)
+    return Headline(title, sentence, detail, "unsure" if doubtful else "neutral", cards)
 
 
-def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
+def _of_comparison(focus: Focus, comparison: Comparison) -> Headline:
     gain, outcome, verdict = comparison.gain, focus.outcome, comparison.verdict
     old = "today's" if comparison.old.logged else "the old one"
     moves = "raises" if (gain.value > 0) != outcome.is_cost else "lowers"
@@ -205,10 +205,10 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Finding:
         _return_card(focus, focus.policies[1].name, comparison.old_return, comparison.old),
         *_units_card(focus),
     )
-    return Finding("Policy comparison", sentence, detail, tone, cards, reason)
+    return Headline("Policy comparison", sentence, detail, tone, cards, reason)
 
 
-def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
+def _of_ranking(focus: Focus, ranking: Ranking) -> Headline:
     name, estimate = _called(focus, focus.lead), focus.lead.expected_return
     total, passing = len(ranking.names), int(ranking.passes.sum())
     sentence, tone = f"{name} ranks first of {total:,}.", "neutral"
@@ -225,17 +225,17 @@ def _of_ranking(focus: Focus, ranking: Ranking) -> Finding:
         if passing:
             sentence, tone = f"{name} is the best that passes the {minimum}.", "good"
             detail += f" Policies that pass: {passing:,} of {total:,}."
-            detail += f" {highest}" * bool(doubt)
+            detail += f" {highest}" if doubt else ""
         elif doubt:
             sentence, tone = f"No policy is shown to reach the required {minimum}.", "unsure"
             detail = highest
         else:
             sentence, tone, detail = f"No policy reaches the required {minimum}.", "bad", highest
     cards = (_card(focus, f"Return of {shorten(focus.lead.name)}", estimate), *_data_cards(focus))
-    return Finding("Policy ranking", sentence, detail, tone, cards)
+    return Headline("Policy ranking", sentence, detail, tone, cards)
 
 
-def _of_budget(focus: Focus, plan: Budget) -> Finding:
+def _of_budget(focus: Focus, plan: Budget) -> Headline:
     what = "gain" if isinstance(plan.subject, Comparison) else "expected return"
     now, after = sigma(plan.estimate.std.item()), sigma(plan.std_after.item())
     estimate = focus.audit.estimate if focus.audit else plan.estimate
@@ -254,7 +254,7 @@ def _of_budget(focus: Focus, plan: Budget) -> Finding:
         )
     if isinstance(plan.subject, Comparison):
         detail += f" The verdict on the new policy so far: {plan.subject.verdict}."
-    return Finding("Uncertainty budget", sentence, detail, "neutral", cards)
+    return Headline("Uncertainty budget", sentence, detail, "neutral", cards)
 
 
 def concentration(plan: Budget) -> str:

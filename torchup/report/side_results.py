@@ -53,7 +53,7 @@ def audit_sections(focus: Focus) -> Iterator[Section]:
     ]
     text = f"The log shows whether the recorded state is all that matters. {audit.sentence}"
     checks = Listing(("Check", "Result", "Finding"), rows, (), "")
-    figure = audit.observed and figures.observed_returns(audit, level=focus.level)
+    figure = figures.observed_returns(audit, level=focus.level) if audit.observed else None
     caption = "If the model is right, it gives the logged policy the episodes' own mean return."
     yield Section("Checks against the episodes", text, figure, caption, checks)
     if any(rung.supported for rung in audit.ladder):

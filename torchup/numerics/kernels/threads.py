@@ -35,7 +35,12 @@ def in_halves(job: Callable[[Array, int, int], None], out: Array, size: int, ent
     if entries < 2 * LEAST_SHARE:
         return job(out, 0, size)
     halves = (out, 0, size // 2), (np.zeros_like(out), size // 2, size)
-    in_parts(lambda first, last: [job(*half) for half in halves[first:last]], 2, entries)
+
+    def run(first: int, last: int) -> None:
+        for half in halves[first:last]:
+            job(*half)
+
+    in_parts(run, 2, entries)
     out += halves[1][0]
 
 
