@@ -4,6 +4,7 @@ Each kind of policy is learned on four folds and judged on the fifth, in turn. T
 that held-out return, and then learned from all rows.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -99,8 +100,7 @@ def learn(
         gains = {kind: each.gain(logged) for kind, each in crossings.items()}
 
         def luck(kind: str) -> float:
-            # The cautious kind is first in line, and gives way only to one that is proven.
-            return _luck(kind, [kind] if kind == search.cautious else [*gains], log.n_actions)
+            return _luck(kind, [*gains], log.n_actions, search.cautious)
 
         @cache
         def survives_the_audit(kind: str) -> bool:
@@ -230,15 +230,18 @@ def _choose(
     return next(kind for kind in gains if ties(kind) and will_do(kind))
 
 
-def _luck(kind: str, kinds: list[str], n_actions: int) -> float:
-    """By Bonferroni's rule: over the pairs of actions, or else over the kinds.
+def _luck(kind: str, kinds: list[str], n_actions: int, cautious: str | None) -> float:
+    """By Bonferroni's rule, over the pairs of actions and over the kinds.
 
     Where no action matters, one fold's noise meets another's twice, as teacher and as judge. That
-    doubles the variance of a policy which follows the noise.
+    doubles the variance of a policy which follows the noise. A cautious kind has no rival, and the
+    others only copy it.
     """
+    pairs, rivals = max(math.comb(n_actions, 2), 1), len(set(kinds) - {SINGLE} or kinds)
     if kind == SINGLE:
-        return normal_quantile(1 - 0.05 / max(n_actions * (n_actions - 1), 1))
-    return 2**0.5 * normal_quantile(1 - 0.05 / len(set(kinds) - {SINGLE} or kinds))
+        return normal_quantile(1 - 0.05 / (2 * pairs))
+    rivals = 1 if kind == cautious else rivals if cautious in kinds else rivals * pairs
+    return 2**0.5 * normal_quantile(1 - 0.05 / rivals)
 
 
 @dataclass(frozen=True, eq=False)
