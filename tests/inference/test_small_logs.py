@@ -207,3 +207,14 @@ def test_a_habit_that_differs_by_stage_is_no_hidden_cause(hidden, result):
     )
     found = tu.compare(log, new="always=1", old="always=0", horizon=2, learner="linear")
     assert found.audit.check("hidden cause").result == result
+
+
+def test_a_memory_that_few_rows_can_judge_costs_no_more_than_a_fifth_of_them():
+    """With 25 actions, rung 1 keeps one row in 25, and its σ alone would hide a gain of 4σ."""
+    random, size = np.random.default_rng(0), 50_000
+    action = random.integers(25, size=size)
+    reward, state = 0.1 * (action == 0) + random.normal(size=size), np.zeros(size, int)
+    log = tu.Transitions(state, action, reward, state, episode=np.arange(size) // 50)
+    result = tu.compare(log, "always=0", "logged", gamma=0.9)
+    assert result.audit.ladder[1].estimate.std > 4 * result.audit.model_estimate.std
+    assert result.gain.std < 2 * result.audit.model_estimate.std and result.verdict == "better"

@@ -111,7 +111,10 @@ class Spread:
         below = torch.maximum(-skew, torch.maximum(up * room[0], down * room[1]))
         above = torch.maximum(skew, torch.maximum(up * room[1], down * room[0]))
         half = torch.stack([below, above], -1).detach() * normal_quantile(level) / 2
-        sides = half + safe_sqrt(variance[..., None] + half**2)
+        # A table's allowance for thin data stands for the same unseen outcomes, so only one counts.
+        shown = variance if self._held_out else torch.maximum(between, own)
+        sides = half + safe_sqrt(shown[..., None] + half**2)
+        sides = torch.maximum(sides, safe_sqrt(variance)[..., None])
         freedom = freedom.nan_to_num(torch.inf, posinf=torch.inf)
         return Estimate(independent.value, safe_sqrt(variance), freedom, sides)
 

@@ -112,8 +112,10 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
     found |= {role: given.get(role, []) for role in ("propensity", "weight")}
     finder.take(c for role in given.keys() - {"where", "reward", "cost"} for c in given[role])
 
-    for role in ("state", "action"):
-        found[role] = finder.require(role) if getattr(options, role) is None else finder.find(role)
+    no_state = "Name it with --state, or several with --features. If there is none: --state none."
+    for role, remedy in ("state", no_state), ("action", None):
+        is_named = getattr(options, role) is not None
+        found[role] = finder.find(role) if is_named else finder.require(role, remedy)
         remedy = "Choose some, or pass the arrays to Transitions."
         check_limit(len(found[role]), MAX_STATE_COLUMNS, f"columns in the {role}", remedy)
     if len(set(found["state"])) < len(found["state"]):

@@ -65,7 +65,8 @@ class Auditor:
             others = zip(self.subjects[1:], _PARTS[1:], strict=False)
             bases = [subject.at(chosen), *(each.by_unit(chosen.of(part)) for each, part in others)]
             rung = Rung(chosen.memory, bases[0], chosen.effective_rows, True)
-        found = [self._widened(*each, chosen, guarding, rivals) for each in enumerate(bases)]
+        rows = (chosen or heights[0]).effective_rows if heights else 0.0
+        found = [self._widened(*each, chosen, guarding, rivals, rows) for each in enumerate(bases)]
         estimates = [estimate for estimate, _ in found]
         rungs = [
             rung
@@ -151,8 +152,12 @@ class Auditor:
         chosen: Height | None,
         guarding: Height | None,
         rivals: Sequence[Finding],
+        rows: float,
     ) -> tuple[Estimate, tuple[Allowance, ...]]:
-        """With an interval that holds the guarding rung ± σ, and all rivals."""
+        """With an interval that holds the guarding rung ± σ, and all rivals.
+
+        `rows` are the effective ones of the `base`.
+        """
         subject, policies = self.subjects[part], _PARTS[part]
         weights = [x.weight for x in subject.values] if chosen is None else chosen.weights[policies]
         ranges = []
@@ -161,7 +166,10 @@ class Auditor:
             sentence = (
                 f"The log cannot rule out {memory_text(guarding.memory)}, which gives {other}."
             )
-            ranges.append(("memory", sentence, other.value - other.std, other.value + other.std))
+            # Where even the first rung keeps too few rows, go as far towards it as does keep them.
+            share = min(1.0, guarding.effective_rows / (KEPT_SHARE * rows)) ** 0.5
+            ends = (other.value + sign * other.std for sign in (-1, 1))
+            ranges.append(("memory", sentence, *(base.value.lerp(end, share) for end in ends)))
         elif chosen is not None:
             sentence = f"Allowing for {memory_text(chosen.memory)}, the interval includes zero."
             ranges.append(("memory", sentence, base.value, base.value))
