@@ -56,7 +56,8 @@ class OfNetwork:
 class OfHalves:
     """The mean of the halves' learned values, or other `values`.
 
-    As for a network, half of σQ² is a constant, and half grows with the leverage.
+    As for a network, half of σQ² is a constant, and half grows with the leverage. Bumps know
+    nothing past the logged range, so each standard deviation beyond it adds the spread of Q.
     """
 
     def __init__(self, valuations: Valuations, values: Values | None = None) -> None:
@@ -76,7 +77,11 @@ class OfHalves:
         leverage = np.transpose(
             [self._leverage(code, a) for a in self._options(len(code), actions)]
         )
-        return torch.from_numpy(np.sqrt(self._variance * (1 + leverage) / 2))
+        space = self._half.space
+        numbers = states.flatten(1).numpy()[:, space.numbers]
+        beyond = np.nan_to_num((numbers - numbers.clip(space.low, space.high)) / space.unit)
+        prior = self._spread * (beyond**2).sum(1, keepdims=True)
+        return torch.from_numpy(np.sqrt(self._variance * (1 + leverage) / 2 + prior))
 
     @property
     def _half(self) -> Half:
@@ -95,6 +100,12 @@ class OfHalves:
     @cached_property
     def _variance(self) -> float:
         return sum(misfit(self._valuations(), self.q))
+
+    @cached_property
+    def _spread(self) -> float:
+        """The variance of Q over the log."""
+        rows = self._half.rows.at(slice(None, None, 1 + len(self._half.mass) // _RUNS))
+        return float(self._valuations()[0](rows.state, rows.step, rows.action).var())
 
     @cached_property
     def _whitening(self) -> Array:
