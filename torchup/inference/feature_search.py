@@ -25,7 +25,7 @@ from torchup.inference.wishes import CANNOT_KEEP, FLEXIBLE, Wishes
 from torchup.learners.learned import LearnedPolicy
 from torchup.learners.stack import Stack
 from torchup.learners.stages import Stages, stage_weights
-from torchup.learners.steps import Steps
+from torchup.learners.steps import ManySteps
 from torchup.learners.task import QFunction
 from torchup.policies.bans import Bans, allowed_at, as_chances, best_allowed, withheld
 from torchup.policies.choices import Choices
@@ -198,7 +198,7 @@ class FeatureSearch:
         part = self.evaluator.anew(
             self.evaluator.log[torch.from_numpy(seen)].with_fields(fold=None)
         )
-        if isinstance(learner := self._greedy.learner, Steps):
+        if isinstance(learner := self._greedy.learner, ManySteps):
             return learner.q_function(part.task, None)
         return part.greedy().q_function
 

@@ -11,7 +11,7 @@ from torchup.learners.members import REGRESSIONS, Member, of_regressor
 from torchup.learners.network_stages import NetworkStages
 from torchup.learners.sources import Finished, Network, Regression
 from torchup.learners.stages import Stages
-from torchup.learners.steps import Steps
+from torchup.learners.steps import ManySteps
 from torchup.learners.task import MOST_STAGES, Learner, Task
 from torchup.learners.training import Training
 
@@ -23,13 +23,13 @@ def learner_for(task: Task, given: Any = "auto") -> Learner:
         return given
     given = Network(given, Training()) if isinstance(given, nn.Module) else given
     if isinstance(given, Network | Finished):
-        return NetworkStages(given) if has_few_stages(task) else Steps(given)
+        return NetworkStages(given) if has_few_stages(task) else ManySteps(given)
     members = members_of(given)
     if has_few_stages(task):
         return Stages(members)
     if members is REGRESSIONS:
-        return Steps()
-    return Steps(Network() if given == "network" else Regression(members))
+        return ManySteps()
+    return ManySteps(Network() if given == "network" else Regression(members))
 
 
 def has_few_stages(task: Task) -> bool:

@@ -70,7 +70,7 @@ class Leaves:
         return self._order[np.searchsorted(self._passed, place).clip(max=len(self._order) - 1)]
 
 
-class Dynamics:
+class LearnedDynamics:
     """It is fitted to the `seen` rows. The others only choose how far its network is believed.
 
     Attributes:

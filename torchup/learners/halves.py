@@ -6,7 +6,7 @@ import numpy as np
 
 from torchup.data.folds import Folds
 from torchup.learners.bumps import Bumps
-from torchup.learners.dynamics import Dynamics, Rows
+from torchup.learners.dynamics import LearnedDynamics, Rows
 from torchup.learners.encoding import Array
 from torchup.learners.habits import Habits
 from torchup.learners.rollouts import Pilot
@@ -27,7 +27,7 @@ class Half:
         self.task, self.seen, self.held_out = task, seen, held_out
         self.space, self.rows, self.habits = task.shared("space", lambda: _setting(task))
         self.mass = mass_of(task)
-        self.dynamics = Dynamics(task, self.space, self.rows, self.mass, seen, held_out)
+        self.dynamics = LearnedDynamics(task, self.space, self.rows, self.mass, seen, held_out)
         own, relevance = self.rows.at(seen), self.dynamics.relevance.copy()
         if (task.horizon or 1) > 1:
             relevance[-1] = 1

@@ -21,7 +21,7 @@ from torchup.io.files import PathLike
 from torchup.learners.dynamics import Rows
 from torchup.learners.network import DefaultNetwork, Scaled
 from torchup.learners.q_functions import OfNetwork
-from torchup.learners.steps import Steps
+from torchup.learners.steps import ManySteps
 from torchup.learners.task import QFunction, Task
 from torchup.learners.training import DEFAULT_TRAINING, Trained, std_by
 from torchup.models.arguments import as_number
@@ -58,7 +58,7 @@ class LearnedPolicy:
     @staticmethod
     def of(task: Task, *, xi: float = 0.0, learned_on: str | None = None) -> "LearnedPolicy":
         """By neural fitted Q iteration on a task's rows."""
-        found = Steps().q_function(task, None)
+        found = ManySteps().q_function(task, None)
         assert isinstance(found, OfNetwork)
         return LearnedPolicy(
             actions=task.log.actions,

@@ -11,7 +11,7 @@ from torchup.learners.overlap import overlap_cautions
 from torchup.learners.rollouts import choices_at
 from torchup.learners.sources import Source
 from torchup.learners.stages import stage_weights
-from torchup.learners.steps import Steps, best_of
+from torchup.learners.steps import ManySteps, best_of
 from torchup.learners.task import HeldOut, Task
 from torchup.policies.choices import Policy
 
@@ -24,7 +24,7 @@ class NetworkStages:
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
         if task.start_rows is None:
-            return Steps(self.source).held_out(task, policy)
+            return ManySteps(self.source).held_out(task, policy)
         log, fold, rows = task.log, task.folds.fold, Rows.of(task)
         next_state = torch.from_numpy(rows.next_state).view_as(log.state)
         later = (task.step + 1).clamp(max=int(task.step.max()))
@@ -54,7 +54,7 @@ class NetworkStages:
             next_v=next_v,
             start_v=v[task.start_rows],
             weight=weight,
-            q_function=lambda: Steps(self.source).q_function(task, policy),
+            q_function=lambda: ManySteps(self.source).q_function(task, policy),
             unsupported=missing.sum() / arriving.sum(),
             guess=missing.sum() ** 2 * (rows.reward + task.gamma * next_v).var(),
             cautions=overlap_cautions(log, missing, arriving.sum()),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchup.learners.dynamics import Dynamics, Rows
+from torchup.learners.dynamics import LearnedDynamics, Rows
 from torchup.learners.encoding import Array
 from torchup.learners.habits import Habits
 from torchup.learners.space import Space
@@ -73,7 +73,7 @@ class Pilot:
 
     def run(
         self,
-        dynamics: Dynamics,
+        dynamics: LearnedDynamics,
         state: Array,
         step: Array,
         action: Array | None = None,

@@ -67,7 +67,7 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class ManySteps:
     """The `Learner` for a long horizon, a discount, or continuous actions.
 
     Attributes:
