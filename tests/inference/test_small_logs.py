@@ -218,3 +218,20 @@ def test_a_memory_that_few_rows_can_judge_costs_no_more_than_a_fifth_of_them():
     result = tu.compare(log, "always=0", "logged", gamma=0.9)
     assert result.audit.ladder[1].estimate.std > 4 * result.audit.model_estimate.std
     assert result.gain.std < 2 * result.audit.model_estimate.std and result.verdict == "better"
+
+
+def test_a_divisor_that_no_action_moves_gives_no_ratio():
+    random = np.random.default_rng(0)
+    visits, action = 1 + random.random(400), np.arange(400) % 2
+    others = {"spend": action + random.normal(size=400), "seen": visits}
+    log = tu.Transitions({"visits": visits}, action, others["spend"], other_columns=others)
+    found = treat_all(log, also=["spend per seen"], learner="linear").also
+    assert found["extra spend per extra seen"].estimate is None
+
+
+def test_an_action_that_empty_cells_never_get_is_described_by_them():
+    random = np.random.default_rng(0)
+    age = np.where(random.random(1000) < 0.3, np.nan, random.random(1000))
+    action = random.integers(2, size=1000) * ~np.isnan(age)
+    log = tu.Transitions({"age": age}, action, random.normal(size=1000))
+    assert "where empty(age)." in treat_all(log, learner="linear").reason

@@ -211,3 +211,12 @@ def test_a_policy_that_solve_writes_with_lags_reads_back(cli, tmp_path):
     solved = json.loads(cli("solve", *shared, "--out", tmp_path / "p.csv").stdout)
     again = json.loads(cli("evaluate", *shared, "--policy", tmp_path / "p.csv").stdout)
     assert again["return"]["value"] == pytest.approx(solved["return"]["value"])
+
+
+@pytest.mark.parametrize(
+    ("word", "unseen"), [("missing", [1, 0, 1, 1]), ("missing-at-end", [0, 0, 0, 1])]
+)
+def test_an_outcome_that_is_due_at_the_end_may_be_missing(file, word, unseen):
+    path = file("episode,state,action,reward\n1,a,0,\n1,b,1,5\n2,a,1,\n2,b,0,\n")
+    log = tu.read_log(path, empty_reward=word, episode_end="terminated")
+    assert log.unseen.tolist() == unseen and log.reward.tolist() == [0, 5, 0, 0]

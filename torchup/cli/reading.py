@@ -158,7 +158,13 @@ def open_source(
         Text, _flag("--weight", "COLUMN", "Sampling weights. They add no observations.")
     ] = None,
     empty_reward: Annotated[
-        Text, _flag("--empty-reward", "WORD", "zero: nothing was earned. missing: it was not seen.")
+        Text,
+        _flag(
+            "--empty-reward",
+            "WORD",
+            "zero: nothing was earned. missing: it was not seen. "
+            "missing-at-end: zero, but missing in an episode's last row.",
+        ),
     ] = None,
     lags: Annotated[
         int, _flag("--lags", "K", "Add the last K steps' states and actions to the state.")

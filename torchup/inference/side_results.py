@@ -181,7 +181,9 @@ class _Question:
         change = None
         if None not in returns:
             change = estimate_of(tops[0] / bottoms[0] - tops[1] / bottoms[1], used, level=level)
-        extra = ratio_of(tops[0] - tops[1], bottoms[0] - bottoms[1], used, level)
+        # A divisor that no action moves differs by rounding alone.
+        moves = not bottoms[0].value.isclose(bottoms[1].value, rtol=1e-9, atol=0)
+        extra = ratio_of(tops[0] - tops[1], bottoms[0] - bottoms[1], used, level) if moves else None
         name = f"extra {top} per extra {bottom}"
         return {
             text: result(text, change, f"A policy's {bottom}", tuple(returns)),

@@ -203,8 +203,9 @@ class ColumnFinder:
         found = []
         for name in names:
             if not (indices := self.lookup(name)):
+                flag = "--state or --features" if role == "state" else flag_of(role)
                 raise InputError(
-                    f"{self._table.name} has no column {name!r}, which {flag_of(role)} names. "
+                    f"{self._table.name} has no column {name!r}, which {flag} names. "
                     + self.listing()
                 )
             found += indices

@@ -125,13 +125,16 @@ def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
         rows = rows | {"reward": np.where(no_reward, 0.0, reward)}
     if rules.empty_reward == "missing":
         rows["unseen"] = no_reward
+    closes = last | ~after(kept, False)
+    if rules.empty_reward == "missing-at-end":
+        rows["unseen"] = no_reward & closes
     return rows | {
         "next": following,
         "terminated": terminal,
         "truncated": truncated,
         "first": first,
         "last": last,
-        "closes": last | ~after(kept, False),
+        "closes": closes,
         "kept": kept,
         "lost": lost,
         "new_id": new_id,

@@ -12,7 +12,7 @@ from torchup.io.table import SourceTable
 NUMBER = "a finite number below 1e100"
 EMPTY_REWARD = (
     "If an empty cell means that nothing was earned, pass --empty-reward zero; if the outcome was "
-    "not seen, --empty-reward missing"
+    "not seen, --empty-reward missing, or missing-at-end if it is due only in last rows"
 )
 _CAST = ("number", "flag", "time")
 _MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")

@@ -37,8 +37,8 @@ def read_log(source: Any, **options: Any) -> Transitions:
         unit: the owner of several episodes.
         propensity: the chance of the logged action: a column, a number or a formula.
         weight: a column or formula of sampling weights.
-        empty_reward: `"zero"` if an empty reward means nothing earned, or `"missing"` if it was
-            not seen.
+        empty_reward: `"zero"` if an empty reward means nothing earned, `"missing"` if it was not
+            seen, or `"missing-at-end"` for the latter in an episode's last row alone.
         lags: add so many earlier states and actions to the state, as `x_lag1` and so on.
         wide: each row is an episode, with numbered columns such as `dose_1` for its stages.
         exact_labels: labels that differ only in letter case or spacing are different.

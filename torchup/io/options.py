@@ -61,7 +61,7 @@ class ReadOptions:
         if isinstance(self.propensity, Real):
             object.__setattr__(self, "propensity", repr(float(self.propensity)))
         if self.empty_reward is not None:
-            check_choice("--empty-reward", self.empty_reward, ("zero", "missing"))
+            check_choice("--empty-reward", self.empty_reward, ("zero", "missing", "missing-at-end"))
         if not isinstance(self.lags, Integral) or not 0 <= self.lags <= MAX_LAGS:
             raise InputError(
                 f"--lags takes a whole number from 0 to {MAX_LAGS}; got {self.lags!r}."

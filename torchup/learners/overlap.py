@@ -53,7 +53,9 @@ def for_whom(log: Transitions, marked: Array) -> str:
         parent = int(np.argmax((tree.children_left == node) | (tree.children_right == node)))
         name, level = wordings[tree.feature[parent]]
         below, cut = node == tree.children_left[parent], tree.threshold[parent]
-        if level is None:
+        if np.isinf(cut):
+            conditions.insert(0, f"not empty({name})" if below else f"empty({name})")
+        elif level is None:
             conditions.insert(0, f"{name} {'<=' if below else '>'} {cut:.4g}")
         else:
             conditions.insert(0, f"{name} {'!=' if below else '=='} {level!r}")

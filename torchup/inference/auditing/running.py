@@ -168,8 +168,8 @@ class Auditor:
             )
             # Where even the first rung keeps too few rows, go as far towards it as does keep them.
             share = min(1.0, guarding.effective_rows / (KEPT_SHARE * rows)) ** 0.5
-            ends = (other.value + sign * other.std for sign in (-1, 1))
-            ranges.append(("memory", sentence, *(base.value.lerp(end, share) for end in ends)))
+            centre, reach = base.value + share * (other.value - base.value), share * other.std
+            ranges.append(("memory", sentence, centre - reach, centre + reach))
         elif chosen is not None:
             sentence = f"Allowing for {memory_text(chosen.memory)}, the interval includes zero."
             ranges.append(("memory", sentence, base.value, base.value))
