@@ -72,7 +72,9 @@ def test_a_horizon_takes_the_end_of_the_study_as_a_cut(cli, orchard):
     for horizon, gain in ((3, 1), (1, -1), (6, 4)):
         found = as_json(cli(*question, "--horizon", horizon))
         assert found["gain"]["value"] == pytest.approx(gain, abs=0.02)
-        assert found["audit"]["passed"] and found["verdict"] != "cannot tell"
+        # No check applies to a single decision.
+        assert found["audit"]["passed"] is (True if horizon > 1 else None)
+        assert found["verdict"] != "cannot tell"
 
 
 @pytest.mark.parametrize("audit", [(), ("--no-audit",)])

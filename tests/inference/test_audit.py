@@ -330,7 +330,8 @@ class TestCommands:
             for extra in ((), ("--no-audit",))
         )
         assert (on["audit"]["passed"], off["audit"]["passed"]) == (False, None)
-        assert on["audit"]["model_estimate"] == off["return"]
+        no_interval = {"interval": None} if command == "solve" else {}
+        assert on["audit"]["model_estimate"] | no_interval == off["return"]
         assert (on["return"] != off["return"]) == on["audit"]["supported"]
         assert on["units"] == off["units"] == {"kind": "episode", "count": 2000}
 
@@ -340,7 +341,8 @@ class TestCommands:
         assert "Verdict: cannot tell" in shown and "Checks that failed: memory" in shown
         assert "2,000 episodes" in shown
         page = (tmp_path / "page.html").read_text(encoding="utf-8")
-        assert page.index("The state is not all that matters") < page.index('class="verdict')
+        assert page.index("The log shows that the recorde") < page.index("<h2")
+        assert "The state is not all that matters" in page
         assert "logged episodes" in page and "Memory of 2 steps" in page
 
     def test_a_saved_model_says_what_it_cannot_do(self, cli):

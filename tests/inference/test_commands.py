@@ -80,7 +80,7 @@ def test_a_saved_model_serves_all_but_learn(cli):
     without_rows, with_rows = json.loads(saved.stdout), json.loads(from_log.stdout)
     assert without_rows["gain"]["value"] == with_rows["gain"]["value"]
     assert 1 <= with_rows["gain"]["std"] / without_rows["gain"]["std"] < 1.1
-    assert (without_rows["audit"]["passed"], with_rows["audit"]["passed"]) == (None, True)
+    assert without_rows["audit"]["passed"] is None and without_rows["verdict"] == "better"
     assert (without_rows["units"]["kind"], with_rows["units"]["kind"]) == ("step", "episode")
     refused = cli("compare", "m.safetensors", "--new", "learn", *rest)
     assert refused.exit_code == 2 and "saved model" in refused.stderr

@@ -34,14 +34,13 @@ def compare(log, **options):
 
 
 def assert_same(side, by_hand):
-    """The leverage of an episode that runs on into the next piece is a little less."""
     assert [*map(float, side.estimate)] == pytest.approx([*map(float, by_hand.gain)], rel=1e-4)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_each_is_the_comparison_on_its_own_column_or_rows(streamed):
     log, site = make()
-    pieces = [log[i : i + 333] for i in range(0, len(log), 333)]
+    pieces = [log[i : i + 111 * LENGTH] for i in range(0, len(log), 111 * LENGTH)]
     given = PiecewiseLog(lambda _: pieces, len(log)) if streamed else log
     found = compare(given, also="unit cost", by="site")
     cost = found.also["unit cost"]

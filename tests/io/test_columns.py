@@ -30,7 +30,9 @@ def test_named_columns_and_tuple_states(file):
     log = read_both_ways(path, state="x,y", action="Move", reward="pay (€)")
     assert rows_of(log) == [((10, "b"), "up", 1, (9, "a")), ((9, "a"), "up", 2, (9, "b"))]
     assert list(log.states) == [(9, "a"), (9, "b"), (10, "b")]
-    with pytest.raises(tu.InputError, match=r"no column 'z', which --state or --features names.*'next_x'"):
+    with pytest.raises(
+        tu.InputError, match=r"no column 'z', which --state or --features names.*'next_x'"
+    ):
         tu.read_log(path, state=["x", "z"])
 
 

@@ -146,13 +146,10 @@ def neural(device, dtype):
     gain = tu.neural.compare(network, log, policy, first, **options).gain
     ranking = tu.neural.rank(fits, start_states=problem.eye)
     corrected = tu.neural.correct(network, log, policy, gamma=0.5).expected_return()
-    return [
-        fits[0].q(problem.eye),
-        fits[1].q_std(problem.eye),
-        gain.std,
-        ranking.scores,
-        *corrected,
-    ]
+    # The network stays on its device, and a learner's results come back to the CPU.
+    (home,) = {each.device for fit in fits for each in fit.network.parameters()}
+    found = fits[0].q(problem.eye), fits[1].q_std(problem.eye), gain.std, ranking.scores
+    return [each.to(home) for each in (*found, *corrected)]
 
 
 JOBS = [

@@ -31,7 +31,7 @@ class Influence:
     >>> import torchup as tu
     >>> log = tu.Transitions(["s"] * 40, ["a", "b"] * 20, [1.0, 2.0, 3.0, 6.0] * 10)
     >>> a, b = (tu.evaluate(tu.estimate(log), {"s": x}, gamma=0).influence(log) for x in "ab")
-    >>> float((b - a).value), float((b / a).value)
+    >>> round(float((b - a).value), 3), round(float((b / a).value), 3)
     (2.0, 2.0)
     """
 

@@ -13,11 +13,12 @@ import numpy as np
 from torchup.data.columns import as_array
 from torchup.data.formula import simplify
 from torchup.errors import InputError, TorchupError
-from torchup.io.columns import SPELLINGS, WantedNames
+from torchup.io.columns import WantedNames
 from torchup.io.database import Database
 from torchup.io.doubts import refusal
 from torchup.io.limits import MAX_COLUMNS, MAX_OTHER_COLUMNS, check_limit
 from torchup.io.plain_cells import cell_text, scannable
+from torchup.io.spellings import SPELLINGS
 from torchup.io.table import SourceTable
 from torchup.numerics.memory import check_fits
 

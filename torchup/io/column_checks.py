@@ -5,10 +5,10 @@ import re
 from torchup.data.formula import quoted, simplify
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.columns import SPELLINGS
 from torchup.io.doubts import FEWEST, refusal
 from torchup.io.options import ReadOptions
 from torchup.io.roles import ColumnRoles
+from torchup.io.spellings import SPELLINGS
 
 # Names too vague to be taken for a part, though the results are wrong if one is overlooked.
 _COUNTS = r"n|nobs|num|number|size|len|weights?|visits|occurrences|times|repeats"

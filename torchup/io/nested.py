@@ -14,10 +14,11 @@ import duckdb
 
 from torchup.data.formula import simplify
 from torchup.errors import InputError
-from torchup.io.columns import SPELLINGS, WantedNames
+from torchup.io.columns import WantedNames
 from torchup.io.database import Database, first_line, positional
 from torchup.io.files import leading_bytes, reporting
 from torchup.io.limits import MAX_COLUMNS, MAX_JSON_BYTES, MAX_OTHER_COLUMNS, check_limit
+from torchup.io.spellings import SPELLINGS
 from torchup.io.table import SourceTable
 
 _BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
