@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import torchup as tu
-from torchup.data.formula import Formula, columns_of, quoted
+from torchup.data.formula import Formula, columns_of
 from torchup.data.labels import Labels, bin_edges, bin_label
+from torchup.data.names import quoted
 
 COLUMNS = {
     "Age (years)": np.array([30.0, 61, np.nan, 75]),

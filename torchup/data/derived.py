@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchup.data.formula import BACKTICKS, Formula, match_names, quoted, unquoted
+from torchup.data.formula import Formula
+from torchup.data.names import BACKTICKS, match_names, quoted, unquoted
 from torchup.data.other_columns import Column
 from torchup.data.piecewise import PiecewiseLog
 from torchup.data.streamed import StreamedLog

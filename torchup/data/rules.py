@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.formula import Formula, columns_of, simplify
+from torchup.data.formula import Formula, columns_of
 from torchup.data.labels import Labels, label_text, plain_label
+from torchup.data.names import simplify
 from torchup.data.other_columns import Column
 from torchup.data.policies import is_logged
 from torchup.errors import InputError, TorchupWarning, first_few

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchup.data.columns import as_array
-from torchup.data.formula import simplify
+from torchup.data.names import simplify
 from torchup.errors import InputError, TorchupError
 from torchup.io.columns import WantedNames
 from torchup.io.database import Database

@@ -7,8 +7,8 @@ from numbers import Integral
 
 import numpy as np
 
-from torchup.data.formula import simplify
 from torchup.data.labels import bin_label
+from torchup.data.names import simplify
 from torchup.errors import InputError, first_few
 from torchup.io import cells
 from torchup.io.limits import MAX_BINS, check_limit

@@ -2,7 +2,7 @@
 
 import re
 
-from torchup.data.formula import quoted, simplify
+from torchup.data.names import quoted, simplify
 from torchup.errors import InputError
 from torchup.io import cells
 from torchup.io.doubts import FEWEST, refusal

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from torchup.data.formula import BACKTICKS, match_names, simplify, unquoted
+from torchup.data.names import BACKTICKS, match_names, simplify, unquoted
 from torchup.errors import InputError, first_few
 from torchup.io.options import Names, ReadOptions
 from torchup.io.spellings import SPELLINGS

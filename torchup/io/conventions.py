@@ -7,7 +7,7 @@ The plain names of D4RL (`terminals`, `timeouts`), Minari and RLlib (`new_obs`, 
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchup.data.formula import simplify
+from torchup.data.names import simplify
 from torchup.io import cells
 from torchup.io.doubts import refusal
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from torchup.data.formula import simplify
+from torchup.data.names import simplify
 from torchup.errors import InputError
 from torchup.io.columns import WantedNames
 from torchup.io.database import Database, first_line, positional

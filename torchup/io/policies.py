@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchup.data.formula import BACKTICKS, Formula
+from torchup.data.formula import Formula
 from torchup.data.labels import LAG, SPACES
+from torchup.data.names import BACKTICKS
 from torchup.data.policies import MAX_HORIZON, ByStep, PartialPolicy, PolicyTable, check_horizon
 from torchup.data.rules import Rules
 from torchup.errors import InputError

@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from torchup.data.formula import quoted
 from torchup.data.labels import Labels
+from torchup.data.names import quoted
 from torchup.data.piecewise import join_pieces
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError, first_few

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchup.data.formula import Formula, quoted, simplify, unquoted
+from torchup.data.formula import Formula
+from torchup.data.names import quoted, simplify, unquoted
 from torchup.errors import InputError, first_few
 from torchup.io.columns import ColumnFinder, WantedNames, flag_of, numbers_of
 from torchup.io.conventions import conventional_names, conventional_roles

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from torchup.data.formula import simplify
+from torchup.data.names import simplify
 from torchup.io.database import Piece
 from torchup.io.doubts import FEWEST, matters, note, refusal, weigh
 from torchup.io.episodes import EpisodeRules, after, differ

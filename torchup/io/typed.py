@@ -20,7 +20,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchup.data.formula import simplify
+from torchup.data.names import simplify
 from torchup.data.other_columns import Column
 from torchup.io import cells
 from torchup.io.bins import interval_sql

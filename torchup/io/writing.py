@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from torchup.data.columns import as_array
-from torchup.data.formula import simplify
 from torchup.data.labels import Labels, label_text
+from torchup.data.names import simplify
 from torchup.data.other_columns import Column
 from torchup.data.policies import ByStep
 from torchup.data.rules import Rules

@@ -11,8 +11,8 @@ from torch.func import functional_call, jacrev, vmap
 from torch.nn.functional import pad
 
 from torchup.data.features import FeatureKinds, columns_in
-from torchup.data.formula import match_names
 from torchup.data.labels import Labels
+from torchup.data.names import match_names
 from torchup.data.other_columns import Column
 from torchup.data.rules import Rules
 from torchup.errors import InputError, first_few

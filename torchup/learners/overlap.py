@@ -5,7 +5,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from torchup.data.evaluated import Caution
 from torchup.data.features import features_of
-from torchup.data.formula import quoted
+from torchup.data.names import quoted
 from torchup.data.transitions import Transitions
 from torchup.learners.encoding import MOST_INDICATORS, Array
 from torchup.planning.thin import NOTABLE_SHARE, WIDESPREAD

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchup.data.formula import number_spans, quoted
+from torchup.data.formula import number_spans
 from torchup.data.labels import label_text
+from torchup.data.names import quoted
 from torchup.data.other_columns import Column
 from torchup.errors import InputError
 

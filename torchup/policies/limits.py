@@ -5,8 +5,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from torchup.data.formula import simplify
 from torchup.data.labels import Labels
+from torchup.data.names import simplify
 from torchup.errors import InputError
 
 Array = np.ndarray
