@@ -9,7 +9,7 @@ import pytest
 from support.random_models import random_log
 
 import torchup as tu
-from torchup.propagation import formulas, full
+from torchup.propagation import fixed_point, formulas
 
 HEADER = "state,action,reward,next_state\n"
 
@@ -77,7 +77,7 @@ def test_a_large_model_gets_exact_rows_and_probes_on_request(cli, monkeypatch):
     tu.write_log("large.csv", random_log(0, states=400, rows=3000))
     command = "evaluate", "large.csv", "--policy", "logged", "--gamma", 0.9
     exact = cli(*command).stdout.splitlines()
-    monkeypatch.setattr(full, "MAX_EXACT_STATES", 100)
+    monkeypatch.setattr(fixed_point, "MAX_EXACT_STATES", 100)
     assert cli(*command).stdout.splitlines()[:9] == exact[:9]
     without = cli(*command, "--json")
     assert "--probes" in without.stderr and "q_std" not in as_json(without)["pairs"][0]

@@ -3,7 +3,6 @@ import torch
 from support.random_models import ESTIMATORS, assert_close, random_log, random_policy
 
 import torchup as tu
-from torchup.models.backup import backup
 
 
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
@@ -12,7 +11,7 @@ from torchup.models.backup import backup
 def test_bellman_is_the_dense_statement_of_the_backup(estimator, ending, storage):
     model = tu.estimate(random_log(0, ending=ending, offset=7), estimator, storage=storage)
     q, policy = 9 * random_policy(1), random_policy(2)
-    mean = backup(model, 0.9 * (policy * q).sum(-1)).mean + model.reward_offset
+    mean = model.backup((policy * q).sum(-1), 0.9)
     assert_close(mean, tu.bellman(q, *model.tensors(), policy, 0.9), 1e-13)
 
 
@@ -25,5 +24,5 @@ def test_the_variance_is_that_of_bellman_by_autodiff(storage):
     p_cov = (torch.diag_embed(p) - p[..., None] * p[..., None, :]) / 5
     expected = torch.einsum("sai,saij,saj->sa", by_p, p_cov, by_p) + (by_r * std).square().sum(-1)
     continuation = 0.9 * (policy * q).sum(-1)
-    assert_close(backup(model, continuation).variance, expected, 1e-13)
-    assert_close(backup(model.noise, continuation).mean, backup(model, continuation).mean, 1e-13)
+    assert_close(model.noise.covariance(continuation), expected, 1e-13)
+    assert_close(model.noise.mean_target(continuation), model.centred_backup(continuation), 1e-13)

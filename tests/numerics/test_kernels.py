@@ -10,7 +10,6 @@ from support.random_models import ESTIMATORS, assert_close, random_log, random_p
 from torch.func import grad, jacfwd
 
 import torchup as tu
-from torchup.models.backup import backup
 from torchup.numerics.kernels import dispatch
 from torchup.numerics.kernels.matrix import CompiledMatrix
 
@@ -66,8 +65,7 @@ def test_backups(kind, ending, both):
     x, y = torch.from_numpy(np.random.default_rng(0).normal(50, size=(2, STATES)))
 
     def job(model):
-        first, second = backup(model, x), backup(model, y)
-        return first.mean, first.variance, first.covariance(second)
+        return model.backup(x, 1), model.noise.covariance(x), model.noise.covariance(x, y)
 
     both(job, model_of(kind, 2000, ending), 1e-12)
 

@@ -30,7 +30,7 @@ def walk(states, *, restarts=False, ends=False):
 
 
 def chain_of(model):
-    chain = tu.evaluate(model, "logged", gamma=0.999).point.system.chain
+    chain = tu.evaluate(model, "logged", gamma=0.999).point.chain
     return TransitionMatrix(model.layout.pattern, chain.terms)
 
 

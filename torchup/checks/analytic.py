@@ -80,9 +80,7 @@ class Formulas:
             )
         )
         f = given.frequencies
-        p_cov = given.scale[..., None, None] * (
-            torch.diag_embed(f) - f[..., None] * f[..., None, :]
-        )
+        p_cov = given.scale[..., None] * (torch.diag_embed(f) - f[..., None] * f[..., None, :])
         value = formula(
             q.reshape(shape), self.p, p_cov, self.r, given.r_variance, self.policy, self.gamma
         )

@@ -27,7 +27,7 @@ def q_variance(given: Parameters, gamma: float) -> Tensor:
 
     # For independent z with the variances f, z − f Σz has the covariance diag f − f fᵀ.
     f, policy = given.frequencies, given.policy.cpu().numpy()
-    z = uncertain(torch.zeros_like(f), given.scale[..., None] * f)
+    z = uncertain(torch.zeros_like(f), given.scale * f)
     p = given.p.cpu().numpy() + z - f.cpu().numpy() * z.sum(-1, keepdims=True)
     reward = (p * uncertain(given.r, given.r_variance)).sum(-1)
     reward = reward + uncertain(given.shift, given.shift_variance)

@@ -186,7 +186,7 @@ def _steadied(seen: Tensor, breakdown: Breakdown, visits: Tensor) -> Tensor:
 
     model = breakdown.model
     sharing = safe_divide(total(seen.sqrt()) ** 2, total(seen))
-    squares = visits * breakdown.points[0].backup.variance
+    squares = visits * breakdown.points[0].first_pair_variance
     squares = squares.div_(_relative_variance(model, visits, 0)).sum(-1, keepdim=True)
     overall = safe_divide(total(squares), total(visits))
     in_state = safe_divide(squares + sharing * overall, visits.sum(-1, keepdim=True) + sharing)

@@ -11,7 +11,6 @@ from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.errors import TooLargeError
 from torchup.models import containers, given
-from torchup.models.backup import backup
 from torchup.models.dynamics import Dynamics
 from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.models.noise import ParameterNoise
@@ -169,7 +168,11 @@ class Model:
 
     def backup(self, v: Tensor, gamma: float | Tensor) -> Tensor:
         """The Bellman operator on state values: (..., S) → (..., S, A)."""
-        return self.barred(backup(self, gamma * v).mean + self.reward_offset[..., None, None])
+        return self.barred(self.centred_backup(gamma * v) + self.reward_offset[..., None, None])
+
+    def centred_backup(self, continuation: Tensor) -> Tensor:
+        """The engine's own: the same for (..., S) γV, without the offset or a bar."""
+        return self.centred_reward + self.dynamics.expect(continuation)
 
     def barred(self, values: Tensor) -> Tensor:
         """The engine's own: (..., S, A) values, with −inf at the forbidden pairs."""

@@ -184,15 +184,15 @@ class ParameterNoise:
             spread = spread + rest.frequency * unstored
         return Moments(first_mean, second_mean, spread)
 
-    def uncentred(self, continuation: Tensor, offset: Tensor) -> Tensor:
-        """DUIPI's (..., S, A) Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
+    def diagonal_variance(self, continuation: Tensor, offset: Tensor) -> Tensor:
+        """DUIPI's stand-in for u: Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
         shifted = self.layout.outcomes(continuation) + offset[..., None]
         given = self.frequencies, self.reward
         total = self.layout.summed(_uncentred_square, given, [], [shifted])
         if (rest := self.unstored) is not None:
             squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
             total = total + rest.frequency * (1 - rest.frequency) * squares
-        return self.scale * total + self.reward_term
+        return self.scale * total + self.reward_term + self.added(continuation, continuation)
 
     @property
     def _read_by_kernels(self) -> tuple[Tensor, ...]:

@@ -37,7 +37,7 @@ class SlotLayout(DenseLayout):
         return self.per_pair(weights * self.at_outcome(self.outcomes(values)))
 
     def model(self, p: Tensor, reward: Tensor) -> ParameterNoise:
-        """What `backup` takes, for a P and an R that count as exact."""
+        """The rows of a P and an R that count as exact."""
         zeros = torch.zeros_like(p[..., 0])
         return ParameterNoise(self, p, reward, torch.zeros_like(p), zeros, zeros)
 

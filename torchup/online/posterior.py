@@ -47,7 +47,7 @@ class Posterior:
             table.flatten(0, 2).index_copy_(0, row, fitted.flatten(0, 2))
 
     def noise(self) -> ParameterNoise:
-        """The rows as `backup` takes them, without copies."""
+        """The rows, whose `mean_target` is the backup, without copies."""
         rows, (ones, _) = self.rows, self._constants
         layout = DenseLayout(*rows.p.shape[1:])
         return ParameterNoise(layout, rows.p, rows.r, rows.reward_noise, ones, rows.concentration)

@@ -9,8 +9,7 @@ from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.numerics.caching import cached_property
 from torchup.numerics.transforms import peek
-from torchup.propagation import full, operators
-from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.fixed_point import FixedPoint, logged_term
 from torchup.propagation.operators import OperatorPoint
 
 
@@ -57,11 +56,16 @@ class Breakdown:
     @cached_property
     def terms(self) -> tuple[Tensor, Tensor]:
         """The variance of each pair (*batch, S, A), and of the logged policy (*batch,)."""
-        if isinstance(point := self.points[0], OperatorPoint):
-            return operators.terms(point, self.adjoints[0])
-        given = self.points, self.adjoints
-        pairs = full.pair_terms(*given)
-        return pairs, full.logged_term(*given).expand(pairs.shape[:-2])
+        new, old = self.points[0], self.points[-1]
+        if len(self.points) == 1:
+            pairs, logged = new.terms(self.adjoints[0])
+        else:
+            d = self.occupancy_by_step(0)
+            pairs = new.gain_terms(d, old, self.occupancy_by_step(1))
+            # Where the two policies' errors cancel, what is left is rounding.
+            pairs = pairs * (pairs > 16 * torch.finfo(d.dtype).eps * new.pair_terms(d))
+            logged = logged_term(self.points, self.adjoints)
+        return pairs, logged.expand(pairs.shape[:-2])
 
     @property
     def counted_starts(self) -> float:

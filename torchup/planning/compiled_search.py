@@ -110,7 +110,7 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
     backup, and removes only as much of the residual as the share of changed actions warrants. A
     residual ρ leaves the values within ρ / (1 − γ) of the best.
 
-    The point has its `chain` if every value is right to its own size and no two actions are
+    The point is `searched` if every value is right to its own size and no two actions are
     near a tie. If not, it is a head start for `policy_iteration`.
     """
     chooser, model, criterion = _Chooser(problem, dynamics), problem.model, problem.criterion
@@ -154,5 +154,5 @@ def discounted(problem: Problem, dynamics: CompiledDynamics, limit: int) -> tupl
     own, lent, base = map(torch.from_numpy, (weights, left, right))
     solver = Solver(model.layout.pattern, criterion.tolerance, moves)
     return replace(
-        point, chain=Chain(model.layout, model.dynamics.frequencies, own, lent, base, solver)
+        point, searched=Chain(model.layout, model.dynamics.frequencies, own, lent, base, solver)
     ), rounds

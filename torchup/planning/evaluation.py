@@ -1,7 +1,6 @@
 """The value of a given policy."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -15,13 +14,11 @@ from torchup.numerics.memory import check_fits
 from torchup.numerics.transforms import anywhere
 from torchup.planning.existence import solved
 from torchup.planning.policies import resolve_policy
+from torchup.planning.problem import point_of
 from torchup.planning.solution import Solution
 from torchup.propagation.autodiff import check_affordable
-from torchup.propagation.average import Average
-from torchup.propagation.criterion import TOLERANCE, Criterion, Discounted
-from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.criterion import TOLERANCE, Criterion
 from torchup.propagation.general import Propagated, propagate
-from torchup.propagation.horizon import Horizon
 from torchup.propagation.methods import METHODS
 from torchup.propagation.operators import Operator, OperatorPoint, signature_of
 
@@ -75,12 +72,12 @@ def evaluate(
     check_operator(operator, criterion, method)
     table, logged, _ = resolve_policy(model, policy, start, criterion.horizon)
     check_shape("start", start, (model.n_states,), criterion.first(table).shape[:-2])
-    point = FixedPoint(model, table, criterion, logged)
-    if operator is not None:
-        point = OperatorPoint(
-            model, table, criterion, logged, operator=operator, hidden=model.forbidden
-        )
-    return Solution(solved(point.starting_at(start), start), method, start)
+    if operator is None:
+        point = point_of(model, table, criterion, start, logged=logged)
+    else:
+        given = model, table, criterion, logged
+        point = OperatorPoint(*given, operator=operator, hidden=model.forbidden).starting_at(start)
+    return Solution(solved(point, start), method, start)
 
 
 def check_operator(operator: Operator | None, criterion: Criterion, method: str) -> None:
@@ -92,7 +89,7 @@ def check_operator(operator: Operator | None, criterion: Criterion, method: str)
         raise InputError(
             "The operator must be a function of q, p, r, policy and gamma, as bellman is."
         ) from error
-    if not isinstance(criterion, Discounted):
+    if not criterion.discounted:
         raise InputError("An operator has a fixed point under a discount only. Give just gamma.")
     if method == "duipi":
         raise InputError("DUIPI is a formula for bellman alone. Use the method full.")
@@ -113,10 +110,9 @@ def read_problem(
         raise InputError(f"Expected a Model, not {type(model).__name__}. estimate(log) makes one.")
     check_choice("method", method, METHODS)
     start = model.start if start is None else as_start(start, model.states, model.start)
-    criterion = replace(
-        _criterion(model, gamma, horizon, average, start),
-        tolerance=check_between("tolerance", tolerance, 0, 1e-3),
-    )
+    discount, length = _discount(model, gamma, horizon, average), _length(model, horizon)
+    tolerance = check_between("tolerance", tolerance, 0, 1e-3)
+    criterion = Criterion(discount, length, bool(average), tolerance)
     if method == "autodiff":
         check_affordable(model, criterion)
     if method == "duipi" and average:
@@ -124,22 +120,24 @@ def read_problem(
     return criterion, start
 
 
-def _criterion(model: Model, gamma: Any, horizon: Any, average: bool, start: Tensor) -> Criterion:
+def _discount(model: Model, gamma: Any, horizon: Any, average: bool) -> Tensor:
     if gamma is None and horizon is None and not average:
         raise InputError("Give a discount gamma, a horizon, or average=True.")
     discount = as_gamma(1 if gamma is None else gamma, model.centred_reward)
-    if average:
-        if horizon is not None:
-            raise InputError("The long-run average has no horizon. Ask for one or the other.")
-        if anywhere(discount != 1):
-            raise InputError("The long-run average has no discount. Leave gamma out.")
-        return Average(discount.detach(), start)
+    if average and horizon is not None:
+        raise InputError("The long-run average has no horizon. Ask for one or the other.")
+    if average and anywhere(discount != 1):
+        raise InputError("The long-run average has no discount. Leave gamma out.")
+    return discount.detach() if average else discount
+
+
+def _length(model: Model, horizon: Any) -> int | None:
     if horizon is None:
-        return Discounted(discount)
+        return None
     length = check_horizon(horizon)
     n_bytes = _TABLES_BY_STEP * length * model.centred_reward.numel() * model.dtype.itemsize
     check_fits(n_bytes, f"A horizon of {length:,} steps", SHORTER_WAYS, model.device)
-    return Horizon(discount, length)
+    return length
 
 
 def propagate_model(

@@ -24,7 +24,7 @@ def solved(point: FixedPoint, start: Tensor) -> FixedPoint:
         check_policy_ends(point.model, point.policy, start)
     if point.criterion.average:
         check_one_class(point.model, point.policy, start)
-    if point.chain is None and anywhere(
+    if point.searched is None and anywhere(
         ~(point.centred_v[0] if point.criterion.horizon else point.centred_q).isfinite()
     ):
         raise ConvergenceError(
@@ -40,7 +40,7 @@ def _check_guess_has_a_scale(point: FixedPoint, start: Tensor) -> None:
     if data is None or data.marks_termination or model.episodic or not anywhere(data.dead_ends):
         return
     rounding = tie_tolerance(model.reward_offset)
-    if anywhere(point.backup.variance.sqrt() >= rounding):
+    if anywhere(point.first_pair_variance.sqrt() >= rounding):
         return
     visits = point.criterion.total(point.state_occupancy(start))
     guessed = (visits * data.dead_ends.to(model.device)).sum(-1)

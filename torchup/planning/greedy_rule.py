@@ -12,8 +12,7 @@ from torchup.planning.policies import best_actions, greedy
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
-from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.full import exact_for_all_states, sweep_work
+from torchup.propagation.fixed_point import FixedPoint, sweep_work
 from torchup.propagation.probes import probed_variances
 
 _SWEEPS = 100
@@ -38,7 +37,7 @@ def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Q − ξσQ, Σ start·(V − ξσV), and σQ."""
     solution = Solution(problem.point(policy), problem.method, problem.start)
     point = solution.point
-    score = (problem.start * point.start_values).sum(-1) - problem.xi * solution.mean_value_std()
+    score = point.centred_return(problem.start) - problem.xi * solution.mean_value_std()
     return point.centred_q - problem.xi * solution.q_std, score, solution.q_std
 
 
@@ -52,7 +51,7 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
         return highest_quantile(problem, length)
     model, limit = problem.model, problem.limit(_SWEEPS)
     first = policy_iteration(problem.as_subtask())
-    if problem.method == "full" and problem.operator is None and not exact_for_all_states(first):
+    if problem.method == "full" and problem.operator is None and not first.affordable():
         return _follow_probes(problem, first, every_choice=every_choice)
     neutral = first.policy
     slow = problem.method == "full" and model.storage == "sparse" and model.n_states > QUICK_STATES
@@ -105,7 +104,7 @@ def _follow_probes(problem: Problem, neutral: FixedPoint, *, every_choice: bool)
 
 
 def _probed(point: FixedPoint, seed: int) -> tuple[Tensor, Tensor]:
-    probes = int(_PROBING_WORK / sweep_work(point))
+    probes = int(_PROBING_WORK / sweep_work(point.model))
     return probed_variances(point, min(max(probes, _LEAST_PROBES), _MOST_PROBES), seed)
 
 
@@ -115,7 +114,7 @@ def _probed_score(problem: Problem, point: FixedPoint) -> Tensor:
         std = Solution(point, problem.method, problem.start).mean_value_std()
     else:
         std = (problem.start * safe_sqrt(_probed(point, 0)[1])).sum(-1)
-    return (problem.start * point.start_values).sum(-1) - problem.xi * std
+    return point.centred_return(problem.start) - problem.xi * std
 
 
 def _same(first: Tensor, second: Tensor) -> Tensor:

@@ -13,8 +13,7 @@ from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
 from torchup.propagation.bellman import state_values
-from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.full import MAX_EXACT_STATES
+from torchup.propagation.fixed_point import MAX_EXACT_STATES, FixedPoint
 
 # The factors of a state's η: after a gain, after one that overshot there, and after a loss.
 _GROW, _EASE, _SHRINK = 1.5, 0.7, 0.3
@@ -116,7 +115,7 @@ def _usable(problem: Problem, policy: Tensor, neutral: FixedPoint) -> Tensor:
 def _score(problem: Problem, point: FixedPoint) -> tuple[Tensor, Tensor]:
     """J − ξσJ, without the level that no policy changes, and σJ."""
     std = Solution(point, problem.method, problem.start).expected_return().std
-    return (problem.start * point.start_values).sum(-1) - problem.xi * std, std
+    return point.centred_return(problem.start) - problem.xi * std, std
 
 
 def _reached(problem: Problem, point: FixedPoint) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
-from torchup.models.backup import backup
 from torchup.planning import compiled_search
 from torchup.planning.backward_induction import highest_return
 from torchup.planning.policies import best_actions, deterministic, first_of, greedy, uniform
@@ -44,7 +43,7 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         policy = with_one_class(model, myopic, problem.start)
     elif compiled := model.dynamics.compiled():
         point, done = compiled_search.discounted(problem, compiled, limit)
-        if point.chain is not None:
+        if point.searched is not None:
             return point
         policy, values = point.policy, point.guess
     else:
@@ -104,7 +103,7 @@ def _head_start(problem: Problem) -> Tensor:
         v, choice = torch.where(model.available, q, -torch.inf).max(-1)
         if before is not None and torch.equal(choice, before):
             break
-        q, before = backup(model, problem.gamma * v).mean, choice
+        q, before = model.centred_backup(problem.gamma * v), choice
     return greedy(model, q)
 
 
@@ -112,7 +111,7 @@ def _look_ahead(problem: Problem, v: Tensor, policy: Tensor, sweeps: int) -> Ten
     """A round carries news of a reward one state further, and so does a far cheaper sweep."""
     model = problem.model
     for _ in range(sweeps):
-        q = backup(model, problem.gamma * v).mean
+        q = model.centred_backup(problem.gamma * v)
         v = torch.where(model.available, q, -torch.inf).amax(-1)
     best = best_actions(q, model.available)
     return torch.where((best & (policy > 0)).any(-1, keepdim=True), policy, first_of(model, best))

@@ -2,17 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
 from torchup.models.model import Model
 from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import made_to_end
+from torchup.propagation.average import AveragePoint
 from torchup.propagation.criterion import Criterion
 from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.horizon import HorizonPoint
 from torchup.propagation.operators import Operator, OperatorPoint
 
 Progress = Callable[[int, int], None]
+
+
+def point_of(
+    model: Model, policy: Tensor, criterion: Criterion, start: Tensor, **known: Tensor | None
+) -> FixedPoint:
+    """The criterion's kind of `FixedPoint`, with the further fields that are `known`."""
+    given: dict[str, Any] = {"model": model, "policy": policy, "criterion": criterion, **known}
+    if criterion.average:
+        return AveragePoint(**given, restart=start).starting_at(start)
+    return (HorizonPoint if criterion.horizon else FixedPoint)(**given).starting_at(start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +48,7 @@ class Problem:
     def point(self, policy: Tensor, guess: Tensor | None = None) -> FixedPoint:
         given = self.model, policy, self.criterion
         if self.operator is None:
-            return FixedPoint(*given, guess=guess).starting_at(self.start)
+            return point_of(*given, self.start, guess=guess)
         hidden = None if self.model.available.all() else ~self.model.available
         return OperatorPoint(*given, operator=self.operator, hidden=hidden).starting_at(self.start)
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torchup.errors import ConvergenceError
-from torchup.models.backup import backup
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.policies import greedy, uniform
 from torchup.planning.problem import Problem
@@ -32,13 +31,11 @@ def q_modification(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     policy = uniform(model)
     q = variance = torch.zeros_like(policy)
     for sweep in range(1, limit + 1):
-        step = backup(model, gamma * state_values(q, policy))
-        local = step.diagonal_variance(model.reward_offset)
+        continuation = gamma * state_values(q, policy)
+        local = noise.diagonal_variance(continuation, model.reward_offset)
         variance = local + carried(squared, state_values(variance, policy**2), gamma)
-        previous, q = (
-            q,
-            step.mean + model.reward_offset[..., None, None] - problem.xi * safe_sqrt(variance),
-        )
+        mean = model.centred_backup(continuation) + model.reward_offset[..., None, None]
+        previous, q = q, mean - problem.xi * safe_sqrt(variance)
         if sweep <= free_sweeps + _AVERAGED_SWEEPS:
             policy = policy + (greedy(model, q) - policy) / max(sweep - free_sweeps, 1)
         if sweep % _CHECK_EVERY == 0 or sweep == limit:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.special import log_ndtr, ndtri
 
-from torchup.models.backup import backup
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.policies import tie_tolerance
 from torchup.propagation.fixed_point import FixedPoint
@@ -56,7 +55,7 @@ def _leads(point: FixedPoint) -> Tensor:
     if visits is None:
         return torch.full_like(policy, torch.inf)
     # A backup of its own, so that the point does not keep this Q.
-    q, u = backup(point.model, first(point.continuation)).mean, point.backup.variance
+    q, u = point.model.centred_backup(first(point.continuation)), point.first_pair_variance
     tried, own = (visits > 0).expand_as(policy), policy.argmax(-1, keepdim=True)
     if point.logged is not None:
         tried = tried & ~first(point.logged)[..., None]

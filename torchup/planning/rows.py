@@ -172,8 +172,7 @@ def row_values(breakdown: Breakdown, log: Transitions, step: Tensor) -> list[Row
         "start_term": _start_terms(breakdown, places, log) + 0 * v,
     }
     # In float32, the level would swallow the digits of a gain.
-    value = (breakdown.start * breakdown.start_values).sum(-1).double()
-    value = value + criterion.return_level(model.reward_offset).double()
+    value = point.centred_return(breakdown.start).double() + point.return_level.double()
     total = (criterion.total(occupancy) * ~model.terminal).sum(-1).expand(value.shape)
 
     def array(values: Tensor) -> Any:

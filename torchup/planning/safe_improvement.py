@@ -124,7 +124,7 @@ class _Objective:
         (moved, reused), reward = charges(policy), state_values(model.centred_reward, policy)
         shared = state_values(curvature * mean_policy, policy)
         whole = (share * state_values(curvature, mean_policy**2)).sum(-1, keepdim=True)
-        values = point.system.values(reward - moved - 2 * shared + live * whole)
+        values = point.values_of(reward - moved - 2 * shared + live * whole)
         q = point.q_of(values) - 2 * curvature * (mean_policy - policy)
         target = self._best_response(q, curvature)
         gain = state_values(q, target - policy) + moved + reused - sum(charges(target))

@@ -28,7 +28,8 @@ from torchup.planning.rows import row_influence, row_values
 from torchup.planning.thin import evidence_of, thin_shares
 from torchup.propagation import direct
 from torchup.propagation.bellman import state_values
-from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.fixed_point import FixedPoint, total_of
+from torchup.propagation.horizon import HorizonPoint
 from torchup.propagation.methods import Propagation
 from torchup.propagation.operators import Operator, OperatorPoint
 from torchup.propagation.probes import ProbedStd, probe_std
@@ -147,20 +148,16 @@ class Solution:
     @property
     def q(self) -> Tensor:
         """(*batch, S, A)"""
-        return (
-            self.model.barred(self.modified[0])
-            if self.modified
-            else self._shown(self.model.barred(self.point.q), 2)
-        )
+        if self.modified:
+            return self.model.barred(self.modified[0])
+        return self._shown(self.model.barred(self.point.q), 2)
 
     @property
     def v(self) -> Tensor:
         """(*batch, S)"""
-        return (
-            state_values(self.modified[0], self.policy)
-            if self.modified
-            else self._shown(self.point.v, 1)
-        )
+        if self.modified:
+            return state_values(self.modified[0], self.policy)
+        return self._shown(self.point.v, 1)
 
     @cached_property
     def q_std(self) -> Tensor:
@@ -177,7 +174,7 @@ class Solution:
     @property
     def has_exact_std(self) -> bool:
         """Whether `q_std` and `v_std` are within their size limit."""
-        return self._propagation.affordable(every_step=not self.one_step)
+        return self.method != "full" or self.point.affordable(every_step=not self.one_step)
 
     def covariance(self) -> Tensor:
         """Cov(Q) as (*batch, S·A, S·A); pair (s, a) has the index s·A + a."""
@@ -190,14 +187,11 @@ class Solution:
         """
         own = self.starting_at(start)
         if self.method == "full":
-            pairs, logged = own.breakdown().terms
-            variance = pairs.sum((-2, -1)) + logged
+            variance = total_of(*own.breakdown().terms)
         else:
-            variance = (self if own.point is self.point else own)._propagation.return_variance(
-                own.start
-            )
-        level = own.point.criterion.return_level(self.model.reward_offset)
-        value = (own.start * own.point.start_values).sum(-1) + level
+            propagation = (self if own.point is self.point else own)._propagation
+            variance = propagation.return_variance(own.start)
+        value = own.point.centred_return(own.start) + own.point.return_level
         return Estimate(value, safe_sqrt(variance), method="the model's own, with a known start")
 
     @property
@@ -274,10 +268,10 @@ class Solution:
 
         Without a horizon all steps are alike, so it is the same solution.
         """
-        if self.horizon is None:
+        if not isinstance(self.point, HorizonPoint):
             return self
-        if (step := check_whole("step", step, least=0)) >= self.horizon:
-            raise InputError(f"The steps count from 0 to {self.horizon - 1}; got {step}.")
+        if (step := check_whole("step", step, least=0)) >= (length := len(self.point.policy)):
+            raise InputError(f"The steps count from 0 to {length - 1}; got {step}.")
         if self.one_step and not step:
             return self
         return replace(self, point=self.point.from_step(step), one_step=True)
@@ -325,7 +319,7 @@ class Solution:
         elif self.method == "autodiff":
             variance = direct.return_variance(breakdown.points, self.start)
         else:
-            variance = breakdown.terms[0].sum((-2, -1)) + breakdown.terms[1]
+            variance = total_of(*breakdown.terms)
         gain = (self.start * breakdown.start_values).sum(-1)
         return evidence_of(breakdown, Estimate(gain, safe_sqrt(variance)))
 

@@ -22,7 +22,7 @@ from torchup.planning.restrictions import restricted
 from torchup.planning.safe_improvement import safe_improvement
 from torchup.planning.solution import Solution
 from torchup.planning.untracked import untracked
-from torchup.propagation.criterion import TOLERANCE, Discounted
+from torchup.propagation.criterion import TOLERANCE
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import Operator, OperatorPoint
 
@@ -94,7 +94,7 @@ def solve(
     check_operator(operator, criterion, method)
     if operator is not None and scheme == "safe":
         raise InputError("The scheme safe takes no operator. Use another scheme.")
-    if scheme == "duipi-qm" and not isinstance(criterion, Discounted):
+    if scheme == "duipi-qm" and not criterion.discounted:
         raise InputError(
             "The scheme duipi-qm needs a discount, and no horizon. Use another scheme."
         )

@@ -9,8 +9,8 @@ from torchup.models.model import Model
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.planning.breakdown import Breakdown
 from torchup.propagation.bellman import state_values
+from torchup.propagation.criterion import after_step
 from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.horizon import after_step
 
 # A share of the steps without data that is worth a remark, and one that a verdict must survive.
 NOTABLE_SHARE, WIDESPREAD = 0.05, 0.1
@@ -61,7 +61,7 @@ def evidence_of(breakdown: Breakdown, estimate: Estimate) -> Evidence:
 
 def _nothing_varies(point: FixedPoint) -> Tensor:
     rounding = torch.finfo(point.v.dtype).eps * point.criterion.first(point.v).abs().amax(-1)
-    return point.backup.variance.amax((-2, -1)) <= (16 * rounding) ** 2
+    return point.first_pair_variance.amax((-2, -1)) <= (16 * rounding) ** 2
 
 
 def _well_known_choice(model: Model, policy: Tensor, thin: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torchup.errors import ConvergenceError, TooLargeError
 from torchup.models.model import Model
 from torchup.numerics.transforms import largest, peek
 from torchup.propagation.bellman import bellman, state_values
-from torchup.propagation.criterion import Criterion, Discounted
+from torchup.propagation.criterion import Criterion
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.parameters import Parameters, each_member, rebatch
 
@@ -96,19 +96,20 @@ def jacobian_entries(n_states: int, n_actions: int, horizon: int | None = None) 
 
 def check_affordable(model: Model, criterion: Criterion) -> None:
     """Refuse at once what the recursion could not finish."""
-    entries, gamma = (
-        jacobian_entries(model.n_states, model.n_actions, criterion.horizon),
-        criterion.gamma,
-    )
+    entries = jacobian_entries(model.n_states, model.n_actions, criterion.horizon)
     if entries > MAX_JACOBIAN_ENTRIES:
         raise TooLargeError(
             f"autodiff needs a Jacobian of {entries:,} numbers for {model.n_states:,} states and "
             f"{model.n_actions:,} actions; the limit is {MAX_JACOBIAN_ENTRIES:,}. {_ALTERNATIVE}"
         )
     slowest = math.exp(math.log(torch.finfo(model.dtype).eps) / MAX_SWEEPS)
-    if isinstance(criterion, Discounted) and not model.episodic and largest(gamma) > slowest:
+    if (
+        criterion.discounted
+        and not model.episodic
+        and (gamma := largest(criterion.gamma)) > slowest
+    ):
         raise TooLargeError(
-            f"autodiff would need more than {MAX_SWEEPS:,} sweeps at gamma = {largest(gamma):g}. "
+            f"autodiff would need more than {MAX_SWEEPS:,} sweeps at gamma = {gamma:g}. "
             f"{_ALTERNATIVE}"
         )
 
@@ -140,5 +141,5 @@ def covariances(point: FixedPoint, *, from_zero: bool = False) -> tuple[Tensor, 
         limit_of(bellman_sweeps(given, point.gamma, from_zero=from_zero))[1]
         for given in each_member(point)
     ]
-    joint, n_pairs = rebatch(point, limits), point.model.n_states * point.model.n_actions
+    joint, n_pairs = rebatch(point.batch_shape, limits), point.policy.shape[-2:].numel()
     return joint[..., :n_pairs, :n_pairs], joint[..., n_pairs:, n_pairs:]

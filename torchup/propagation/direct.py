@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torchup.models.backup import backup
 from torchup.numerics.safe import safe_divide
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.parameters import ModelParameters, model_parameters
+from torchup.propagation.parameters import Parameters, each_member, rebatch
 
 # From each policy's (Q, V, return) to the (n,) figures of interest.
 Outputs = Callable[[Sequence[tuple[Tensor, Tensor, Tensor]]], Tensor]
@@ -36,19 +35,19 @@ def covariance(points: Sequence[FixedPoint], start: Tensor, outputs: Outputs) ->
         1,
     )
     onward = by_member([point.continuation for point in points], 1).movedim(-2, 0)
-    rows = [backup(model, x).added_covariance(backup(model, onward)) for x in onward]
+    rows = [model.noise.added(x, onward) for x in onward]
     added = torch.stack([row.expand(len(rows), *batch, *row.shape[-2:]) for row in rows])
     added = added.movedim((0, 1), (-4, -3))
     visits = torch.zeros_like(model.centred_reward) if model.visits is None else model.visits
     visits, start = visits.expand(*batch, -1, -1), start.expand(*batch, -1)
 
-    def of_member(given: ModelParameters, i: tuple[int, ...]) -> Tensor:
+    def of_member(given: Parameters, i: tuple[int, ...]) -> Tensor:
         def figures(p: Tensor, r: Tensor, shift: Tensor, frequencies: Tensor) -> Tensor:
             moved = policies[i] + logged[i][..., None] * frequencies
             solved = []
             for policy, own in zip(moved.chunk(len(points)), shift.chunk(len(points)), strict=True):
                 policy, own = (x if criterion.horizon else x[0] for x in (policy, own))
-                q, value = criterion.written_out(p, r, own, policy, start[i])
+                q, value = points[0].written_out(p, r, own, policy, start[i])
                 solved.append((q, state_values(q, policy), value))
             return outputs(solved)
 
@@ -65,11 +64,8 @@ def covariance(points: Sequence[FixedPoint], start: Tensor, outputs: Outputs) ->
         left, right = (torch.cat([x.flatten(1) for x in each], 1) for each in (weighted, blocks))
         return left @ right.mT
 
-    members = zip(
-        model_parameters(model, batch), itertools.product(*map(range, batch)), strict=True
-    )
-    results = [of_member(*each) for each in members]
-    return torch.stack(results).reshape(*batch, *results[0].shape)
+    members = each_member(points[0], batch), itertools.product(*map(range, batch))
+    return rebatch(batch, [*map(of_member, *members)])
 
 
 def return_variance(points: Sequence[FixedPoint], start: Tensor) -> Tensor:

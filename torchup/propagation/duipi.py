@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchup.models.backup import backup
 from torchup.models.chain import Chain
 from torchup.models.dynamics import Dynamics
 from torchup.propagation.bellman import state_values
@@ -25,7 +24,7 @@ def variances(point: FixedPoint) -> tuple[Tensor, Tensor]:
     if point.criterion.horizon:
         return _backward(point)
     squared, weights = point.model.dynamics.squared(), point.policy**2
-    local = point.backup.diagonal_variance(point.level)
+    local = point.model.noise.diagonal_variance(point.continuation, point.level)
     source = state_values(local, weights) + point.state_variance
     v_variance = Chain.of(squared, point.gamma**2 * weights).solve(source)
     return local + carried(squared, v_variance, point.gamma), v_variance
@@ -35,7 +34,7 @@ def _backward(point: FixedPoint) -> tuple[Tensor, Tensor]:
     """Under a horizon, one sweep for each step."""
     squared, of_q, of_v = point.model.dynamics.squared(), [], [torch.zeros_like(point.v[0])]
     for step in reversed(range(len(point.policy))):
-        local = backup(point.model, point.continuation[step]).diagonal_variance(point.level[step])
+        local = point.model.noise.diagonal_variance(point.continuation[step], point.level[step])
         of_q.append(local + carried(squared, of_v[-1], point.gamma))
         of_v.append(state_values(of_q[-1], point.policy[step] ** 2) + point.state_variance[step])
     return torch.stack(of_q[::-1]), torch.stack(of_v[:0:-1])

@@ -23,8 +23,7 @@ from torchup.numerics.transforms import anywhere, is_tracked
 from torchup.propagation import autodiff
 from torchup.propagation.bellman import bellman, state_values
 from torchup.propagation.contraction import Contraction
-from torchup.propagation.criterion import Values
-from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation.fixed_point import FixedPoint, Values, total_of
 from torchup.propagation.general import PropagatedFixedPoint
 
 Operator = Callable[..., Tensor]
@@ -34,7 +33,7 @@ _MOST_WORK = 1e10
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OperatorPoint(FixedPoint):
-    """Q = operator(Q, P, R, π, γ), with V = Σₐ π Q. `system` and `backup` stay those of `bellman`.
+    """Q = operator(Q, P, R, π, γ), with V = Σₐ π Q. `pair_variance` stays that of `bellman`.
 
     Attributes:
         hidden: (*batch, S, A), the pairs whose Q the operator sees as hopelessly low.
@@ -47,16 +46,11 @@ class OperatorPoint(FixedPoint):
 
     @cached_property
     def values(self) -> Values:
-        v = self.split(self._contraction.value)[1] - self.level[..., None]
-        return Values(v, self.gamma * v)
+        return self.known(self.split(self._contraction.value)[1] - self.level[..., None])
 
     @cached_property
     def centred_q(self) -> Tensor:
         return self.split(self._contraction.value)[0] - self.level[..., None, None]
-
-    @cached_property
-    def start_values(self) -> Tensor:
-        return self.centred_v
 
     def starting_at(self, start: Tensor) -> FixedPoint:
         shape = np.broadcast_shapes(self.policy.shape, (*start.shape, 1))
@@ -74,6 +68,46 @@ class OperatorPoint(FixedPoint):
 
     def state_occupancy(self, start: Tensor) -> Tensor:
         return self.occupancy(self.adjoint(start)).sum(-1)
+
+    def terms(self, adjoint: Tensor) -> tuple[Tensor, Tensor]:
+        each = adjoint**2 * self.variance
+        return each[..., :-1].sum(-1), each[..., -1].sum((-2, -1))
+
+    def state_sum_variance(self, weights: Tensor) -> Tensor:
+        return total_of(*self.terms(self.adjoint(weights)))
+
+    def pair_sum_variance(self, weights: Tensor) -> Tensor:
+        return total_of(*self.terms(self.gradient(self.joined(weights, 0))))
+
+    def affordable(self, *, every_step: bool = True) -> bool:
+        n = self.model.n_states * (self.model.n_actions + 1)
+        fits = self.batch_shape.numel() * n**2 <= MAX_DENSE_ENTRIES / 8
+        return fits and n * self.variance.numel() <= _MOST_WORK
+
+    def variances(self) -> tuple[Tensor, Tensor]:
+        each = torch.cat([total_of(*self.terms(rows)) for rows in self._all_gradients()])
+        return self.split(each.movedim(0, -1))
+
+    def covariance(self) -> Tensor:
+        moved = self.propagated.responses(rows * self.variance for rows in self._all_gradients())
+        n = self.model.n_states * self.model.n_actions
+        return moved.movedim(0, -1)[..., :n, :n]
+
+    def literal_covariances(self) -> tuple[Tensor, Tensor]:
+        """Cov(Q) and Cov(V) by the papers' recursion."""
+        if self.batch_shape:
+            raise InputError("With an operator, the method autodiff takes one model, not a batch.")
+        errors = autodiff.Input(torch.zeros_like(self.variance), self.variance)
+        x, n = self.propagated.value, self.policy.numel()
+        joint = autodiff.limit_of(autodiff.sweeps(self.with_errors, x, [errors]))[1]
+        return joint[:n, :n], joint[n:, n:]
+
+    def probed(self, probes: int, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """δQ and δV for errors of one σ each, with random signs."""
+        std = safe_sqrt(self.variance)
+        for _ in range(probes):
+            signs = torch.from_numpy(random.integers(2, size=std.shape, dtype=np.int8) * 2 - 1)
+            yield self.split(self.propagated.responses([(std * signs.to(std))[None]])[0])
 
     def improved(self, choose: Callable[[Tensor], Tensor], max_sweeps: int) -> "OperatorPoint":
         """The fixed point at which the policy is what `choose` makes of Q."""
@@ -150,7 +184,7 @@ class OperatorPoint(FixedPoint):
         tables, noise, visits = self.tables, self.model.noise, self.model.visits
         of_p = noise.scale[..., None] * tables.frequencies
         if noise.unstored is None or not self._takes_at_next:
-            of_pair = self.backup.added_covariance(self.backup)
+            of_pair = noise.added(self.continuation, self.continuation)
         else:
             g = tables.r + self._each(tables.at_next)(self.continuation)
             spread = (g - (tables.frequencies * g).sum(-1, keepdim=True)) ** 2
@@ -179,6 +213,19 @@ class OperatorPoint(FixedPoint):
     def _takes_at_next(self) -> bool:
         return "at_next" in signature_of(self.operator).parameters
 
+    def _all_gradients(self) -> Iterator[Tensor]:
+        """The members of a batch are independent, so one gradient serves an entry of each."""
+        if not self.affordable():
+            raise TooLargeError(
+                f"Exact σ for all of {self.policy.numel():,} values of an operator is past the "
+                "limit. probe_std(probes=16, seed=0) estimates it; expected_return, value_at and "
+                "q_at stay exact."
+            )
+        x = self.propagated.value
+        units = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device).expand(*x.shape, -1)
+        for rows in self.propagated.gradients(units.movedim(-1, 0)):
+            yield rows.view(-1, *self.variance.shape)
+
     def _each(self, of_one: Operator) -> Operator:
         return functools.reduce(lambda f, _: torch.vmap(f), self.batch_shape, of_one)
 
@@ -189,73 +236,3 @@ class OperatorPoint(FixedPoint):
 
 def signature_of(operator: Operator) -> inspect.Signature:
     return inspect.signature(operator.forward if isinstance(operator, nn.Module) else operator)
-
-
-def terms(point: OperatorPoint, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """A figure's variance from each pair (..., S, A), and from the logged policy (...,)."""
-    each = gradient**2 * point.variance
-    return each[..., :-1].sum(-1), each[..., -1].sum((-2, -1))
-
-
-def state_sum_variance(point: OperatorPoint, weights: Tensor) -> Tensor:
-    return _variance(point, point.gradient(point.joined(0, weights)))
-
-
-def pair_sum_variance(point: OperatorPoint, weights: Tensor) -> Tensor:
-    return _variance(point, point.gradient(point.joined(weights, 0)))
-
-
-def exact_for_all_states(point: OperatorPoint) -> bool:
-    n = point.model.n_states * (point.model.n_actions + 1)
-    fits = point.batch_shape.numel() * n**2 <= MAX_DENSE_ENTRIES / 8
-    return fits and n * point.variance.numel() <= _MOST_WORK
-
-
-def variances(point: OperatorPoint) -> tuple[Tensor, Tensor]:
-    """σQ² and σV², at one gradient for each entry."""
-    each = torch.cat([_variance(point, rows) for rows in _all_gradients(point)])
-    return point.split(each.movedim(0, -1))
-
-
-def covariance(point: OperatorPoint) -> Tensor:
-    moved = point.propagated.responses(rows * point.variance for rows in _all_gradients(point))
-    n = point.model.n_states * point.model.n_actions
-    return moved.movedim(0, -1)[..., :n, :n]
-
-
-def literal_covariances(point: OperatorPoint) -> tuple[Tensor, Tensor]:
-    """Cov(Q) and Cov(V) by the papers' recursion."""
-    if point.batch_shape:
-        raise InputError("With an operator, the method autodiff takes one model, not a batch.")
-    errors = autodiff.Input(torch.zeros_like(point.variance), point.variance)
-    x, n = point.propagated.value, point.policy.numel()
-    joint = autodiff.limit_of(autodiff.sweeps(point.with_errors, x, [errors]))[1]
-    return joint[:n, :n], joint[n:, n:]
-
-
-def probed(
-    point: OperatorPoint, probes: int, generator: np.random.Generator
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """δQ and δV for errors of one σ each, with random signs."""
-    std = safe_sqrt(point.variance)
-    for _ in range(probes):
-        signs = torch.from_numpy(generator.integers(2, size=std.shape, dtype=np.int8) * 2 - 1)
-        yield point.split(point.propagated.responses([(std * signs.to(std))[None]])[0])
-
-
-def _all_gradients(point: OperatorPoint) -> Iterator[Tensor]:
-    """The members of a batch are independent, so one gradient serves an entry of each."""
-    if not exact_for_all_states(point):
-        raise TooLargeError(
-            f"Exact σ for all of {point.policy.numel():,} values of an operator is past the limit. "
-            "probe_std(probes=16, seed=0) estimates it; expected_return, value_at and q_at stay "
-            "exact."
-        )
-    x = point.propagated.value
-    units = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device).expand(*x.shape, -1)
-    for rows in point.propagated.gradients(units.movedim(-1, 0)):
-        yield rows.view(-1, *point.variance.shape)
-
-
-def _variance(point: OperatorPoint, gradient: Tensor) -> Tensor:
-    return (gradient**2 * point.variance).sum((-3, -2, -1))

@@ -17,11 +17,8 @@ from torchup.numerics.buffers import trim_heap
 from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
-from torchup.propagation import operators
 from torchup.propagation.bellman import state_values
-from torchup.propagation.criterion import Values
-from torchup.propagation.fixed_point import FixedPoint
-from torchup.propagation.full import exact_for_all_states, sweep_work
+from torchup.propagation.fixed_point import FixedPoint, Values, sweep_work
 from torchup.propagation.operators import OperatorPoint
 
 # One draw gives the signs of so many probes, and so many are solved and tested together.
@@ -55,7 +52,7 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     if point.criterion.horizon:
         raise InputError("Probes do not work under a horizon. value_at and q_at do, at any size.")
     probes = check_whole("probes", probes, least=2)
-    if probes > (most := int(_MOST_WORK / (sweep_work(point) + _WORK_A_PROBE)) + _BLOCK):
+    if probes > (most := int(_MOST_WORK / (sweep_work(point.model) + _WORK_A_PROBE)) + _BLOCK):
         raise TooLargeError(
             f"{probes:,} probes are past the limit of {most:,} for a model of this size. "
             "With 200, σ is already good to about 5%."
@@ -68,15 +65,15 @@ def probe_std(point: FixedPoint, probes: int, seed: int) -> ProbedStd:
     pair_std, state_std = pair_std / unit, state_std / unit
     draws: Iterator[tuple[Tensor, Tensor]]
     if isinstance(point, OperatorPoint):
-        draws = ((q / unit, v / unit) for q, v in operators.probed(point, probes, generator))
+        draws = ((q / unit, v / unit) for q, v in point.probed(probes, generator))
     else:
-        exactly = exact_for_all_states(point)
-        draws = _probed(point, pair_std, state_std, probes, generator, exactly=exactly)
-    q, v = _Powers(pair_std), _Powers(state_std)
-    for of_q, of_v in draws:
-        q.add(of_q)
-        v.add(of_v)
-    return ProbedStd(unit * q.std(), unit * v.std(), q.error((-2, -1)), v.error((-1,)), probes)
+        draws = _probed(point, pair_std, state_std, probes, generator, exactly=point.affordable())
+    of_q = of_v = (pair_std.new_zeros(()),) * 2
+    for q, v in draws:
+        of_q, of_v = _with_powers(*of_q, q), _with_powers(*of_v, v)
+    q_std, v_std = (unit * safe_sqrt(each[0] / probes) for each in (of_q, of_v))
+    errors = _relative_error(*of_q, probes, (-2, -1)), _relative_error(*of_v, probes, (-1,))
+    return ProbedStd(q_std, v_std, *errors, probes)
 
 
 def probed_variances(point: FixedPoint, probes: int, seed: int) -> tuple[Tensor, Tensor]:
@@ -108,10 +105,7 @@ def _probed(
         sources = torch.stack([state_values(pairs(i), point.policy) + states(i) for i in group])
         for i, moved in zip(group, _solved(point, sources, exactly), strict=True):
             error = pairs(i) + point.model.dynamics.expect(moved.continuation)
-            yield (
-                error if moved.gain is None else error - point.drift(moved.gain)[..., None],
-                moved.v,
-            )
+            yield point.less_gain(error, moved), moved.v
 
 
 def _solved(point: FixedPoint, sources: Tensor, exactly: bool) -> Iterable[Values]:
@@ -120,9 +114,9 @@ def _solved(point: FixedPoint, sources: Tensor, exactly: bool) -> Iterable[Value
         # A residual can grow by 1 / (1 − γ) on its way into the values.
         loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
         with suppress(NotSettledError):
-            columns = point.system.chain.solve_columns(sources.movedim(0, -1), loose=loose)
-            return map(point.system.known, columns.unbind(-1))
-    return map(point.system.values, sources)
+            columns = point.chain.solve_columns(sources.movedim(0, -1), loose=loose)
+            return map(point.known, columns.unbind(-1))
+    return map(point.values_of, sources)
 
 
 def _errors(std: Tensor, generator: np.random.Generator) -> Callable[[int], Tensor]:
@@ -132,23 +126,14 @@ def _errors(std: Tensor, generator: np.random.Generator) -> Callable[[int], Tens
     return lambda probe: torch.addcmul(std, std, (bits >> probe & 1).to(std), value=-2)
 
 
-class _Powers:
-    """Running sums of the squares and fourth powers of probes."""
+def _with_powers(second: Tensor, fourth: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+    """The running sums of the probes' squares and fourth powers."""
+    square = probe**2
+    return second + square, fourth.addcmul(square, square)
 
-    def __init__(self, like: Tensor) -> None:
-        self.count = 0
-        self.second = self.fourth = torch.zeros_like(like)
 
-    def add(self, probe: Tensor) -> None:
-        square = probe**2
-        self.count += 1
-        self.second, self.fourth = self.second + square, self.fourth.addcmul(square, square)
-
-    def std(self) -> Tensor:
-        return safe_sqrt(self.second / self.count)
-
-    def error(self, dims: tuple[int, ...]) -> Tensor:
-        """σ errs by half as much, relatively, as the mean of the squares."""
-        uncertain = self.fourth > torch.finfo(self.fourth.dtype).tiny
-        scatter = (safe_divide(self.count * self.fourth, self.second**2) - 1) * uncertain
-        return safe_sqrt(safe_divide(scatter.sum(dims), uncertain.sum(dims)) / (self.count - 1)) / 2
+def _relative_error(second: Tensor, fourth: Tensor, probes: int, dims: tuple[int, ...]) -> Tensor:
+    """σ errs by half as much, relatively, as the mean of the squares."""
+    uncertain = fourth > torch.finfo(fourth.dtype).tiny
+    scatter = (safe_divide(probes * fourth, second**2) - 1) * uncertain
+    return safe_sqrt(safe_divide(scatter.sum(dims), uncertain.sum(dims)) / (probes - 1)) / 2

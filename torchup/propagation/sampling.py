@@ -1,7 +1,6 @@
 """Models drawn from the posterior, and their values: a check that does not linearise."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,6 @@ from torchup.models.layout import DenseLayout
 from torchup.models.model import Model, check_dense_size
 from torchup.numerics.safe import safe_sqrt
 from torchup.propagation.bellman import state_values, targets
-from torchup.propagation.criterion import Discounted
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import OperatorPoint
 from torchup.propagation.parameters import Parameters, each_member, rebatch
@@ -36,7 +34,7 @@ def sample_q(point: FixedPoint, samples: int, seed: int) -> Tensor:
         if isinstance(point, OperatorPoint):
             return _operator_q(point, samples, rng)
         drawn = [draw_q(given, point.gamma, samples, rng) for given in each_member(point)]
-        return rebatch(point, drawn).movedim(-3, 0) + point.level[..., None, None]
+        return rebatch(point.batch_shape, drawn).movedim(-3, 0) + point.level[..., None, None]
 
 
 def _operator_q(point: OperatorPoint, samples: int, rng: np.random.Generator) -> Tensor:
@@ -65,29 +63,26 @@ def sample_models(point: FixedPoint, samples: int, seed: int) -> Model:
     check_dense_size(10 * entries, "Drawing these dense models", "Draw fewer.")
     drawn = [_draw_model(given, samples, rng) for given in each_member(point)]
     p, r, shift = (
-        rebatch(point, list(members)).movedim(point.v.ndim - 1, 0)
+        rebatch(point.batch_shape, members).movedim(point.v.ndim - 1, 0)
         for members in zip(*drawn, strict=True)
     )
     # A final state has no outcomes, but a given model's rows must sum to 1.
     final = model.terminal[..., None]
     p[..., -1] += final
-    r = (
-        r.masked_fill(final[..., None], 0)
-        + (shift + model.reward_offset[..., None, None])[..., None]
-    )
-    names: dict[str, Any] = {"states": model.states, "actions": model.actions}
+    shift = shift + model.reward_offset[..., None, None]
     return Model.from_tensors(
         p.clamp(min=0),
-        r,
+        r.masked_fill(final[..., None], 0) + shift[..., None],
         available=model.available,
         start=model.start,
+        states=model.states,
+        actions=model.actions,
         actions_first=False,
-        **names,
     )
 
 
 def _start(job: str, point: FixedPoint, samples: int, seed: int) -> tuple[int, np.random.Generator]:
-    if not isinstance(point.criterion, Discounted):
+    if not point.criterion.discounted:
         raise InputError(f"{job} needs the discounted return, without a horizon or the average.")
     return check_whole("samples", samples), np.random.default_rng(check_seed(seed))
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from torchup.data.scalars import check_int64
-from torchup.models.backup import backup
 from torchup.online.agent import Agent
 from torchup.online.arguments import check_beta
 from torchup.online.compiled.tables import COUNTING, Constants
@@ -33,7 +32,7 @@ class _CountingAgent(Agent):
         model = seen.layout.model(p.to(self.dtype), reward.to(self.dtype))
         extra = (bonus / visits.sqrt()).to(self.dtype)
         for _ in range(self.sweeps):
-            q = backup(model, self.gamma * self.best_value(self.q)).mean + extra
+            q = model.mean_target(self.gamma * self.best_value(self.q)) + extra
             self.q = q.where(known, self._highest_value)
 
     def _twin(self) -> Constants:

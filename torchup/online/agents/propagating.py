@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torchup.data.scalars import check_finite
 from torchup.errors import ConvergenceError, TooLargeError, check_choice
-from torchup.models.backup import backup
 from torchup.models.dirichlet import Dirichlet
 from torchup.numerics.safe import safe_sqrt
 from torchup.online.agent import Agent
@@ -17,9 +16,9 @@ from torchup.online.compiled.tables import DUIPI, DUIPI_QM, FULL, Constants
 from torchup.online.draws import POLICY
 from torchup.online.picking import pick_best
 from torchup.online.posterior import Posterior
-from torchup.propagation import autodiff, full
-from torchup.propagation.criterion import Discounted
-from torchup.propagation.fixed_point import FixedPoint
+from torchup.propagation import autodiff
+from torchup.propagation.criterion import Criterion
+from torchup.propagation.fixed_point import MAX_EXACT_STATES, FixedPoint
 
 
 @dataclass(kw_only=True, eq=False)
@@ -101,12 +100,12 @@ class Full(_DirichletAgent):
     def __post_init__(self) -> None:
         check_choice("method of the agent full", self.method, ("full", "autodiff"))
         super().__post_init__()
-        if self.n_states > full.MAX_EXACT_STATES:
+        if self.n_states > MAX_EXACT_STATES:
             raise TooLargeError(
                 f"The agent full inverts a matrix over all {self.n_states:,} states; the limit is "
-                f"{full.MAX_EXACT_STATES:,}. Use the agent auto."
+                f"{MAX_EXACT_STATES:,}. Use the agent auto."
             )
-        self._discount = Discounted(self.q.new_full((), self.gamma))
+        self._discount = Criterion(self.q.new_full((), self.gamma))
         if self.method == "autodiff":
             autodiff.check_affordable(self._fitted().model(), self._discount)
             self._posterior = None
@@ -119,7 +118,7 @@ class Full(_DirichletAgent):
             if self.method == "autodiff":
                 variance = autodiff.covariances(point)[0].diagonal(dim1=-2, dim2=-1)
             else:
-                variance = full.variances(point)[0]
+                variance = point.variances()[0]
             self.q, self.q_std = point.q, safe_sqrt(variance).reshape(self.q.shape)
 
     @property
@@ -146,9 +145,10 @@ class Duipi(_DirichletAgent):
         for _ in range(self.sweeps):
             action = self.best_action(self.scores())
             v, v_std = (self.gamma * x.gather(-1, action)[..., 0] for x in (self.q, self.q_std))
-            step, spread = backup(model, v), model.layout.outcomes(v_std**2)
+            spread = model.layout.outcomes(v_std**2)
             carried = model.layout.apply(squared, spread[..., None])[..., 0]
-            self._keep(step.mean, (step.diagonal_variance(no_offset) + carried).sqrt())
+            local = model.diagonal_variance(v, no_offset)
+            self._keep(model.mean_target(v), (local + carried).sqrt())
 
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q, q_std

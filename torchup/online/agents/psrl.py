@@ -6,7 +6,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torchup.models.backup import backup
 from torchup.numerics.torch_private import standard_gamma
 from torchup.online.agent import Agent
 from torchup.online.base import check_gamma
@@ -49,7 +48,7 @@ class Psrl(Agent):
         reward = self._draw_rewards(generator).to(self.dtype)[..., None].expand_as(p)
         model = replace(self.experience.layout, outcome=outcome).model(p, reward)
         for _ in range(self.sweeps):
-            self.q = backup(model, self.gamma * self.best_value(self.q)).mean
+            self.q = model.mean_target(self.gamma * self.best_value(self.q))
 
     def _draw_transitions(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         seen, shape = self.experience, (*self.q.shape, _PRIOR_OUTCOMES)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from torchup.models.backup import backup
 from torchup.online.agent import Agent
 from torchup.online.arguments import check_beta
 from torchup.online.experience import expectation, with_mean
@@ -42,7 +41,7 @@ class Ube(Agent):
         local = (high - low) ** 2 / model.concentration
         drawn, variance = self.best_action(self.scores()), self.q_std**2
         for _ in range(self.sweeps):
-            self.q = backup(model, with_mean(self.gamma * self.best_value(self.q))).mean
+            self.q = model.mean_target(with_mean(self.gamma * self.best_value(self.q)))
             following = with_mean(variance.gather(-1, drawn)[..., 0])
             variance = local + self.gamma**2 * expectation(model, following)
         self.q_std = variance.sqrt()
