@@ -5,14 +5,13 @@ import pytest
 from support.logs import assert_same_statistics, rows_of
 
 import torchup as tu
-from torchup.data import piecewise
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import PiecewiseLog, StreamedLog
 from torchup.data.study_end import study_length, with_study_end_as_cut
 
 
 def in_pieces(log, size=7):
     pieces = [log[start : start + size] for start in range(0, len(log), size)]
-    return piecewise.PiecewiseLog(lambda _: pieces, len(log))
+    return PiecewiseLog(lambda _: pieces, len(log))
 
 
 def episodes(n_episodes, length, **columns):
@@ -24,7 +23,7 @@ def episodes(n_episodes, length, **columns):
 
 
 def test_a_sample_has_whole_units_in_order(monkeypatch):
-    monkeypatch.setattr(piecewise, "SAMPLE_ROWS", 1200)
+    monkeypatch.setattr("torchup.data.streamed.SAMPLE_ROWS", 1200)
     log = episodes(1000, 3, unit=np.arange(3000) // 3 % 500)
     streamed = in_pieces(log, 700)
     assert isinstance(streamed, StreamedLog)
@@ -36,7 +35,7 @@ def test_a_sample_has_whole_units_in_order(monkeypatch):
 
 
 def test_a_sample_of_long_episodes_has_their_beginnings(monkeypatch):
-    monkeypatch.setattr(piecewise, "SAMPLE_ROWS", 20)
+    monkeypatch.setattr("torchup.data.streamed.SAMPLE_ROWS", 20)
     sample = in_pieces(episodes(2, 50)).sample()
     assert sample.reward.tolist() == [*range(10), *range(50, 60)]
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import torchup as tu
 from torchup import domains
-from torchup.data.piecewise import PiecewiseLog
+from torchup.data.streamed import PiecewiseLog
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")
 PLAIN = {"estimator": tu.Frequentist(), "audit": False}

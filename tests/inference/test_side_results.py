@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import torchup as tu
-from torchup.data.piecewise import PiecewiseLog
+from torchup.data.streamed import PiecewiseLog
 
 NEW = tu.Rules({"state == 0": 1}, otherwise="logged")
 N_EPISODES, LENGTH = 400, 5

@@ -1,6 +1,7 @@
 """No guess about a file changes a number: it is right, or the refusal names the column."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,7 @@ from hypothesis import strategies as st
 from support.logs import assert_same_statistics
 
 import torchup as tu
-from torchup.io.columns import SPELLINGS
-from torchup.io.conventions import conventional_names
+from torchup.io.conventions import CONVENTIONAL_NAMES, SPELLINGS
 
 
 def walks(n_episodes=40, seed=0):
@@ -34,8 +34,8 @@ def without(columns, *names):
 
 
 LEFT_OUT = [(), ("next_state",), ("episode",), ("episode", "next_state")]
-KNOWN = [name for names in SPELLINGS.values() for name in names] + conventional_names()
-KNOWN += ["n", "weight", "size", "mask", "final", "us_state", "patient_id", "week", "chance"]
+VAGUE = ["n", "weight", "size", "mask", "final", "us_state", "patient_id", "week", "chance"]
+KNOWN = SPELLINGS | {"of other libraries": sorted(set(CONVENTIONAL_NAMES)), "vague": VAGUE}
 MEASUREMENTS = {
     "temperatures": lambda rng, n: rng.normal(70, 10, n).round(1),
     "hertz": lambda rng, n: rng.choice([50, 55, 60, 65, 70, 75, 80, 85], n),
@@ -44,20 +44,24 @@ MEASUREMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(KNOWN)))
+@pytest.mark.parametrize("role", KNOWN)
 @settings(max_examples=2)
 @given(st.sampled_from(LEFT_OUT), st.sampled_from(sorted(MEASUREMENTS)), st.integers(0, 99))
-def test_a_measurement_under_a_known_name_changes_nothing(name, left_out, kind, seed):
-    columns = without(walks(seed=seed), *left_out)
-    if name in columns:
-        return
-    cells = MEASUREMENTS[kind](np.random.default_rng([seed, 1]), len(columns["state"]))
-    try:
-        found = tu.read_statistics(columns | {name: cells})
-    except tu.InputError as error:
-        assert name in str(error)
-    else:
-        assert_same_statistics(found, tu.Transitions(**walks(seed=seed)).statistics())
+def test_a_measurement_under_a_known_name_changes_nothing(role, left_out, kind, seed):
+    columns, truth = without(walks(seed=seed), *left_out), tu.Transitions(**walks(seed=seed))
+    cells = MEASUREMENTS[kind](np.random.default_rng([seed, 1]), len(truth))
+    names = [name for name in KNOWN[role] if name not in columns]
+    # Where the part is taken, none of its other names hides another, so they are tried at once.
+    batches = [names] if role in columns else [[name] for name in names]
+    for batch in filter(None, batches):
+        try:
+            found = tu.read_statistics(columns | dict.fromkeys(batch, cells))
+        except tu.InputError as error:
+            named = [name for name in batch if re.search(rf"\b{name}\b", str(error))]
+            assert named
+            batches.append([name for name in batch if name not in named])
+        else:
+            assert_same_statistics(found, truth.statistics())
 
 
 def test_only_a_table_with_each_transition_once_has_counts():

@@ -38,6 +38,12 @@ def test_a_deterministic_policy_reads_back(tmp_path, policy):
     assert tu.read_policy(path) == {state: {action: 1} for state, action in policy.items()}
 
 
+def test_a_long_policy_reads_back(tmp_path):
+    policy = {state: {state % 3: 1} for state in range(50_000)}
+    tu.write_policy(path := tmp_path / "policy.csv", policy)
+    assert tu.read_policy(path) == policy
+
+
 def test_a_policy_as_people_save_it(file):
     text = (
         '\ufeffMy policy;;\r\n"State";"Action";"Prob";q\r\n\r\n 1 ;a;0,25;\r\n1;b;0,750;\r\n;;;\r\n'

@@ -130,7 +130,7 @@ class Study:
     @cached_property
     def data(self) -> "Data":
         """The rows, or else the statistics or the model. It reads the files, once."""
-        from torchup.data.derived import transformed
+        from torchup.data.streamed import transformed
 
         given = None if self.has_features else self._given_model()
         if self.has_features:
@@ -190,7 +190,7 @@ class Study:
 
     def compare(self, new: str, old: str, **more: Any) -> "tu.Comparison":
         """`more` are further arguments of `tu.compare`."""
-        from torchup.data.piecewise import PiecewiseLog
+        from torchup.data.streamed import PiecewiseLog
 
         self.check_limits(new)
         after, before = self.policy(new), self.policy(old)

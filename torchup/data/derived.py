@@ -1,7 +1,6 @@
-"""Columns that a user names or computes from a log's other columns, and logs made from a log."""
+"""Columns that a user names or computes from a log's other columns."""
 
 import re
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,8 +8,6 @@ from torch import Tensor
 from torchup.data.formula import Formula
 from torchup.data.names import BACKTICKS, match_names, quoted, unquoted
 from torchup.data.other_columns import Column
-from torchup.data.piecewise import PiecewiseLog
-from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, first_few
 
@@ -57,12 +54,3 @@ def numbers_of(text: str, log: Transitions) -> Tensor:
             "in every row. Fill them in, with 0 if nothing happened."
         )
     return values
-
-
-def transformed(log: StreamedLog, change: Callable[[Transitions], Transitions]) -> StreamedLog:
-    """The log with a change made to every piece. The change may drop rows."""
-    if isinstance(log, Transitions):
-        return change(log)
-    read = log.read if isinstance(log, PiecewiseLog) else lambda _: log.pieces()
-    n_rows = sum(len(change(piece)) for piece in log.pieces())
-    return PiecewiseLog(lambda others: filter(len, map(change, read(others))), n_rows)

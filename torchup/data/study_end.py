@@ -1,17 +1,14 @@
 """The end of a study is no hazard of the last state and action."""
 
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.derived import transformed
-from torchup.data.piecewise import total_by_key
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, total_by_key, transformed
 from torchup.data.transitions import Transitions
 
-Log = TypeVar("Log", bound=StreamedLog)
 _MOST_OF_THE_SPREAD = 3 / 4
 
 
@@ -30,7 +27,7 @@ def study_length(log: StreamedLog) -> int | None:
     return int(lengths.max()) if len(flagged) and (flagged == lengths.max()).all() else None
 
 
-def with_study_end_as_cut(log: Log) -> Log:
+def with_study_end_as_cut(log: StreamedLog) -> StreamedLog:
     """The log with its terminations as cuts if it has a `study_length`; else as it is.
 
     A cut row without a next state says nothing of where its pair leads, so it is `open_ended`.
@@ -60,7 +57,7 @@ def with_study_end_as_cut(log: Log) -> Log:
             else piece.with_fields(open_ended=open_ended | _open_rows(piece))
         )
 
-    return cast(Log, transformed(log, cut))
+    return transformed(log, cut)
 
 
 def pays_at_the_end(log: StreamedLog | None, horizon: int | None) -> bool:
@@ -76,7 +73,7 @@ def pays_at_the_end(log: StreamedLog | None, horizon: int | None) -> bool:
     return bool(squares[rows.open_ended].sum() > _MOST_OF_THE_SPREAD * squares.sum())
 
 
-def _with_unshown_pairs_final(log: Log) -> Log:
+def _with_unshown_pairs_final(log: StreamedLog) -> StreamedLog:
     """A pair that only the last step of the study shows is terminal, so that its reward counts."""
     if not any(
         piece.open_ended is not None and piece.episode is not None for piece in log.pieces()
@@ -93,7 +90,7 @@ def _with_unshown_pairs_final(log: Log) -> Log:
             terminated=piece.terminated | final, open_ended=_open_rows(piece) & ~final
         )
 
-    return cast(Log, transformed(log, end))
+    return transformed(log, end)
 
 
 def _open_rows(piece: Transitions) -> Tensor:

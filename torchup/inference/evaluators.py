@@ -6,12 +6,11 @@ from typing import Any, Protocol, Self
 
 import torch
 
-from torchup.data.derived import transformed
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import chosen_on
 from torchup.data.folds import Progress
 from torchup.data.rules import Rules, spelled_out
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.inference.fit import Fit

@@ -12,10 +12,9 @@ from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.evaluated import Evaluated, Evidence, RowValues
 from torchup.data.influence import Influence
 from torchup.data.order import Order
-from torchup.data.piecewise import sample_of
 from torchup.data.scalars import check_finite, check_whole
 from torchup.data.spread import Room, Spread
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, sample_of
 from torchup.data.study_end import pays_at_the_end
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units

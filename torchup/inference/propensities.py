@@ -5,8 +5,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from torchup.data.derived import transformed
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.planning.reuse import SIGNIFICANCE

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.data.derived import columns_behind, numbers_of, transformed
+from torchup.data.derived import columns_behind, numbers_of
 from torchup.data.estimate import Estimate
 from torchup.data.spread import estimate_of
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.units import LEAST_UNITS
 from torchup.errors import ConvergenceError, InputError, TorchupWarning, counted
 from torchup.inference.auditing.result import Audit

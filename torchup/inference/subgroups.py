@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchup.data.derived import column_of, is_formula, transformed
+from torchup.data.derived import column_of, is_formula
 from torchup.data.labels import Labels
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TooLargeError, TorchupWarning

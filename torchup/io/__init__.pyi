@@ -9,7 +9,6 @@ from .logs import read_log as read_log
 from .logs import read_statistics as read_statistics
 from .policies import read_policy as read_policy
 from .probabilities import read_model as read_model
-from .saved import estimator_from_json as estimator_from_json
 from .saved import estimator_to_json as estimator_to_json
 from .saved import load_model as load_model
 from .saved import save_model as save_model

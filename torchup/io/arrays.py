@@ -12,61 +12,46 @@ import numpy as np
 
 from torchup.data.columns import as_array
 from torchup.data.names import simplify
-from torchup.errors import InputError, TorchupError
-from torchup.io.columns import WantedNames
-from torchup.io.database import Database
+from torchup.errors import InputError
+from torchup.io.columns import Request
+from torchup.io.conventions import SPELLINGS
 from torchup.io.doubts import refusal
 from torchup.io.limits import MAX_COLUMNS, MAX_OTHER_COLUMNS, check_limit
+from torchup.io.options import ReadOptions
 from torchup.io.plain_cells import cell_text, scannable
-from torchup.io.spellings import SPELLINGS
 from torchup.io.table import SourceTable
 from torchup.numerics.memory import check_fits
 
 
-class ArrayTable(SourceTable):
+def array_table(arrays: Mapping[Any, Any], name: str, form: str, request: Request) -> SourceTable:
     """An array of shape (N, D) gives the columns name_0, name_1 and so on.
 
     Of the arrays that are not wanted, only a few with one value a row are loaded.
     """
-
-    def __init__(
-        self, database: Database, arrays: Any, name: str, form: str, wanted: WantedNames
-    ) -> None:
-        arrays = dict(_flattened(arrays))
-        check_array_bytes(
-            sum(getattr(v, "nbytes", 0) for k, v in arrays.items() if wanted(k)), name
-        )
-        loaded = {key: _load(key, values) for key, values in arrays.items() if wanted(key)}
-        lengths = {key: len(values) for key, values in loaded.items()}
-        if len(set(lengths.values())) > 1:
-            raise InputError(f"The columns of {name} differ in length: {lengths}.")
-        shape = _buffer_shape(loaded, wanted) or tuple(set(lengths.values()))
-        others = [k for k, v in arrays.items() if k not in loaded and _is_plain(v, shape)]
-        loaded |= {key: _load(key, arrays[key]) for key in others[:MAX_OTHER_COLUMNS]}
-        keys = list(arrays)
-        if len(shape) == 2:
-            loaded = _one_step_a_row(loaded, shape, name, wanted.steps_first)
-            keys.append("(environment)")
-        columns: list[str] = []
-        content: dict[str, np.ndarray] = {}
-        for key in keys:
-            for column, part in (
-                _split(key, loaded[key]).items() if key in loaded else [(key, None)]
-            ):
-                content |= {} if part is None else {f"c{len(columns)}": scannable(part)}
-                columns.append(column)
-        super().__init__(database, name, form, columns, math.prod(shape))
-        if not columns or (content and not self.rows):
-            raise InputError(f"{name.capitalize()} is empty.")
-        self.sequence = len(columns) - 1 if len(shape) == 2 else None
-        source = database.new_name()
-        database.connection.register(source, content or {"nothing": np.zeros(1)})
-        names = (f"c{i}" for i in range(len(columns)))
-        cells = (c if c in content else f"NULL::BLOB AS {c}" for c in names)
-        self.define(f"SELECT {', '.join(cells)} FROM {source}")
-
-    def locate(self, row: int) -> str:
-        return f"{self.name}, row {row - 1:,} (counted from 0)"
+    arrays = dict(_flattened(arrays))
+    wanted = {key: values for key, values in arrays.items() if request.wants(key)}
+    check_array_bytes(sum(getattr(values, "nbytes", 0) for values in wanted.values()), name)
+    loaded = {key: _load(key, values) for key, values in wanted.items()}
+    lengths = {key: len(values) for key, values in loaded.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"The columns of {name} differ in length: {lengths}.")
+    shape = _buffer_shape(loaded, request) or tuple(set(lengths.values()))
+    others = [k for k, v in arrays.items() if k not in loaded and _is_plain(v, shape)]
+    loaded |= {key: _load(key, arrays[key]) for key in others[:MAX_OTHER_COLUMNS]}
+    if len(shape) == 2:
+        loaded = _one_step_a_row(loaded, shape, name, request.options)
+    columns = [column for key in arrays | loaded for column in _split(key, loaded.get(key))]
+    table = SourceTable(request.database, name, form, [key for key, _ in columns], math.prod(shape))
+    if not columns or not table.rows:
+        raise InputError(f"{name.capitalize()} is empty.")
+    table.sequence = len(columns) - 1 if len(shape) == 2 else None
+    table.locate = lambda place: f"{name}, row {place:,} (counted from 0)"
+    content = {f"c{i}": scannable(part) for i, (_, part) in enumerate(columns) if part is not None}
+    source = table.database.new_name()
+    table.database.connection.register(source, content or {"nothing": np.zeros(1)})
+    cells = (f"c{i}" if f"c{i}" in content else f"NULL::BLOB AS c{i}" for i in range(len(columns)))
+    table.define(f"SELECT {', '.join(cells)} FROM {source}")
+    return table
 
 
 def is_table(source: Any) -> bool:
@@ -96,19 +81,17 @@ def check_array_bytes(n_bytes: int, name: str) -> None:
     check_fits(2 * n_bytes, f"Loading the arrays of {name}", "Parquet is read in pieces.")
 
 
-def open_npz(database: Database, path: Path, name: str, wanted: WantedNames) -> SourceTable:
+def open_npz(path: Path, name: str, request: Request) -> SourceTable:
     try:
-        with zipfile.ZipFile(path) as archive:
-            sizes = {m.filename.removesuffix(".npy"): m.file_size for m in archive.infolist()}
-        check_array_bytes(total := sum(sizes[key] for key in sizes if wanted(key)), name)
         with np.load(path, allow_pickle=False) as file:
-            arrays = {key: file[key] if wanted(key) else None for key in sizes}
-            for key in (key for key in sizes if not wanted(key) and sizes[key] <= total):
+            sizes = {m.filename.removesuffix(".npy"): m.file_size for m in file.zip.infolist()}
+            check_array_bytes(
+                total := sum(sizes[key] for key in filter(request.wants, sizes)), name
+            )
+            arrays = {key: file[key] if request.wants(key) else None for key in sizes}
+            for key in (key for key in sizes if arrays[key] is None and sizes[key] <= total):
                 with suppress(ValueError):
                     arrays[key] = file[key]
-        return ArrayTable(database, arrays, name, "NumPy archive", wanted)
-    except TorchupError:
-        raise
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         if "allow_pickle" in str(error):
             raise InputError(
@@ -116,6 +99,7 @@ def open_npz(database: Database, path: Path, name: str, wanted: WantedNames) -> 
                 "Save arrays of numbers or of text, as from array.astype(str)."
             ) from error
         raise InputError(f"{name} is cut short or damaged: {error}.") from error
+    return array_table(arrays, name, "NumPy archive", request)
 
 
 def _flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
@@ -141,32 +125,30 @@ def _is_plain(values: Any, shape: tuple[int, ...]) -> bool:
     )
 
 
-def _buffer_shape(arrays: Mapping[str, np.ndarray], wanted: WantedNames) -> tuple[int, ...] | None:
+def _buffer_shape(arrays: Mapping[str, np.ndarray], request: Request) -> tuple[int, ...] | None:
     """The two leading dimensions of all arrays, if the reward has a second one."""
     shapes = {values.shape[:2] for values in arrays.values()}
-    has_reward = any(map(wanted.is_reward, arrays))
+    has_reward = any(map(request.is_reward, arrays))
     shape = shapes.pop() if has_reward and len(shapes) == 1 else ()
     return shape if len(shape) == 2 and shape[1] > 1 else None
 
 
 def _one_step_a_row(
-    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], name: str, steps_first: bool | None
+    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], name: str, options: ReadOptions
 ) -> dict[str, np.ndarray]:
     """Arrays shaped (steps, environments), or the other way round, one environment at a time."""
 
     def named(*roles: str) -> list[np.ndarray]:
         return [v for role in roles for k, v in arrays.items() if simplify(k) in SPELLINGS[role]]
 
-    states, following, flags = (
-        named("state"),
-        named("next_state"),
-        named("terminated", "truncated", "done"),
-    )
+    states, following = named("state"), named("next_state")
+    flags = named("terminated", "truncated", "done")
     ends = np.any([flag.reshape(shape) == 1 for flag in flags or [np.zeros(shape)]], axis=0)
+    steps_first = bool(options.autoreset) and not options.wide
     if states and following and states[0].shape == following[0].shape and shape[0] > 1:
         down = (states[0][1:] == following[0][:-1]).mean()
         steps_first = down >= (states[0][:, 1:] == following[0][:, :-1]).mean()
-    elif steps_first is None and not ends[:, -1].all():
+    elif not (options.autoreset or options.wide or ends[:, -1].all()):
         raise refusal(
             name,
             f"the arrays may be {shape[0]:,} episodes, or as many steps of {shape[1]:,} "
@@ -202,8 +184,11 @@ def _is_vector(cell: object) -> bool:
     return isinstance(cell, tuple | list) or getattr(cell, "ndim", 0) > 0
 
 
-def _split(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+def _split(name: str, values: np.ndarray | None) -> list[tuple[str, np.ndarray | None]]:
+    """The columns of an array. One that was not loaded keeps its name."""
+    if values is None:
+        return [(name, None)]
     width = math.prod(values.shape[1:])
     check_limit(width, MAX_COLUMNS, f"values in a row of {name}", "Reduce them to features.")
-    flat = values.reshape(len(values), width)
-    return {name: flat[:, 0]} if width == 1 else {f"{name}_{i}": flat[:, i] for i in range(width)}
+    parts = enumerate(values.reshape(len(values), width).T)
+    return [(name if width == 1 else f"{name}_{i}", part) for i, part in parts]

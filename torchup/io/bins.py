@@ -34,12 +34,6 @@ def cut_points(
     return {i: _cuts(files, i, value) for i, value in chosen.items()}
 
 
-def depend_on_data(bins: Bins | Mapping[str, Bins] | None) -> bool:
-    """Whether some bins are given by their number, so that another log would get other cuts."""
-    values = bins.values() if isinstance(bins, Mapping) else [bins]
-    return any(isinstance(value, Integral) for value in values)
-
-
 def interval_sql(value: str, cuts: Sequence[float]) -> str:
     """SQL for the label, such as `[0, 2.5)`, of the bin that a number is in."""
     edges = [-math.inf, *cuts, math.inf]
@@ -80,7 +74,7 @@ def _even_cuts(files: Sequence[ColumnRoles], position: int, n_bins: int) -> list
         ends = (
             f"{end}({v}) FILTER ({cells.in_range(v)})" for v in values for end in ("min", "max")
         )
-        found = table.database.first(f"SELECT {', '.join(ends)} FROM {table.view}")
+        found = table.first(f"SELECT {', '.join(ends)}")
         seen += [value for value in found if value is not None]
     if not seen or min(seen) == max(seen):
         return []

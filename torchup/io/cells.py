@@ -11,8 +11,8 @@ import duckdb
 from torchup.data.columns import MAX_MAGNITUDE
 from torchup.errors import InputError
 from torchup.io.doubts import refusal
+from torchup.io.plain_cells import MISSING
 from torchup.io.table import SourceTable
-from torchup.io.vocabulary import MISSING
 
 _SPACES = "getvariable('spaces')"
 _TRUE = "'true', 't', 'yes', 'y', 'wahr', 'vrai', 'verdadero', 'vero', 'waar', 'ja'"
@@ -42,10 +42,7 @@ def _is_numeric(kind: str) -> bool:
 
 
 def trimmed(sql: str) -> str:
-    text = f"{sql}::VARCHAR"
-    # Few cells have spaces, and this is much the faster test for them.
-    inside = f"{text} BETWEEN '!' AND '~' AND NOT contains({_SPACES}, ({text})[-1])"
-    return f"(CASE WHEN {inside} THEN {text} ELSE trim({text}, {_SPACES}) END)"
+    return f"trim({sql}::VARCHAR, {_SPACES})"
 
 
 def blank(table: SourceTable, column: int) -> str:
@@ -128,7 +125,7 @@ def categories(table: SourceTable, columns: list[int]) -> list[int]:
 def _where_any(table: SourceTable, columns: list[int], test: str) -> list[int]:
     """Those with a cell that passes. One query for all, as each takes long on a wide table."""
     tests = ", ".join(f"bool_or({test.format(f'c{c}::VARCHAR')})" for c in columns)
-    found = table.database.first(f"SELECT {tests} FROM {table.view}") if columns else ()
+    found = table.first(f"SELECT {tests}") if columns else ()
     return list(compress(columns, found))
 
 
@@ -136,10 +133,10 @@ def _mostly_numbers(table: SourceTable, column: int) -> bool:
     cell = f"c{column}::VARCHAR"
     digits = rf"regexp_matches({cell}, '^[^\pL]*[0-9]([eE][-+]?[0-9]+)?[^\pL]*$')"
     dashed = rf"regexp_matches({cell}, '[0-9] ?[-–/:] ?[0-9]|[<>]|[0-9]\+')"
-    numbers, filled = table.database.first(
+    numbers, filled = table.first(
         f"""SELECT count(*) FILTER (CASE WHEN try_cast({cell} AS DOUBLE) NOT NULL THEN true
             ELSE {digits} AND NOT {dashed} END), count(*)
-        FROM {table.view} WHERE NOT {absent(table, column, NO_NUMBER)}"""
+        WHERE NOT {absent(table, column, NO_NUMBER)}"""
     )
     return 2 * numbers > filled or not filled
 
@@ -153,23 +150,12 @@ def settle_notation(table: SourceTable, columns: list[int]) -> None:
     """Find the currency sign and the decimal mark of these columns' numbers."""
     columns = [column for column in columns if not _is_numeric(table.types[column])]
     if columns and table.currency is None:
-        _settle_currency(table, columns)
-    if columns and table.decimal is None:
-        _settle_decimal(table, columns)
+        # The first sign is the table's. Amounts in any other stay unread.
+        sign = f"regexp_extract(concat({', '.join(f'c{c}' for c in columns)}), '{_CURRENCY}')"
+        found = table.first(f"SELECT {sign} WHERE {sign} <> ''")
+        table.currency = found and found[0]
 
-
-def _settle_currency(table: SourceTable, columns: list[int]) -> None:
-    """Take the first currency sign as the table's. Amounts in any other stay unread."""
-    texts = ", ".join(f"c{column}" for column in columns)
-    sign = f"regexp_extract(concat({texts}), '{_CURRENCY}')"
-    found = table.database.first(f"SELECT {sign} FROM {table.view} WHERE {sign} <> ''")
-    table.currency = found and found[0]
-
-
-def _settle_decimal(table: SourceTable, columns: list[int]) -> None:
-    """Switch to decimal commas if some number needs them and none contradicts them."""
-
-    def only(decimal: str, other: str) -> str:
+    def needs(decimal: str, other: str) -> str:
         return " OR ".join(
             f"""CASE WHEN contains(c{c}::VARCHAR, ',') OR contains(c{c}::VARCHAR, '.')
                 THEN regexp_full_match({_typed(table, c)}, '{_pattern(decimal, True)}')
@@ -177,11 +163,11 @@ def _settle_decimal(table: SourceTable, columns: list[int]) -> None:
             for c in columns
         )
 
-    commas, points = table.database.first(
-        f"SELECT bool_or({only(',', '.')}), bool_or({only('.', ',')}) FROM {table.view}"
-    )
-    if commas and not points:
-        table.decimal = ",?"
+    if columns and table.decimal is None:
+        commas, points = table.first(
+            f"SELECT bool_or({needs(',', '.')}), bool_or({needs('.', ',')})"
+        )
+        table.decimal = ",?" if commas and not points else None
 
 
 def refuse_thousands(table: SourceTable, columns: Iterable[int], *, labels: bool = False) -> None:
@@ -196,17 +182,14 @@ def refuse_thousands(table: SourceTable, columns: Iterable[int], *, labels: bool
     decimal = _where_any(table, texts, r"regexp_matches({0}, '\.(\d\d?|\d\d\d\d+)$')")
     for column in (c for c in texts if c not in decimal):
         cell = _typed(table, column, any_currency=True)
-        pointed, fits = (
-            f"contains(c{column}, '.')",
-            f"regexp_full_match({cell}, '[+-]?{THOUSANDS}')",
-        )
-        if table.database.first(f"SELECT 1 FROM {table.view} WHERE {pointed} AND NOT {fits}"):
+        pointed = f"contains(c{column}, '.')"
+        found = f"SELECT c{column} WHERE {pointed}"
+        if table.first(f"{found} AND NOT regexp_full_match({cell}, '[+-]?{THOUSANDS}')"):
             continue
-        found = f"SELECT c{column} FROM {table.view} WHERE {pointed}"
         if table.delimiter != ";":
             whole = f"FROM {table.view} WHERE NOT {pointed} AND NOT {absent(table, column)}"
             found += f" AND CASE WHEN {pointed} THEN suffix({cell}, '0') END AND EXISTS ({whole})"
-        if example := table.database.first(found):
+        if example := table.first(found):
             raise refusal(
                 table.name,
                 f"{table.columns[column]!r} has numbers like {example[0]}. If the point sets off "
@@ -239,6 +222,11 @@ def flag(table: SourceTable, column: int) -> str:
         THEN false END)"""
 
 
+def any_flag(table: SourceTable, columns: list[int]) -> str:
+    """Whether one of these flags is set. It is never NULL."""
+    return f"coalesce({' OR '.join(flag(table, c) for c in columns) or 'false'}, false)"
+
+
 def count(table: SourceTable, column: int) -> str:
     value = number(table, column)
     return f"CASE WHEN {value} BETWEEN 0 AND 1e18 AND {value} % 1 = 0 THEN {value}::BIGINT END"
@@ -255,8 +243,7 @@ def holds_dates(table: SourceTable, column: int) -> bool:
 
 def _starts_with(table: SourceTable, column: int, pattern: str) -> bool:
     cell = f"regexp_full_match({trimmed(f'c{column}')}, '{pattern}')"
-    query = f"SELECT {cell} FROM {table.view} WHERE NOT {blank(table, column)}"
-    return table.database.first(query) == (True,)
+    return table.first(f"SELECT {cell} WHERE NOT {blank(table, column)}") == (True,)
 
 
 def time(table: SourceTable, columns: list[int], time_format: str | None) -> str:

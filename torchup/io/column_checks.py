@@ -5,10 +5,9 @@ import re
 from torchup.data.names import quoted, simplify
 from torchup.errors import InputError
 from torchup.io import cells
+from torchup.io.conventions import SPELLINGS
 from torchup.io.doubts import FEWEST, refusal
-from torchup.io.options import ReadOptions
-from torchup.io.roles import ColumnRoles
-from torchup.io.spellings import SPELLINGS
+from torchup.io.roles import ENDS, ColumnRoles
 
 # Names too vague to be taken for a part, though the results are wrong if one is overlooked.
 _COUNTS = r"n|nobs|num|number|size|len|weights?|visits|occurrences|times|repeats"
@@ -31,17 +30,17 @@ class ModelNotLogError(InputError):
     column: str
 
 
-def refuse_other_content(roles: ColumnRoles, options: ReadOptions) -> None:
+def refuse_other_content(roles: ColumnRoles) -> None:
     """Packed observations, and rows with two signs of totals: a gap, the word, or the sum."""
     table = roles.table
     for c in roles.of("state")[:1]:
-        if table.database.first(f"SELECT c{c}::VARCHAR LIKE 'BCJNG%' FROM {table.view}") == (True,):
+        if table.first(f"SELECT c{c}::VARCHAR LIKE 'BCJNG%'") == (True,):
             raise refusal(
                 table.name,
                 f"{table.columns[c]!r} holds pickles that RLlib packed, which are never opened. "
                 "Write the log with output_compress_columns=[], or unpack it with RLlib.",
             )
-    step = roles.of("action") + ([] if options.features else roles.of("state"))
+    step = roles.of("action") + ([] if roles.options.features else roles.of("state"))
     if not step or not roles.inputs("reward") or table.rows > _ROWS_OF_A_SHEET:
         return
     shown = ", ".join(f"c{c}" for c in step + roles.of("episode", "time") + roles.others[:3])
@@ -51,21 +50,22 @@ def refuse_other_content(roles: ColumnRoles, options: ReadOptions) -> None:
     paid = f"try_cast(replace({reward}, ',', '.') AS DOUBLE)"
     error = f"abs(2 * {paid} - (SELECT sum({paid}) FROM {table.view}))"
     is_sum = f"({last} AND place > 1 AND coalesce({error} < 0.001 * abs({paid}), false))"
-    if found := table.database.first(
-        f"""SELECT place FROM {table.view} WHERE CASE WHEN {blank} OR {last}
+    if found := table.first(
+        f"""SELECT place WHERE CASE WHEN {blank} OR {last}
         THEN coalesce({paid} <> 0, {reward} NOT NULL)
         AND {blank}::INT + {word}::INT + {is_sum}::INT > 1 END"""
     ):
-        raise InputError(f"{table.locate(found[0] + 1)} is a row of totals. Delete it.")
+        raise InputError(f"{table.locate(found[0])} is a row of totals. Delete it.")
 
 
-def settle_count(roles: ColumnRoles, options: ReadOptions) -> None:
+def settle_count(roles: ColumnRoles) -> None:
     """A column counts rows if it is named as such, and the table has each transition once."""
     table, spelled = roles.table, roles.of("count")
-    for column in [] if options.count is not None else spelled or _unused_like(roles, _COUNTS):
+    guessed = spelled or _unused_like(roles, _COUNTS)
+    for column in guessed if roles.options.count is None else ():
         count, name = cells.count(table, column), table.columns[column]
         query = f"SELECT count({count}) > count(*) / 2, count_if({count} = 1) = count(*)"
-        whole, all_one = table.database.first(f"{query} FROM {table.view}")
+        whole, all_one = table.first(query)
         tally = (spelled or whole) and not all_one and _is_tally(roles)
         if spelled and tally:
             break
@@ -88,11 +88,41 @@ def _is_tally(roles: ColumnRoles) -> bool:
     step = ("state", "action", "next_state", "terminated", "truncated", "unit")
     keys = (roles.of(*each) for each in (["state"], step, ["reward"], [*step, "reward"]))
     distinct = ", ".join(f"count(DISTINCT {_key(columns)})" for columns in keys)
-    n, states, steps, rewards, rows = roles.table.database.first(
-        f"SELECT count(*), {distinct} FROM {roles.table.view}"
-    )
+    n, states, steps, rewards, rows = roles.table.first(f"SELECT count(*), {distinct}")
     recur = 2 * states <= n or n < FEWEST**2
     return recur and rows == n and (n - steps < FEWEST or 2 * rewards <= n)
+
+
+def settle_step_limit(roles: ColumnRoles) -> None:
+    """`terminal` beside `done` is termination in Gym's logs, and the limit on steps in SCOPE-RL's.
+
+    SCOPE-RL sets both on each trajectory's last step, and steps on until then after an early end.
+    """
+    table = roles.table
+    if [*map(simplify, roles.names("terminated") + roles.names("last"))] != ["terminal", "done"]:
+        return
+    terminal, done = (cells.flag(table, column) for column in roles.of("terminated", "last"))
+    n_limits, length, nested, differ = table.first(
+        f"""SELECT count_if({terminal}), min(place) FILTER ({terminal}) + 1,
+        bool_and({done} OR NOT {terminal}), bool_or({done} <> {terminal})"""
+    )
+    is_named = "pscore" in map(simplify, table.columns)
+    regular = f"SELECT bool_and({terminal} = ((place + 1) % {length} = 0))"
+    if n_limits and nested and (is_named or n_limits > 1) and table.first(regular)[0]:
+        table.leave_out(
+            f"""rowid IN (SELECT place FROM {table.view}
+            QUALIFY place > min(place) FILTER ({done}) OVER (PARTITION BY place // {length}))"""
+        )
+        roles.columns["terminated"] = roles.columns.pop("last")
+    elif is_named:
+        roles.columns["truncated"] = roles.columns["terminated"]
+        roles.columns["terminated"] = roles.columns.pop("last")
+    elif differ and not (n_limits and nested):
+        raise refusal(
+            table.name,
+            "either of 'terminal' and 'done' may be the limit on steps. Name the true ends with "
+            "--terminated, and the limit with --truncated.",
+        )
 
 
 def refuse_model(roles: ColumnRoles) -> None:
@@ -135,22 +165,22 @@ def refuse_model(roles: ColumnRoles) -> None:
                 )
 
 
-def refuse_overlooked(roles: ColumnRoles, options: ReadOptions) -> None:
+def refuse_overlooked(roles: ColumnRoles) -> None:
     """Columns whose names and values both say that the steps are not what they are taken for."""
-    if roles.one_decision:
-        return
+    options = roles.options
     ends_said = (options.terminated, options.episode_end, options.terminal_states) != (None,) * 3
-    doubts = (
-        options.next_state is None and _doubt_of_next_state(roles, ends_said),
-        not ends_said and "terminated" not in roles and _doubt_of_ends(roles),
-        options.episode is None and roles.derives_next_state and _doubt_of_ids(roles),
-        options.time is None and "time" not in roles and _doubt_of_order(roles, options),
-    )
-    for doubt in filter(None, doubts):
-        raise refusal(roles.table.name, str(doubt))
+    if options.next_state is None:
+        _check_next_state(roles, ends_said)
+    if not ends_said and "terminated" not in roles:
+        _check_ends(roles)
+    if options.episode is None and roles.derives_next_state and not roles.ids:
+        _check_ids(roles)
+    has_order = "next_state" not in roles or "episode" in roles
+    if options.time is None and "time" not in roles and has_order:
+        _check_order(roles)
 
 
-def _doubt_of_next_state(roles: ColumnRoles, ends_said: bool) -> str | None:
+def _check_next_state(roles: ColumnRoles, ends_said: bool) -> None:
     table = roles.table
 
     def cell(c: int) -> str:
@@ -169,55 +199,52 @@ def _doubt_of_next_state(roles: ColumnRoles, ends_said: bool) -> str | None:
         if share is None:
             continue
         if share > 0.5 if roles.derives_next_state else share < 0.25 and recur and not ends_said:
-            return (
+            raise refusal(
+                table.name,
                 f"{name!r} holds {'states' if share > 0.5 else 'few of the states'}. If it is the "
                 f"next state, pass --next-state {quoted(name)}; if the following row gives that, "
-                "--next-state none."
+                "--next-state none.",
             )
-    return None
 
 
-def _doubt_of_ends(roles: ColumnRoles) -> str | None:
+def _check_ends(roles: ColumnRoles) -> None:
     table = roles.table
     for column in _unused_like(roles, f"{_GOES_ON}|{_ENDS}"):
         flag, name = cells.flag(table, column), table.columns[column]
         inverse = re.fullmatch(_GOES_ON, simplify(name)) is not None
         readable = f"bool_and({flag} IS NOT NULL OR {cells.blank(table, column)})"
-        query = f"SELECT {readable} AND bool_or({flag} <> {inverse}) FROM {table.view}"
-        if table.database.first(query)[0]:
+        query = f"SELECT {readable} AND bool_or({flag} <> {inverse})"
+        if table.first(query)[0]:
             value = f"'not {quoted(name)}'" if inverse else quoted(name)
-            return (
+            raise refusal(
+                table.name,
                 f"{name!r} is not used, and no step ends its episode. If it marks the ends, pass "
-                f"--terminated {value}; if not, --terminated none."
+                f"--terminated {value}; if not, --terminated none.",
             )
-    return None
 
 
-def _doubt_of_ids(roles: ColumnRoles) -> str | None:
+def _check_ids(roles: ColumnRoles) -> None:
     table = roles.table
-    flags = [cells.flag(table, c) for c in roles.of("terminated", "truncated", "last")]
-    ended = f"coalesce({' OR '.join(flags) or 'false'}, false)"
-    for column in [] if roles.ids else _unused_like(roles, _IDS):
+    ended = cells.any_flag(table, roles.of(*ENDS))
+    for column in _unused_like(roles, _IDS):
         query = f"""SELECT bool_or(new AND NOT ended) AND 2 * count(DISTINCT id) <= count(*) + 1
             FROM (SELECT c{column} AS id, id <> lag(id) OVER () AS new,
             lag({ended}) OVER () AS ended FROM {table.view})"""
         if table.database.first(query)[0]:
             name = table.columns[column]
-            return (
+            raise refusal(
+                table.name,
                 f"{name!r} is not used. If it tells episodes apart, pass --episode {quoted(name)}; "
-                "if the rows follow one another across it, --episode none."
+                "if the rows follow one another across it, --episode none.",
             )
-    return None
 
 
-def _doubt_of_order(roles: ColumnRoles, options: ReadOptions) -> str | None:
+def _check_order(roles: ColumnRoles) -> None:
     """Dates, or numbers named as times, that mostly fall, or that count steps in another order."""
     table = roles.table
-    if "next_state" in roles and "episode" not in roles:
-        return None
     named = _unused_like(roles, _TIMES)
     for column in (c for c in roles.others if c in named or cells.holds_dates(table, c)):
-        moment = cells.time(table, [column], options.time_format)
+        moment = cells.time(table, [column], roles.options.time_format)
         falls, rises, shuffled = table.database.first(
             f"""SELECT sum(falls), sum(rises), avg((counts AND falls > 0)::INT) FROM (SELECT
                 count_if(step < 0) AS falls, count_if(step > 0) AS rises, count(*) = count(
@@ -228,11 +255,11 @@ def _doubt_of_order(roles: ColumnRoles, options: ReadOptions) -> str | None:
         )
         if falls and (falls > 9 * rises or shuffled > 0.25):
             name = table.columns[column]
-            return (
+            raise refusal(
+                table.name,
                 f"{name!r} is not used, but runs backwards. If it gives the order of the steps, "
-                f"pass --time {quoted(name)}; if the rows are in order, --time none."
+                f"pass --time {quoted(name)}; if the rows are in order, --time none.",
             )
-    return None
 
 
 def _unused_like(roles: ColumnRoles, pattern: str) -> list[int]:

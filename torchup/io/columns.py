@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from torchup.data.names import BACKTICKS, match_names, simplify, unquoted
 from torchup.errors import InputError, first_few
+from torchup.io.conventions import SPELLINGS
+from torchup.io.database import Database
 from torchup.io.options import Names, ReadOptions
-from torchup.io.spellings import SPELLINGS
 from torchup.io.table import SourceTable
 
 # Of several such columns any one will do, so the first spelling found is taken.
@@ -18,12 +19,8 @@ STAGE = r"(.*?[^\W\d_].*?)[_ .:\[]?(\d{1,6})\]?"
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 
 
-def is_numbered(name: str) -> bool:
-    """Whether a column is named as one of several, like obs_0."""
-    return _NUMBERED.fullmatch(name) is not None
-
-
-def numbers_of(names: Iterable[str]) -> set[str | None]:
+def numbers_in(names: Iterable[str]) -> set[str | None]:
+    """The 0 and 1 of obs_0 and obs_1, and None for a name without a number."""
     return {(match := _NUMBERED.fullmatch(name)) and match[2] for name in names}
 
 
@@ -37,35 +34,33 @@ def successor_names(name: str) -> list[str]:
     return [f"next{name}", f"{name}next", f"new{name}", f"{name}prime"]
 
 
-class WantedNames:
-    """A test for the column names that are known spellings or that the user gave.
+class Request:
+    """What a reader asks of the tables that it opens.
 
     Attributes:
-        is_log: it was made with a log's options, and not for a policy or for other rows.
-        steps_first: whether arrays are (steps, environments), if the options tell.
+        is_log: the rows are a log's, and not those of a policy or of cases to decide.
     """
 
-    def __init__(self, given: Iterable[Names], log: ReadOptions | None = None) -> None:
-        self.is_log, log = log is not None, log or ReadOptions()
-        self.steps_first = False if log.wide else True if log.autoreset else None
-        self._numbered, reward = (
-            re.compile(STAGE) if log.wide else _NUMBERED,
-            log.reward or log.cost,
-        )
+    def __init__(
+        self, database: Database, options: ReadOptions, given: Iterable[Names], is_log: bool = False
+    ) -> None:
+        self.database, self.options, self.is_log = database, options, is_log
+        self._numbered = re.compile(STAGE) if options.wide else _NUMBERED
         names = [name for value in given for name in _each_name(value)]
         names += [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
         self._known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
         self._known |= {simplify(name) for name in names}
         self._known |= {successor for name in names for successor in successor_names(name)}
-        usual = (*SPELLINGS["reward"], *SPELLINGS["cost"], "nextreward")
-        self._rewards = usual if reward is None else (simplify(reward),)
 
-    def __call__(self, name: str) -> bool:
+    def wants(self, name: str) -> bool:
+        """Whether a column has a usual spelling, or one of the names that were given."""
         numbered = self._numbered.fullmatch(name.strip())
         return not self._known.isdisjoint(map(simplify, [name, numbered[1] if numbered else name]))
 
     def is_reward(self, name: str) -> bool:
-        return simplify(name) in self._rewards
+        if named := self.options.reward or self.options.cost:
+            return simplify(name) == simplify(named)
+        return simplify(name) in (*SPELLINGS["reward"], *SPELLINGS["cost"], "nextreward")
 
 
 def _split(names: str) -> list[str]:

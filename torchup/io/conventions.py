@@ -1,101 +1,77 @@
-"""How other libraries lay out their logs, where the names of single columns do not tell.
+"""The usual names of the columns that play each part, and how other libraries lay out their logs.
 
-The plain names of D4RL (`terminals`, `timeouts`), Minari and RLlib (`new_obs`, `terminateds`,
-`eps_id`) are among the spellings in `columns.py`. docs/reference/logs.md has the sources.
+Names are as `simplify` gives them. docs/reference/logs.md says what they were checked against.
 """
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Set
 
-from torchup.data.names import simplify
-from torchup.io import cells
-from torchup.io.doubts import refusal
+# Letter case, spaces and punctuation do not count. The first spelling wins over the others.
+SPELLINGS = {
+    role: tuple(spellings.split())
+    for role, spellings in {
+        "state": "state states s st obs observation observations currentstate stateid fromstate "
+        "statefrom idstatefrom from statet oldstate prevstate previousstate",
+        "action": "action actions a at act actionid idaction decision actiont",
+        "next_state": "nextstate nextstates sp sprime s2 st1 stp1 ns nexts snext statenext "
+        "stateprime newstate statenew nextstateid nextobs obsnext obs2 newobs nextobservation "
+        "nextobservations tostate stateto idstateto to next successor state2 statet1",
+        "reward": "reward rewards r rt rew rewardt",
+        "cost": "cost costs",
+        "terminated": "terminated terminal terminals termination terminations isterminal "
+        "isterminated terminateds",
+        "done": "done dones isdone",
+        "truncated": "truncated truncation truncations timeout timeouts istruncated truncateds "
+        "timelimittruncated",
+        "episode": "episode episodes episodeid episodeindex episodenumber ep epid epsid trajectory "
+        "trajectoryid traj trajid rollout game gameid session sessionid",
+        "stream": "envid envindex envidx",
+        "time": "step steps timestep stepid stepindex t time period timestamp datetime date",
+        "count": "count counts frequency freq",
+        "probability": "probability probabilities prob probs p pi",
+    }.items()
+}
 
-if TYPE_CHECKING:
-    from torchup.io.roles import ColumnRoles
-
-
-class Convention(NamedTuple):
-    """`roles` holds in a table with all columns of `needs`, and none of `lacks`."""
-
-    library: str
-    needs: str
-    roles: dict[str, str]
-    lacks: str = ""
-
-
-# Names are as `simplify` gives them. For each part, the first row that fits holds.
-CONVENTIONS = (
-    # What a step led to is under `next`. The flags beside the observation are those before it.
-    Convention("TorchRL", "nextreward", {"reward": "nextreward"}, lacks="reward rewards r cost"),
-    Convention("TorchRL", "nextreward nextterminated", {"terminated": "nextterminated"}, "reward"),
-    Convention("TorchRL", "nextreward nextdone", {"terminated": "nextdone"}, "reward"),
-    Convention("TorchRL", "nextreward nexttruncated", {"truncated": "nexttruncated"}, "reward"),
-    Convention(
-        "TorchRL",
+# Where single names do not tell: the columns that a table has, those that it lacks, and then a
+# part with its column or formula. For each part, the first row that fits holds.
+_CONVENTIONS = (
+    # TorchRL keeps what a step led to under `next`. The other flags are those before the step.
+    ("nextreward", "reward rewards r cost", "reward", "nextreward"),
+    ("nextreward nextterminated", "reward", "terminated", "nextterminated"),
+    ("nextreward nextdone", "reward", "terminated", "nextdone"),
+    ("nextreward nexttruncated", "reward", "truncated", "nexttruncated"),
+    (
         "nextreward nextterminated nextdone",
-        {"truncated": "nextdone and not nextterminated"},
         "reward",
+        "truncated",
+        "nextdone and not nextterminated",
     ),
-    Convention("TorchRL", "collectortrajids", {"episode": "collectortrajids"}),
-    Convention("TorchRL", "collectormask", {"where": "collectormask"}),
-    # The last step of an episode holds its final observation alone.
-    Convention("RLDS", "isfirst islast", {"closing": "islast"}),
-    Convention("RLDS", "islast", {"last": "islast"}),
-    Convention("d3rlpy 1", "episodeterminals", {"last": "episodeterminals"}),
-    Convention("RLlib", "epsid agentindex", {"stream": "agentindex"}),
-    Convention("RLlib", "episode agentindex", {"stream": "agentindex"}),
-    # `dones` is set at a time limit too. In other logs with these names it is not.
-    Convention(
-        "Stable-Baselines3",
+    ("collectortrajids", "", "episode", "collectortrajids"),
+    ("collectormask", "", "where", "collectormask"),
+    # In RLDS, the last step of an episode holds its final observation alone.
+    ("isfirst islast", "", "closing", "islast"),
+    ("islast", "", "last", "islast"),
+    # d3rlpy 1
+    ("episodeterminals", "", "last", "episodeterminals"),
+    # RLlib
+    ("epsid agentindex", "", "stream", "agentindex"),
+    ("episode agentindex", "", "stream", "agentindex"),
+    # Stable-Baselines3 sets `dones` at a time limit too. Other logs with these names do not.
+    (
         "dones timeouts nextobservations",
-        {"terminated": "dones and not timeouts"},
         "terminals terminated terminations",
+        "terminated",
+        "dones and not timeouts",
     ),
-    Convention("TD3", "notdone", {"terminated": "not notdone"}, "done terminal terminated"),
+    # TD3
+    ("notdone", "done terminal terminated", "terminated", "not notdone"),
 )
+CONVENTIONAL_NAMES = [name for has, *_ in _CONVENTIONS for name in has.split()]
 
 
-def conventional_roles(names: Collection[str]) -> dict[str, str]:
-    """{part: column or formula} for a table with these simplified column names."""
+def conventional_roles(names: Set[str]) -> dict[str, str]:
+    """{part: column or formula} for a table with these column names."""
     roles: dict[str, str] = {}
-    for row in CONVENTIONS:
-        if set(row.needs.split()) <= set(names) and set(row.lacks.split()).isdisjoint(names):
-            roles = row.roles | roles
+    for has, lacks, role, text in _CONVENTIONS:
+        if set(has.split()) <= names and names.isdisjoint(lacks.split()):
+            roles.setdefault(role, text)
     return roles
-
-
-def conventional_names() -> list[str]:
-    return [name for row in CONVENTIONS for name in row.needs.split()]
-
-
-def settle_step_limit(roles: "ColumnRoles", stored: str) -> None:
-    """`terminal` beside `done` is termination in Gym's logs, and the limit on steps in SCOPE-RL's.
-
-    SCOPE-RL sets both on each trajectory's last step, and steps on until then after an early end.
-    """
-    table = roles.table
-    if [*map(simplify, roles.names("terminated") + roles.names("last"))] != ["terminal", "done"]:
-        return
-    terminal, done = (cells.flag(table, column) for column in roles.of("terminated", "last"))
-    n_limits, length, nested, differ = table.database.first(
-        f"""SELECT count_if({terminal}), min(place) FILTER ({terminal}) + 1,
-        bool_and({done} OR NOT {terminal}), bool_or({done} <> {terminal}) FROM {table.view}"""
-    )
-    is_named = "pscore" in map(simplify, table.columns)
-    regular = f"SELECT bool_and({terminal} = ((place + 1) % {length} = 0)) FROM {table.view}"
-    if n_limits and nested and (is_named or n_limits > 1) and table.database.first(regular)[0]:
-        table.database.run(
-            f"""UPDATE {stored} SET wanted = false WHERE rowid IN (SELECT place FROM {table.view}
-            QUALIFY place > min(place) FILTER ({done}) OVER (PARTITION BY place // {length}))"""
-        )
-        roles.columns["terminated"] = roles.columns.pop("last")
-    elif is_named:
-        roles.columns["truncated"] = roles.columns["terminated"]
-        roles.columns["terminated"] = roles.columns.pop("last")
-    elif differ and not (n_limits and nested):
-        raise refusal(
-            table.name,
-            "either of 'terminal' and 'done' may be the limit on steps. Name the true ends with "
-            "--terminated, and the limit with --truncated.",
-        )

@@ -4,8 +4,10 @@ Nothing that a user wrote becomes SQL. Columns go by position, as c0, c1 and so 
 formats are bound as variables.
 """
 
+import glob
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -76,6 +78,10 @@ class Database:
         self.connection.execute(f"SET VARIABLE {name} = ?", [as_utf8(value)])
         return f"getvariable('{name}')"
 
+    def bind_path(self, path: Path) -> str:
+        """The same for one file, whose name duckdb would take as a glob."""
+        return self.bind(glob.escape(str(path.resolve())))
+
     def run(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql)
 
@@ -111,10 +117,18 @@ def as_utf8(text: str) -> str:
         raise InputError(f"The name {text!a} is not valid UTF-8. Use another.") from error
 
 
+@contextmanager
+def unreadable(name: str, path: Path | None = None) -> Iterator[None]:
+    """Turn duckdb's complaint about a source into a message. `path` is what duckdb calls it."""
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        cause = first_line(error).replace(str(path or name), name)
+        problem = f"{name} is cut short or damaged" if path else f"Cannot read {name}"
+        raise InputError(f"{problem}: {cause}") from error
+
+
 def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0]
-
-
-def positional(n_columns: int) -> str:
-    """The list `c0, c1, …`."""
-    return ", ".join(f"c{i}" for i in range(n_columns))

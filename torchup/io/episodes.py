@@ -15,49 +15,16 @@ Labels are indices here, with −1 for none. The steps have the columns of the r
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from torchup.io.database import Piece
+from torchup.io.roles import ENDS, ColumnRoles
 
 # A row's marks depend on this many rows before it, and as many after it.
 _REACH = 2
 # An empty cell among features, as NaN says here that there is no state. No cell is this large.
 EMPTY = -2e100
-
-
-@dataclass(frozen=True)
-class EpisodeRules:
-    """How rows make episodes.
-
-    Attributes:
-        ordered: a row's meaning may depend on its neighbours.
-        breaks_start: a break in the chain of states starts an episode.
-        ends_terminate: an episode that is not marked as truncated finished.
-        closing_pays: a row that holds a state alone may have a reward, as that follows from it.
-        has_actions: the log has an action column.
-        ids_are_streams: the ids tell environments or owners apart, and not episodes.
-        final_states: (S + 1,) true for the states that end an episode.
-        keeps_last: a row that is `lost` stays, as `open_ended`, for its reward.
-        ends_all: what follows an episode's last row is not asked, so that row is terminal.
-        first_step: the value of a step counter that starts an episode.
-        has_features: a next state may have nothing but empty cells.
-    """
-
-    ordered: bool
-    breaks_start: bool
-    ends_terminate: bool
-    closing_pays: bool
-    has_actions: bool
-    ids_are_streams: bool
-    final_states: np.ndarray | None
-    autoreset: str | None
-    empty_reward: str | None
-    keeps_last: bool
-    ends_all: bool
-    has_features: bool
-    first_step: float | None
 
 
 def with_neighbours(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, slice]]:
@@ -75,58 +42,89 @@ def with_neighbours(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, slice]]:
         yield held, slice(start, None)
 
 
-def mark_steps(rows: Piece, rules: EpisodeRules) -> Piece:
+def is_ordered(roles: ColumnRoles) -> bool:
+    """Whether the columns say that a row's meaning may depend on its neighbours."""
+    in_steps = "episode" in roles or roles.derives_next_state or roles.one_decision
+    return in_steps or ("count" not in roles and _is_marked(roles))
+
+
+def _is_marked(roles: ColumnRoles) -> bool:
+    said = roles.options.episode_end or roles.options.terminal_states
+    return bool(said or roles.of(*ENDS, "episode", "time", "unit", "stream"))
+
+
+def mark_steps(
+    rows: Piece,
+    roles: ColumnRoles,
+    breaks_start: bool,
+    first_step: float | None,
+    final_states: np.ndarray | None,
+) -> Piece:
+    """The rows as steps.
+
+    Args:
+        breaks_start: a break in the chain of states starts an episode.
+        first_step: the value of a step counter that starts one.
+        final_states: (S + 1,) true for the states that end one.
+    """
+    options = roles.options
     state, terminated, truncated = rows["state"], rows["terminated"], rows["truncated"]
     given, reward = rows.get("next"), rows["reward"]
     no_reward = np.isnan(reward)
     # Some logs close an episode with a row that holds the last state alone.
-    bare = rows["action"] < 0 if rules.has_actions else no_reward.copy()
+    bare = rows["action"] < 0 if "action" in roles else no_reward.copy()
     if bare.any():
-        bare &= (rules.closing_pays | no_reward | (reward == 0)) & (given is None or absent(given))
+        # It may have a reward, if that follows from the state.
+        paid_by = set(roles.inputs("reward"))
+        may_pay = not paid_by or not paid_by.isdisjoint(roles.of("state"))
+        bare &= (may_pay | no_reward | (reward == 0)) & (given is None or absent(given))
     new_id = changes(rows["episode"]) if "episode" in rows else np.zeros_like(bare)
-    if rules.autoreset == "next-step":
-        reset = before(terminated | truncated, False) & ~(new_id & rules.ids_are_streams)
+    if options.autoreset == "next-step":
+        reset = before(terminated | truncated, False) & ~(new_id & ("episode" not in roles))
         bare, truncated = bare | reset, truncated | reset
-    if rules.autoreset == "same-step" and given is not None:
+    if options.autoreset == "same-step" and given is not None:
         given = _blanked(given, terminated | truncated)
     over = np.zeros_like(bare)
-    if rules.final_states is not None:
-        over = rules.final_states[state]
+    if final_states is not None:
+        over = final_states[state]
         bare, terminated = bare | over, terminated | over
-        terminated = terminated if given is None else terminated | rules.final_states[given]
+        terminated = terminated if given is None else terminated | final_states[given]
 
     ended = terminated | truncated
     first = before(ended, True) | new_id
     restarts, broken = np.zeros_like(first), np.zeros_like(first)
     if "moment" in rows:
         falls = rows["moment"] < before(rows["moment"], -np.inf)
-        restarts = ~first & (falls | (rows["moment"] == rules.first_step))
+        restarts = ~first & (falls | (rows["moment"] == first_step))
         first |= restarts
     if given is not None:
         broken[1:] = ~first[1:] & differ(state[1:], given[:-1]) & ~absent(state[1:])
         broken &= ~before(absent(given), False)
-    first |= broken & rules.breaks_start
-    last = after(first, True) if rules.ordered else ended
-    finished = terminated | (rules.ends_terminate & ~truncated) | rules.ends_all
+    first |= broken & breaks_start
+    last = after(first, True) if breaks_start or is_ordered(roles) else ended
+    finished = terminated | ((options.episode_end == "terminated") & ~truncated)
+    # A question of one decision does not ask what follows a last row.
+    finished |= given is None and options.one_decision
     terminal = last & finished
     following = given
     if following is None:
         following = _blanked(np.concatenate([state[1:], state[-1:]]), last)
         terminal |= ~last & after(bare & finished, False)
-    elif rules.has_features:
+    elif options.features:
         following = np.where((absent(following) & ~last)[:, None], EMPTY, following)
     kept = ~bare & (terminal | ~absent(following))
     lost = ~kept & ~bare
-    gap = (rows["action"] < 0) | (no_reward & (rules.empty_reward is None))
-    if rules.keeps_last:
+    gap = (rows["action"] < 0) | (no_reward & (options.empty_reward is None))
+    needs_last = options.study_end_is_cut or options.features or options.episode_end == "truncated"
+    if given is None and (needs_last or not _is_marked(roles)):
         rows = rows | {"open_ended": lost & ~gap & last}
         kept = kept | rows["open_ended"]
-    if rules.empty_reward is not None:
+    if options.empty_reward is not None:
         rows = rows | {"reward": np.where(no_reward, 0.0, reward)}
-    if rules.empty_reward == "missing":
+    if options.empty_reward == "missing":
         rows["unseen"] = no_reward
     closes = last | ~after(kept, False)
-    if rules.empty_reward == "missing-at-end":
+    if options.empty_reward == "missing-at-end":
         rows["unseen"] = no_reward & closes
     return rows | {
         "next": following,

@@ -6,12 +6,12 @@ from typing import Any
 from torchup.data.labels import plain_label
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.columns import ColumnFinder, WantedNames
+from torchup.io.columns import ColumnFinder, Request
 from torchup.io.database import Database
 from torchup.io.fields import Field, check_cells, or_nan, store_cells
 from torchup.io.options import ReadOptions
-from torchup.io.policies import row_labels
-from torchup.io.sources import list_sources, open_tables
+from torchup.io.sources import open_table
+from torchup.io.vocabulary import row_labels
 
 
 def read_columns(
@@ -20,26 +20,25 @@ def read_columns(
     """{name: values} for {name: whether it holds numbers}, and their length. A gap is None."""
     kinds = {**dict.fromkeys(copied, False), **kinds}
     with Database() as database:
-        table, *more = open_tables(database, list_sources(source), options, WantedNames([[*kinds]]))
-        if more:
-            raise InputError(f"The rows must be one table, but {len(more) + 1} were given.")
-        finder, fields = ColumnFinder(table, {}), {}
-        for name, is_number in kinds.items():
+        table = open_table(source, Request(database, options, [[*kinds]]))
+        finder, columns = ColumnFinder(table, {}), {}
+        for name in kinds:
             if len(found := finder.lookup(name)) != 1:
                 raise InputError(f"{table.name} has no column {name!r}. {finder.listing()}")
-            kind = "number" if is_number else "label"
-            fields[name] = Field(kind, found, f"a {kind}", cells.absent(table, found[0]))
-        store_cells(table, [each.columns[0] for each in fields.values()] or [0])
+            columns[name] = found[0]
+        store_cells(table, list(columns.values()) or [0])
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        check_cells(table, [field for field in fields.values() if field.kind == "number"])
-        numbers = (field.columns[0] for field in fields.values() if field.kind == "number")
+        numbers = [column for name, column in columns.items() if kinds[name]]
+        check_cells(
+            table, [Field("number", [c], "a number", cells.absent(table, c)) for c in numbers]
+        )
         cells.refuse_thousands(table, numbers)
 
-        def values(field: Field) -> list:
-            if field.kind == "label":
-                return [None if x == "" else x for x in row_labels(table, list(field.columns))]
-            found = database.run(f"SELECT {or_nan(field.sql(table))} AS x FROM {table.view}")
-            return [plain_label(x) if x == x else None for x in found.fetchnumpy()["x"].tolist()]
+        def values(column: int, is_number: bool) -> list:
+            if not is_number:
+                return row_labels(table, [column])
+            found = table.values(or_nan(cells.number(table, column)))
+            return [plain_label(x) if x == x else None for x in found]
 
-        return {name: values(field) for name, field in fields.items()}, table.rows
+        return {name: values(c, kinds[name]) for name, c in columns.items()}, table.rows

@@ -10,10 +10,6 @@ from torchup.io import cells
 from torchup.io.table import SourceTable
 
 NUMBER = "a finite number below 1e100"
-EMPTY_REWARD = (
-    "If an empty cell means that nothing was earned, pass --empty-reward zero; if the outcome was "
-    "not seen, --empty-reward missing, or missing-at-end if it is due only in last rows"
-)
 _CAST = ("number", "flag", "time")
 _MARKED = re.compile(r"[-+−(\s]*[\d.,\s]*\d[.,][\d.,\s]*[-)\s]*")
 
@@ -55,11 +51,8 @@ def store_cells(
     used: Collection[int],
     others: Collection[int] = (),
     likely_types: Mapping[int, str] | None = None,
-) -> str:
-    """Read the source, once. From then on `table.view` has the rows that are not empty.
-
-    They have these columns and `place`, which counts from 0. Returns the stored table's name.
-    """
+) -> None:
+    """Read the source, once. Then `table.view` has these columns of the rows that are not empty."""
     chosen = (f"{table.constants.get(c, f'c{c}')} AS c{c}" for c in sorted({*used, *others}))
     columns = ", ".join(chosen)
     own = {*used, *others} if table.is_text else set(used)
@@ -75,15 +68,8 @@ def store_cells(
             return f"SELECT {columns}, true AS wanted FROM {table.view} WHERE {filled}"
         return f"SELECT {columns}, {filled} AS wanted FROM {table.view}"
 
-    stored = table.copy(select, likely_types or {})
-    (table.rows,) = table.database.first(f"SELECT count(*) FROM {stored}")
-    show_rows(table, stored)
-    return stored
-
-
-def show_rows(table: SourceTable, stored: str) -> None:
-    view = f"SELECT *, rowid AS place FROM {stored} WHERE wanted"
-    table.database.run(f"CREATE OR REPLACE TEMP VIEW {table.view} AS {view}")
+    table.show(table.copy(select, likely_types or {}))
+    (table.rows,) = table.database.first(f"SELECT count(*) FROM {table.stored}")
 
 
 def check_cells(
@@ -103,7 +89,7 @@ def check_cells(
 
 def _allow_blanks(table: SourceTable, field: Field) -> Field:
     """Some people write a flag only where it is set."""
-    (ticks,) = table.database.first(f"SELECT bool_and({field.sql(table)}) FROM {table.view}")
+    (ticks,) = table.first(f"SELECT bool_and({field.sql(table)})")
     return field._replace(optional=cells.blank(table, field.columns[0])) if ticks else field
 
 
@@ -122,13 +108,13 @@ def _first_fault(table: SourceTable, fields: Sequence[Field]) -> tuple[int, Fiel
 
 
 def _refusal(table: SourceTable, place: int, field: Field, computed: Collection[int]) -> InputError:
-    where, column = table.locate(place + 1), field.columns[0]
+    where, column = table.locate(place), field.columns[0]
     name = " with ".join(repr(table.columns[c]) for c in field.columns)
     if column in computed or len(field.columns) > 1:
         title = f"the formula {name}" if column in computed else name
         return InputError(f"{where}: {title} does not give {field.expected}.")
-    query = f"SELECT c{column}::VARCHAR, {cells.blank(table, column)} FROM {table.view}"
-    content, is_blank = table.database.first(f"{query} WHERE place = {place}")
+    query = f"SELECT c{column}::VARCHAR, {cells.blank(table, column)}"
+    content, is_blank = table.first(f"{query} WHERE place = {place}")
     if is_blank:
         return InputError(f"{where}: {name} is {nothing(table)}, but must be {field.expected}.")
     if content.strip(SPACES) == table.columns[column]:

@@ -1,15 +1,18 @@
 """Find input files, and write output files without losing anything."""
 
 import glob
+import gzip
 import hashlib
 import os
 import secrets
 import shutil
 import stat
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from torchup.errors import InputError
 
@@ -40,6 +43,27 @@ def leading_bytes(path: Path) -> bytes:
     """Enough of a file's start to tell its format."""
     with reporting("read", path), path.open("rb") as file:
         return file.read(256)
+
+
+def is_gzipped(path: Path) -> bool:
+    return leading_bytes(path).startswith(b"\x1f\x8b")
+
+
+@contextmanager
+def open_text(path: Path, name: str, encoding: str | None) -> Iterator[TextIO]:
+    """A text file, plain or gzipped, without its byte-order mark. Messages call it `name`."""
+    opener = gzip.open if is_gzipped(path) else open
+    try:
+        with reporting("read", name), opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
+            yield file
+    except UnicodeError as error:
+        raise InputError(
+            f"{name} is not {encoding or 'UTF-8'} text. Name its encoding, as in --encoding "
+            "cp1252 (Excel's CSV) or --encoding utf-16 (Excel's Unicode text, PowerShell), or "
+            "save it as UTF-8."
+        ) from error
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{name} is cut short or damaged: {error}.") from error
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Hashable
 
 from torchup.data.labels import Labels
-from torchup.data.piecewise import PiecewiseLog, total_by_key
+from torchup.data.streamed import PiecewiseLog, total_by_key
 from torchup.errors import first_few
 from torchup.io.doubts import note, weigh
-from torchup.io.vocabulary import MISSING
+from torchup.io.plain_cells import MISSING
 
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")

@@ -2,15 +2,15 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from torchup.data.piecewise import ROWS_WORTH_HOLDING, join_pieces
 from torchup.data.statistics import Statistics
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import ROWS_WORTH_HOLDING, StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning, first_few
-from torchup.io.bins import depend_on_data
 from torchup.io.container import is_container
 from torchup.io.options import ReadOptions
 from torchup.io.reader import read_sources
@@ -66,8 +66,7 @@ def read_log(source: Any, **options: Any) -> Transitions:
     >>> log.reward.tolist()
     [0.0, -11.0, 0.0]
     """
-    reading = read_sources(list_sources(source), ReadOptions(**options), hold=True)
-    return join_pieces(list(reading.log.read(True)))
+    return read_sources(list_sources(source), ReadOptions(**options), hold=True)[0].whole()
 
 
 def stream_log(source: Any, options: ReadOptions) -> tuple[StreamedLog, list[ColumnRoles]]:
@@ -75,9 +74,8 @@ def stream_log(source: Any, options: ReadOptions) -> tuple[StreamedLog, list[Col
 
     They are `Transitions` if they are worth holding; else they wait in a temporary file.
     """
-    reading = read_sources(list_sources(source), options)
-    log, held = reading.log, len(reading.log) <= ROWS_WORTH_HOLDING
-    return join_pieces(list(log.read(True))) if held else log, reading.files
+    log, files = read_sources(list_sources(source), options)
+    return log.whole() if len(log) <= ROWS_WORTH_HOLDING else log, files
 
 
 def read_statistics(source: Any, **options: Any) -> Statistics:
@@ -95,7 +93,8 @@ def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list
     sources = list_sources(source)
     saved = [item for item in sources if isinstance(item, Path) and is_container(item)]
     logs = [item for item in sources if not (isinstance(item, Path) and item in saved)]
-    if saved and depend_on_data(options.bins):
+    bins = options.bins.values() if isinstance(options.bins, Mapping) else [options.bins]
+    if saved and any(isinstance(each, Integral) for each in bins):
         raise InputError(
             "A number of bins would cut this log elsewhere than the saved model was cut. "
             "Give --bins the cut points, which the model's labels show."
@@ -105,8 +104,8 @@ def read_with_roles(source: Any, options: ReadOptions) -> tuple[Statistics, list
     parts = [load_statistics(path) for path in saved]
     files: list[ColumnRoles] = []
     if logs:
-        reading = read_sources(logs, options, others=False)
-        parts, files = [*parts, reading.log.statistics()], reading.files
+        log, files = read_sources(logs, options, others=False)
+        parts.append(log.statistics())
     if len(parts) == 1:
         return parts[0], files
     _check_mergeable(parts)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from torchup.errors import InputError, import_extra
-from torchup.io.arrays import ArrayTable, check_array_bytes
-from torchup.io.columns import WantedNames
-from torchup.io.database import Database
+from torchup.io.arrays import array_table, check_array_bytes
+from torchup.io.columns import Request
 from torchup.io.files import reporting
 from torchup.io.table import SourceTable
 
@@ -30,13 +29,13 @@ def find_data(folder: Path) -> Path | None:
     return None
 
 
-def open_folder(database: Database, folder: Path, wanted: WantedNames) -> SourceTable:
+def open_folder(folder: Path, request: Request) -> SourceTable:
     data, name = find_data(folder) or folder, str(folder)
     if data.is_file():
-        return open_hdf5(database, data, name, wanted)
+        return open_hdf5(data, name, request)
     numbers = sorted(int(each.name) for each in data.iterdir() if each.name.isdecimal())
     episodes = (_arrow_episode(data / str(n)) for n in numbers)
-    return open_episodes(database, episodes, name, _metadata(data))
+    return _open_episodes(episodes, name, _metadata(data), request)
 
 
 def _arrow_episode(folder: Path) -> dict[str, Any]:
@@ -59,17 +58,17 @@ def _arrow_episode(folder: Path) -> dict[str, Any]:
     return {k: values(v if k == "observations" else v[:-1]) for k, v in columns.items()}
 
 
-def open_hdf5(database: Database, path: Path, name: str, wanted: WantedNames) -> SourceTable:
+def open_hdf5(path: Path, name: str, request: Request) -> SourceTable:
     h5py = import_extra("h5py", "minari")
     with reporting("read", name), h5py.File(path, "r") as file:
         episodes = [key for key in file if key.removeprefix("episode_").isdecimal()]
         if "num_episodes" in file and "terminated_0" in file:
-            return ArrayTable(database, _d3rlpy_arrays(file, name), name, "d3rlpy", wanted)
+            return array_table(_d3rlpy_arrays(file, name), name, "d3rlpy", request)
         if not episodes:
-            return ArrayTable(database, file, name, "HDF5", wanted)
+            return array_table(file, name, "HDF5", request)
         episodes.sort(key=lambda key: int(key.removeprefix("episode_")))
         spaces = dict(file.attrs) | _metadata(path.parent)
-        return open_episodes(database, (file[key] for key in episodes), name, spaces)
+        return _open_episodes((file[key] for key in episodes), name, spaces, request)
 
 
 def _metadata(folder: Path) -> dict[str, Any]:
@@ -87,24 +86,22 @@ def _d3rlpy_arrays(file: Any, name: str) -> dict[str, np.ndarray]:
         numbered = takewhile(file.__contains__, (f"observations_{i}_{j}" for j in count()))
         seen = file.get(f"observations_{i}", tuple(file[key] for key in numbered))
         part = {key: _matrix(file[f"{key}_{i}"], name) for key in ("actions", "rewards")}
-        last, finished = (
-            np.arange(len(part["rewards"]))[::-1] == 0,
-            bool(file[f"terminated_{i}"][()]),
-        )
+        last = np.arange(len(part["rewards"]))[::-1] == 0
+        finished = bool(file[f"terminated_{i}"][()])
         part |= {"observations": _matrix(seen, name), "terminals": last & finished}
         parts.append(part | {"timeouts": last & (not finished)})
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def open_dataset(database: Database, dataset: Any) -> SourceTable:
+def open_dataset(dataset: Any, request: Request) -> SourceTable:
     """A loaded `minari.MinariDataset`, in any of its formats."""
     episodes = ({key: getattr(e, key) for key in _FIELDS} for e in dataset.iterate_episodes())
     spaces = {key: getattr(dataset, key, None) for key in _SPACES.values()}
-    return open_episodes(database, episodes, "the Minari data set", spaces)
+    return _open_episodes(episodes, "the Minari data set", spaces, request)
 
 
-def open_episodes(
-    database: Database, episodes: Iterable[Any], name: str, metadata: Mapping[str, Any]
+def _open_episodes(
+    episodes: Iterable[Any], name: str, metadata: Mapping[str, Any], request: Request
 ) -> SourceTable:
     """Each episode has one more observation than it has actions."""
     given = {key: metadata.get(space) for key, space in _SPACES.items()}
@@ -117,7 +114,7 @@ def open_episodes(
         part |= {"observations": seen[:-1], "next_observations": seen[1:]}
         parts.append(part | {"episode": np.full(len(seen) - 1, number)})
     arrays = {key: np.concatenate([p[key] for p in parts]) for key in (parts[0] if parts else ())}
-    return ArrayTable(database, arrays, name, "Minari", WantedNames([]))
+    return array_table(arrays, name, "Minari", request)
 
 
 def _matrix(cells: Any, name: str, space: Any = None) -> np.ndarray:

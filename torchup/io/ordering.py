@@ -1,7 +1,6 @@
 """Bring the typed rows of each episode together, in order of time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from torchup.io.cells import trimmed
 from torchup.io.database import Database
@@ -11,18 +10,12 @@ from torchup.io.roles import ColumnRoles
 PER_FILE = 10**12
 
 
-class OrderedRows(NamedTuple):
-    """A table of typed rows in which `place`, below `n_places`, gives the order."""
+def put_in_order(typed: Sequence[str], roles: ColumnRoles) -> tuple[str, bool]:
+    """The rows, with their order as `place`, and whether they had to be sorted.
 
-    name: str
-    n_places: int
-    was_sorted: bool
-
-
-def put_in_order(
-    database: Database, typed: Sequence[str], roles: ColumnRoles, n_places: int
-) -> OrderedRows:
-    """`typed` has a query for each file. Several come only with episodes that may run on."""
+    `typed` has a query for each file. Several come only with episodes that may run on.
+    """
+    database = roles.table.database
     ids, timed = [f"id{i}" for i in range(len(roles.ids))], "time" in roles
 
     def with_episodes(file: int, texts: list[str]) -> str:
@@ -33,9 +26,9 @@ def put_in_order(
     cleaned = list(map(trimmed, ids))
     if len(typed) > 1:
         each = [f"FROM {with_episodes(file, cleaned)}" for file in range(len(typed))]
-        return OrderedRows(_joined(database, each), n_places, True)
+        return _joined(database, each), True
     if roles.one_decision or ("count" in roles and "episode" not in roles):
-        return OrderedRows(with_episodes(0, ids), n_places, False)
+        return with_episodes(0, ids), False
     # An id that is written in two ways counts as scattered, so the others need no cleaning.
     scattered = bool(ids) and _is_scattered(database, typed[0], ids)
     rows, was_sorted = with_episodes(0, cleaned if scattered else ids), False
@@ -44,7 +37,7 @@ def put_in_order(
         scattered, was_sorted = False, True
     if scattered or (timed and _goes_back(database, rows, bool(ids), "episode" in roles)):
         rows, was_sorted = _sorted(database, rows, "moment", bool(ids)), True
-    return OrderedRows(rows, n_places, was_sorted)
+    return rows, was_sorted
 
 
 def _joined(database: Database, each: list[str]) -> str:
@@ -74,16 +67,11 @@ def _goes_back(database: Database, rows: str, has_ids: bool, has_episode_ids: bo
     starts = "ended AND moment = earliest"
     if not has_episode_ids:
         starts = "moment = earliest OR (ended AND before <> earliest)"
-    return bool(
-        database.first(
-            f"""SELECT 1 FROM (SELECT moment, lag(moment) OVER () AS before,
-                first_value(moment) OVER () AS earliest,
-                lag(terminated OR truncated) OVER () AS ended,
-                {"episode = lag(episode) OVER ()" if has_ids else "true"} AS same
-                FROM {rows} WHERE wanted)
-            WHERE same AND moment < before AND NOT ({starts})"""
-        )
-    )
+    steps = f"""SELECT moment, lag(moment) OVER () AS before,
+        first_value(moment) OVER () AS earliest, lag(terminated OR truncated) OVER () AS ended,
+        {"episode = lag(episode) OVER ()" if has_ids else "true"} AS same
+        FROM {rows} WHERE wanted"""
+    return bool(database.first(f"FROM ({steps}) WHERE same AND moment < before AND NOT ({starts})"))
 
 
 def _sorted(database: Database, rows: str, key: str, has_ids: bool) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 from torchup.data.columns import is_missing
 from torchup.data.labels import label_text, plain_label
 
+# How R, pandas, SQL and spreadsheets write a missing value.
+MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 # What a spreadsheet would run as a formula, after any apostrophes that protect it.
 SPREADSHEET_FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")

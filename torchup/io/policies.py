@@ -2,11 +2,9 @@
 
 import copy
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from itertools import groupby
 from typing import Any
-
-import numpy as np
 
 from torchup.data.formula import Formula
 from torchup.data.labels import LAG, SPACES
@@ -15,19 +13,18 @@ from torchup.data.policies import MAX_HORIZON, ByStep, PartialPolicy, PolicyTabl
 from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.io import cells
-from torchup.io.columns import ColumnFinder, WantedNames
+from torchup.io.columns import ColumnFinder, Request
 from torchup.io.database import Database
-from torchup.io.fields import Field, check_cells, or_nan, store_cells
+from torchup.io.fields import Field, check_cells, store_cells
 from torchup.io.options import Names, ReadOptions
-from torchup.io.sources import list_sources, open_tables
+from torchup.io.sources import open_table
 from torchup.io.table import SourceTable
-from torchup.io.vocabulary import Vocabulary, joined
+from torchup.io.vocabulary import row_labels
 
 _POINTED = re.compile(rf"(?<![\w.'\"]){cells.THOUSANDS}(?![\w'\"])")
 
-Policy = PolicyTable
 # A file's policy: for all steps, for each step, or as rules.
-Stated = Policy | list[Policy] | Rules
+Stated = PolicyTable | list[PolicyTable] | Rules
 
 _AS_IT_SAYS = MAX_HORIZON
 _WHEN = ("when", "if", "condition")
@@ -106,30 +103,37 @@ def _read(
     horizon: int | None,
 ) -> Stated:
     hints = {"state": beside.state, "action": beside.action}
+    names = [*given.values(), *hints.values(), _WHEN, "then", "learned_on"]
     with Database() as database:
-        wanted = WantedNames([*given.values(), *hints.values(), _WHEN, "then", "learned_on"])
-        table, *more = open_tables(database, list_sources(source), options, wanted)
-        if more:
-            raise InputError(f"A policy is one table, but {len(more) + 1} were given.")
-        usable = {role: names for role, names in hints.items() if _has(table, role, names)}
-        finder = ColumnFinder(table, usable | {k: v for k, v in given.items() if v is not None})
-        state = finder.find("state")
-        lags = [c for c, name in enumerate(table.columns) if LAG.fullmatch(name) and c not in state]
-        state = state + lags if state and beside.lags else state
-        when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
+        table = open_table(source, Request(database, options, names))
+        named = {role: names for role, names in hints.items() if _has(table, role, names)}
+        named |= {role: names for role, names in given.items() if names is not None}
+        return _policy_in(table, _find_columns(table, named, beside), horizon)
+
+
+def _find_columns(
+    table: SourceTable, named: Mapping[str, Names], beside: ReadOptions
+) -> dict[str, list[int]]:
+    finder = ColumnFinder(table, named)
+    state = finder.find("state")
+    lags = [c for c, name in enumerate(table.columns) if LAG.fullmatch(name) and c not in state]
+    state = state + lags if state and beside.lags else state
+    when = [] if state else next(filter(None, map(finder.lookup, _WHEN)), [])
+    if not (when or named.get("state")):
         # A table that torchup wrote has the state's own columns in front.
-        if not (when or "state" in usable or given.get("state")) and (
-            own := _leading(table, bool(state))
-        ):
-            state = own
-        # A bandit has one state, so its policy needs no column for it.
-        if not (state or when or beside.is_bandit):
-            finder.require("state", _COLUMNS)
-        action = (when and finder.lookup("then")) or finder.require("action", _COLUMNS)
-        step = [column for column in finder.lookup("step") if column not in state + action]
-        record = finder.lookup("learned_on")
-        rows = _Rows(table, state, when, action, finder.find("probability"), step, horizon, record)
-        return rows.as_rules() if when else rows.as_table()
+        state = _leading(table, bool(state)) or state
+    # A bandit has one state, so its policy needs no column for it.
+    if not (state or when or beside.is_bandit):
+        finder.require("state", _COLUMNS)
+    action = (when and finder.lookup("then")) or finder.require("action", _COLUMNS)
+    return {
+        "state": state,
+        "when": when,
+        "action": action,
+        "probability": finder.find("probability"),
+        "step": [column for column in finder.lookup("step") if column not in state + action],
+        "learned_on": finder.lookup("learned_on"),
+    }
 
 
 def _leading(table: SourceTable, has_state: bool) -> list[int]:
@@ -148,118 +152,111 @@ def _has(table: SourceTable, role: str, names: Names) -> bool:
         return False
 
 
-class _Rows:
-    """The checked cells of a policy file. Each list is one of columns."""
-
-    def __init__(
-        self,
-        table: SourceTable,
-        state: list[int],
-        when: list[int],
-        action: list[int],
-        probability: list[int],
-        step: list[int],
-        horizon: int | None,
-        record: list[int],
-    ) -> None:
-        self._table, self._state, self._when = table, state, when
-        self._has_shares, self._ignores_step = bool(probability), bool(step) and horizon is None
-        self._horizon = horizon if step else None
-        step = [] if horizon is None else step
-        store_cells(table, state + when + action + probability + step + record)
-        records = (self._values(cells.trimmed(f"coalesce(c{c}::VARCHAR, '')")) for c in record)
-        self._learned_on = next((text for each in records for text in each if text), None)
-        labels = [Field("label", [column], "a label") for column in state + action]
-        shares = [Field("probability", [c], "a probability from 0 to 1") for c in probability]
-        # Among rules, only those that leave something to chance need a probability.
-        shares = [
-            x._replace(optional=cells.blank(table, *x.columns)) if when else x for x in shares
-        ]
-        steps = [Field("count", [column], "a whole number from 0") for column in step]
-        check_cells(table, labels + shares + steps)
-        self._shares = self._values(
-            or_nan(f"coalesce({shares[0].sql(table)}, 1)" if shares else "1")
+def _policy_in(table: SourceTable, columns: dict[str, list[int]], horizon: int | None) -> Stated:
+    hint = ""
+    if columns["step"] and horizon is None:
+        columns, hint = columns | {"step": []}, " The column step is read only under --horizon."
+    shares, steps = _shares_and_steps(table, columns)
+    if horizon == _AS_IT_SAYS:
+        horizon = max(steps) + 1 if max(steps) else None
+    if horizon is not None and max(steps) >= check_horizon(horizon):
+        raise InputError(
+            f"{table.name} has the step {max(steps)}, but steps count from 0, so under "
+            f"--horizon {horizon} the last is {horizon - 1}."
         )
-        if not self._shares:
-            raise InputError(f"The policy is empty: {table.name} has no rows.")
-        self._actions = row_labels(table, action)
-        self._steps = self._values(steps[0].sql(table) if steps else "0")
-        if self._horizon == _AS_IT_SAYS:
-            self._horizon = check_horizon(max(self._steps) + 1) if max(self._steps) else None
-        if horizon is not None and max(self._steps) >= check_horizon(horizon):
+    horizon = horizon if columns["step"] else None
+    actions = row_labels(table, columns["action"])
+    learned_on = next(filter(None, _texts(table, columns["learned_on"])), None)
+
+    def add(choice: dict[Hashable, float], row: int, owner: str) -> None:
+        if not columns["probability"] and choice.keys() - {actions[row]}:
             raise InputError(
-                f"{table.name} has the step {max(self._steps)}, but steps count from 0, so under "
-                f"--horizon {horizon} the last is {horizon - 1}."
+                f"{table.locate(row)}: {owner} has a second action, but the policy has no "
+                f"probability column. The columns found are {table.columns[:30]}.{hint}"
             )
-
-    def as_table(self) -> Policy | list[Policy]:
-        states = row_labels(self._table, self._state) if self._state else ["any"] * len(self._steps)
-        policies = [PolicyTable() for _ in range(self._horizon or 1)]
-        for policy in policies:
-            policy.columns = tuple(self._table.columns[c] for c in self._state)
-            policy.learned_on = self._learned_on
-        for row, (step, state) in enumerate(zip(self._steps, states, strict=True)):
-            self._add(policies[step].setdefault(state, {}), row, f"state {state!r}")
-        return policies if self._horizon else policies[0]
-
-    def as_rules(self) -> Rules:
-        """Neighbouring rows with one condition make one rule, if they have probabilities."""
-        texts = self._values(f"coalesce({cells.trimmed(f'c{self._when[0]}')}, '')")
-        conditions = [self._condition(row, text) for row, text in enumerate(texts)]
-        rules = []
-        for condition, group in groupby(range(len(texts)), key=conditions.__getitem__):
-            rows, choice = [*group], dict[Hashable, float]()
-            for row in rows:
-                self._add(choice, row, f"the rule {texts[row]!r}")
-            if abs(sum(choice.values()) - 1) > 0.02:
-                raise InputError(
-                    f"{self._table.locate(rows[0] + 1)}: the probabilities of the rule "
-                    f"{texts[rows[0]]!r} sum to {sum(choice.values()):g}, not 1. Its rows must "
-                    "follow each other."
-                )
-            if not condition and rows[-1] + 1 < len(texts):
-                raise InputError(
-                    f"{self._table.locate(rows[-1] + 1)} has no condition, so it covers every "
-                    "state and must come last. Repeat a condition in each of its rows."
-                )
-            total = sum(choice.values())
-            shares = {action: share / total for action, share in choice.items()}
-            rules.append((condition, shares if len(shares) > 1 else next(iter(shares))))
-        otherwise = None if rules[-1][0] else rules.pop()[1]
-        found = Rules(rules, otherwise=otherwise)
-        found.learned_on = self._learned_on
-        return found
-
-    def _condition(self, row: int, text: str) -> str:
-        text = "" if text.lower() in _THE_REST else _VERBATIM.sub(_plainly, text)
-        try:
-            Formula(text or "1")
-            if self._table.delimiter == ";" and (unclear := _POINTED.search(text)):
-                raise InputError(
-                    f"the point in {unclear[0]} may set off thousands or decimals. Write "
-                    f"{unclear[0].replace('.', '')} or {unclear[0]}0."
-                )
-        except InputError as error:
-            raise InputError(f"{self._table.locate(row + 1)}: {error}") from error
-        if self._horizon is None:
-            return text
-        return f"step == {self._steps[row]}" + (f" and ({text})" if text else "")
-
-    def _add(self, choice: dict[Hashable, float], row: int, owner: str) -> None:
-        action, where = self._actions[row], f"{self._table.locate(row + 1)}: {owner} has"
-        hint = " The column step is read only under --horizon." if self._ignores_step else ""
-        if not self._has_shares and choice.keys() - {action}:
+        if columns["probability"] and actions[row] in choice:
             raise InputError(
-                f"{where} a second action, but the policy has no probability column. The columns "
-                f"found are {self._table.columns[:30]}.{hint}"
+                f"{table.locate(row)}: {owner} has action {actions[row]!r} twice.{hint}"
             )
-        if self._has_shares and action in choice:
-            raise InputError(f"{where} action {action!r} twice.{hint}")
-        choice[action] = self._shares[row]
+        choice[actions[row]] = shares[row]
 
-    def _values(self, sql: str) -> list[Any]:
-        found = self._table.database.run(f"SELECT {sql} AS x FROM {self._table.view}")
-        return found.fetchnumpy()["x"].tolist()
+    if columns["when"]:
+        rules = _as_rules(table, _texts(table, columns["when"]), steps if horizon else None, add)
+        rules.learned_on = learned_on
+        return rules
+    policies = [PolicyTable() for _ in range(horizon or 1)]
+    for policy in policies:
+        policy.columns = tuple(table.columns[column] for column in columns["state"])
+        policy.learned_on = learned_on
+    states = row_labels(table, columns["state"]) if columns["state"] else ["any"] * len(steps)
+    for row, (step, state) in enumerate(zip(steps, states, strict=True)):
+        add(policies[step].setdefault(state, {}), row, f"state {state!r}")
+    return policies if horizon else policies[0]
+
+
+def _shares_and_steps(table: SourceTable, columns: dict[str, list[int]]) -> tuple[list, list]:
+    """Reads and checks the cells. Where a column is left out, its values are 1 and 0."""
+    store_cells(table, [column for each in columns.values() for column in each])
+    labels = [Field("label", [c], "a label") for c in columns["state"] + columns["action"]]
+    shares = [
+        Field("probability", [c], "a probability from 0 to 1") for c in columns["probability"]
+    ]
+    if columns["when"]:
+        # Only the rules that leave something to chance need a probability.
+        shares = [field._replace(optional=cells.blank(table, *field.columns)) for field in shares]
+    steps = [Field("count", [c], "a whole number from 0") for c in columns["step"]]
+    check_cells(table, labels + shares + steps)
+    if not table.first(""):
+        raise InputError(f"The policy is empty: {table.name} has no rows.")
+    share = shares[0].sql(table) if shares else "NULL"
+    step = steps[0].sql(table) if steps else "0"
+    return table.values(f"coalesce({share}, 1)::DOUBLE"), table.values(step)
+
+
+def _texts(table: SourceTable, columns: list[int]) -> list[str]:
+    return table.values(f"coalesce({cells.trimmed(f'c{columns[0]}')}, '')") if columns else []
+
+
+def _as_rules(
+    table: SourceTable, texts: list[str], steps: list[int] | None, add: Callable[..., None]
+) -> Rules:
+    """Neighbouring rows with one condition make one rule, if they have probabilities."""
+    conditions = [_condition(table, row, text) for row, text in enumerate(texts)]
+    for row, step in enumerate(steps or ()):
+        conditions[row] = f"step == {step}" + (conditions[row] and f" and ({conditions[row]})")
+    rules = []
+    for condition, group in groupby(range(len(texts)), key=conditions.__getitem__):
+        rows, choice = [*group], dict[Hashable, float]()
+        for row in rows:
+            add(choice, row, f"the rule {texts[row]!r}")
+        if abs((total := sum(choice.values())) - 1) > 0.02:
+            raise InputError(
+                f"{table.locate(rows[0])}: the probabilities of the rule {texts[rows[0]]!r} sum to "
+                f"{total:g}, not 1. Its rows must follow each other."
+            )
+        if not condition and rows[-1] + 1 < len(texts):
+            raise InputError(
+                f"{table.locate(rows[-1])} has no condition, so it covers every state and must "
+                "come last. Repeat a condition in each of its rows."
+            )
+        shares = {action: share / total for action, share in choice.items()}
+        rules.append((condition, shares if len(shares) > 1 else next(iter(shares))))
+    otherwise = None if rules[-1][0] else rules.pop()[1]
+    return Rules(rules, otherwise=otherwise)
+
+
+def _condition(table: SourceTable, row: int, text: str) -> str:
+    text = "" if text.lower() in _THE_REST else _VERBATIM.sub(_plainly, text)
+    try:
+        Formula(text or "1")
+    except InputError as error:
+        raise InputError(f"{table.locate(row)}: {error}") from error
+    if table.delimiter == ";" and (unclear := _POINTED.search(text)):
+        raise InputError(
+            f"{table.locate(row)}: the point in {unclear[0]} may set off thousands or decimals. "
+            f"Write {unclear[0].replace('.', '')} or {unclear[0]}0."
+        )
+    return text
 
 
 def _plainly(found: re.Match) -> str:
@@ -267,13 +264,3 @@ def _plainly(found: re.Match) -> str:
     if found[2] is None:
         return found[0]
     return _KEYWORD.sub(lambda x: x[0].lower() if x[1] else x[0], found[0].translate(_TYPOGRAPHY))
-
-
-def row_labels(table: SourceTable, columns: list[int]) -> list[Hashable]:
-    """Each row's label; an empty text where it has none."""
-    text = f"({joined([cells.label(table, column) for column in columns])})"
-    words = Vocabulary(table.database, table.view, [text], protected=table.is_text)
-    labels, indices = words.labels()
-    found = table.database.run(f"SELECT {words.sql(text)} AS x FROM {table.view}").fetchnumpy()
-    places = indices[words.decode(np.asarray(found["x"]))].tolist()
-    return [labels[i] if i >= 0 else "" for i in places]

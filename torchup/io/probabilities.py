@@ -8,7 +8,6 @@ from torch import Tensor
 
 from torchup.data.labels import Labels
 from torchup.data.names import quoted
-from torchup.data.piecewise import join_pieces
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError, first_few
 from torchup.io.column_checks import ModelNotLogError
@@ -45,7 +44,7 @@ def read_model(
         else:
             raise InputError("No column sums to 1 for each state and action. Name the probability.")
     settings = replace(settings, count="none", weight=quoted(probability))
-    rows = join_pieces(list(read_sources(sources, settings, hold=True).log.pieces()))
+    rows = read_sources(sources, settings, hold=True, others=False)[0].whole()
     p = cast(Tensor, rows.weight)
 
     acted = rows.state.unique()

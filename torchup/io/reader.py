@@ -12,27 +12,27 @@ On the way, the checks of columns, steps and labels apply the rule of doubts.py.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from torchup.data.labels import Labels, check_size
 from torchup.data.lags import with_lags
-from torchup.data.piecewise import ROWS_WORTH_HOLDING, PiecewiseLog, join_pieces
+from torchup.data.streamed import ROWS_WORTH_HOLDING, PiecewiseLog
 from torchup.data.study_end import with_study_end_as_cut
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, first_few
 from torchup.io import cells
 from torchup.io.bins import cut_points
-from torchup.io.columns import is_numbered
+from torchup.io.columns import numbers_in
 from torchup.io.database import Database
 from torchup.io.doubts import note, refusal, weigh
 from torchup.io.label_checks import are_amounts, usual_spellings
 from torchup.io.limits import MAX_TRANSITIONS, check_limit
 from torchup.io.options import ReadOptions
-from torchup.io.roles import ColumnRoles, find_roles, wanted_in_log
+from torchup.io.roles import ENDS, ColumnRoles, find_roles, log_request
 from torchup.io.sources import open_tables
 from torchup.io.spool import KeptSteps, Spool
 from torchup.io.steps import StepStream
@@ -42,24 +42,18 @@ from torchup.io.wide import find_stages
 from torchup.numerics.memory import check_fits
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A log, and how the columns of each of its files were understood."""
-
-    log: PiecewiseLog
-    files: list[ColumnRoles]
-
-
 def read_sources(
     sources: Sequence[Any], options: ReadOptions, *, hold: bool = False, others: bool = True
-) -> Reading:
-    """`hold` keeps all rows in memory. Without `others`, the unused columns are not kept."""
+) -> tuple[PiecewiseLog, list[ColumnRoles]]:
+    """A log, and how the columns of each of its files were understood.
+
+    `hold` keeps all rows in memory. Without `others`, the unused columns are not kept.
+    """
     parts, files = _read(sources, options, hold, others)
     kept = {name for roles in files for name in roles.names("keep")}
+    single = options.one_decision or any(roles.one_decision for roles in files)
     said = options.episode_end == "terminated" or options.terminal_states is not None
-    ends = said or any(
-        "terminated" in roles or roles.one_decision or options.one_decision for roles in files
-    )
+    ends = single or said or any("terminated" in roles for roles in files)
     has_episodes = all(part.has_episodes for part in parts)
 
     def pieces(all_others: bool) -> Iterator[Transitions]:
@@ -81,15 +75,14 @@ def read_sources(
             part.relabel(kind, Labels(Labels.ordered(new), old.columns), Labels(new))
     if options.lags:
         _check_rows(files, True, options.features)
-        lagged = with_lags(join_pieces(list(pieces(True))), options.lags)
+        lagged = with_lags(log.whole(), options.lags)
         log = replace(log, read=lambda _: [lagged])
     if options.one_decision and not has_episodes:
         read = log.read
         log = replace(log, read=lambda others: _one_by_one(read(others)))
-    single = options.one_decision or any(roles.one_decision for roles in files)
     if options.study_end_is_cut and not (single or options.features):
-        log = with_study_end_as_cut(log)
-    return Reading(log, files)
+        log = cast(PiecewiseLog, with_study_end_as_cut(log))
+    return log, files
 
 
 def _one_by_one(pieces: Iterable[Transitions]) -> Iterator[Transitions]:
@@ -115,7 +108,7 @@ def _read(
     with Database() as database:
         files = [
             (find_stages if options.wide and table.sequence is None else find_roles)(table, options)
-            for table in open_tables(database, sources, options, wanted_in_log(options))
+            for table in open_tables(sources, log_request(database, options))
         ]
         vector = options.vector
         if vector is None:
@@ -124,13 +117,13 @@ def _read(
         _check_rows(files, hold, vector)
         typed: list[TypedTable] = []
         for roles in files:
-            typed.append(TypedTable(roles, options, vector, like=next(iter(typed), None)))
+            typed.append(TypedTable(roles, vector, like=next(iter(typed), None)))
         _check_rows(files, hold, vector)
         kinds = _shared_columns(typed) if others else {}
         cuts = cut_points(files, options.bins)
         parts, finals = [], set()
         for group in _groups(typed, options):
-            stream = StepStream(group, options, cuts, kinds)
+            stream = StepStream(group, cuts, kinds)
             parts.append((KeptSteps(stream, spool), stream.name))
             finals |= stream.final_states_found
     empty = [name for part, name in parts if not part.n_transitions]
@@ -183,7 +176,7 @@ def _share_labels(parts: Sequence[KeptSteps], files: list[ColumnRoles]) -> None:
 def _holds_vectors(roles: ColumnRoles) -> bool:
     """Whether the state is a float array of several values."""
     floats = all(cells.is_float(roles.table.types[column]) for column in roles.of("state"))
-    return len(roles.of("state")) > 1 and floats and all(map(is_numbered, roles.names("state")))
+    return len(roles.of("state")) > 1 and floats and None not in numbers_in(roles.names("state"))
 
 
 def _check_rows(files: list[ColumnRoles], hold: bool, vector: bool) -> None:
@@ -216,8 +209,7 @@ def _weigh_split_episodes(files: Sequence[ColumnRoles]) -> None:
     ids = database.store("SELECT '' AS id, true AS ended LIMIT 0")
     for roles in (roles for roles in files if "episode" in roles and roles.derives_next_state):
         key = " || ', ' || ".join(cells.trimmed(f"c{c}") for c in roles.of("episode"))
-        flags = [cells.flag(roles.table, c) for c in roles.of("terminated", "truncated", "last")]
-        ended = f"coalesce(bool_or({' OR '.join(flags) or 'false'}), false)"
+        ended = f"bool_or({cells.any_flag(roles.table, roles.of(*ENDS))})"
         database.run(f"INSERT INTO {ids} SELECT {key}, {ended} FROM {roles.table.view} GROUP BY 1")
     n_split, n_ids = database.first(
         f"""SELECT count(*) FILTER (split), count(*) FROM (SELECT count(*) > 1 AND

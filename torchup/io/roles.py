@@ -8,8 +8,9 @@ from typing import Any
 from torchup.data.formula import Formula
 from torchup.data.names import quoted, simplify, unquoted
 from torchup.errors import InputError, first_few
-from torchup.io.columns import ColumnFinder, WantedNames, flag_of, numbers_of
-from torchup.io.conventions import conventional_names, conventional_roles
+from torchup.io.columns import ColumnFinder, Request, flag_of, numbers_in
+from torchup.io.conventions import CONVENTIONAL_NAMES, conventional_roles
+from torchup.io.database import Database
 from torchup.io.doubts import refusal
 from torchup.io.limits import MAX_OTHER_COLUMNS, MAX_STATE_COLUMNS, check_limit
 from torchup.io.options import ReadOptions
@@ -19,7 +20,8 @@ _FOUND = ("state", "action", "next_state", "episode", "time", "count")
 _ONLY_NAMED = ("unit", "keep")
 _NUMBERS = ("reward", "cost", "propensity", "weight")
 _COMPUTED = (*_NUMBERS, "terminated", "truncated", "where")
-_EPISODE_MARKS = ("episode", "stream", "terminated", "truncated", "last", "closing")
+# The flags that mark an end.
+ENDS = ("terminated", "truncated", "last")
 
 
 @dataclass
@@ -37,6 +39,7 @@ class ColumnRoles:
     """
 
     table: SourceTable
+    options: ReadOptions
     columns: dict[str, list[int]] = field(default_factory=dict)
     formulas: dict[int, tuple[Formula, dict[str, int]]] = field(default_factory=dict)
     is_cost: bool = False
@@ -69,7 +72,7 @@ class ColumnRoles:
         """The columns that tell episodes apart."""
         if self.one_decision:
             return []
-        return self.of("episode", "stream") + self.of("unit") * ("episode" not in self)
+        return self.of("episode", "stream") + ([] if "episode" in self else self.of("unit"))
 
     @property
     def unused(self) -> list[int]:
@@ -84,27 +87,27 @@ class ColumnRoles:
         return list(dict.fromkeys(self.of("keep") + scalar[:MAX_OTHER_COLUMNS]))
 
 
-def wanted_in_log(options: ReadOptions) -> WantedNames:
-    """A test for the column names that a log read with these options may use."""
+def log_request(database: Database, options: ReadOptions) -> Request:
+    """It asks for the columns that a log read with these options may use."""
     given = [getattr(options, role) for role in (*_FOUND, *_ONLY_NAMED, *_COMPUTED)]
     for text in (getattr(options, role) for role in _COMPUTED):
         with suppress(InputError):
             given += Formula(text).names if isinstance(text, str) else []
-    return WantedNames([*given, *conventional_names()], options)
+    return Request(database, options, [*given, *CONVENTIONAL_NAMES], is_log=True)
 
 
 def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
+    roles = ColumnRoles(table, options)
     names = {simplify(name): name for name in table.columns}
     usual: dict[str, Any] = {
         role: _as_written(text, names)
-        for role, text in conventional_roles(names).items()
+        for role, text in conventional_roles(names.keys()).items()
         if getattr(options, role, None) is None
     }
     if options.cost is not None:
         usual.pop("reward", None)
     options = replace(options, **{r: text for r, text in usual.items() if hasattr(options, r)})
     finder = ColumnFinder(table, {role: getattr(options, role) for role in _FOUND})
-    roles = ColumnRoles(table)
     found = roles.columns
     for role in _ONLY_NAMED:
         found[role] = finder.named(role, getattr(options, role) or "")
@@ -154,28 +157,25 @@ def find_roles(table: SourceTable, options: ReadOptions) -> ColumnRoles:
     first = ("state", "action", "reward")
     roles.columns = {role: found[role] for role in (*first, *found) if found[role]}
     said = options.episode_end is not None or options.terminal_states is not None
-    shows_steps = said or bool(roles.of("next_state", *_EPISODE_MARKS))
+    shows_steps = said or bool(roles.of("next_state", "episode", "stream", "closing", *ENDS))
     roles.one_decision = "state" not in roles or (options.one_decision and not shows_steps)
-    marks = roles.of("episode", "unit", "terminated", "truncated", "last") or options.episode_end
+    marks = roles.of("episode", "unit", *ENDS) or options.episode_end
     if options.time is None and (roles.one_decision or ("next_state" in roles and not marks)):
         roles.columns.pop("time", None)
     if not options.wide:
-        _refuse_stages(roles, finder, options, shows_steps)
+        _refuse_stages(roles, finder, shows_steps)
     return roles
 
 
-def _refuse_stages(
-    roles: ColumnRoles, finder: ColumnFinder, options: ReadOptions, shows_steps: bool
-) -> None:
+def _refuse_stages(roles: ColumnRoles, finder: ColumnFinder, shows_steps: bool) -> None:
     """Numbered actions are the parts of one action, or the stages of an episode."""
-    listed = options.action is not None and not (
-        isinstance(options.action, str) and finder.lookup(options.action)
-    )
-    stages = numbers_of(roles.names("action"))
+    action = roles.options.action
+    listed = action is not None and not (isinstance(action, str) and finder.lookup(action))
+    stages = numbers_in(roles.names("action"))
     if listed or len(stages) < 2:
         return
-    paid = numbers_of([roles.table.columns[column] for column in roles.inputs("reward")])
-    if paid == stages or (numbers_of(roles.names("state")) == stages and not shows_steps):
+    paid = numbers_in([roles.table.columns[column] for column in roles.inputs("reward")])
+    if paid == stages or (numbers_in(roles.names("state")) == stages and not shows_steps):
         raise refusal(
             roles.table.name,
             f"{first_few(roles.names('action'))} may be the stages of an episode. If so, pass "

@@ -13,12 +13,7 @@ from torch import Tensor
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
 from torchup.errors import InputError, TorchupWarning
-from torchup.io.container import (
-    labels_from_json,
-    labels_to_json,
-    load_container,
-    save_container,
-)
+from torchup.io.container import labels_from_json, labels_to_json, load_container, save_container
 from torchup.io.files import PathLike
 from torchup.models.dirichlet import Dirichlet, Frequentist
 from torchup.models.empirical import Empirical
@@ -63,11 +58,7 @@ def contents_of(model: Model) -> Saved:
 def load_model(path: PathLike, **options: Any) -> Model:
     """Read a saved model. The options of `estimate`, such as `device`, override the saved ones."""
     saved = read_saved(path)
-    kept: dict[str, Any] = {
-        "estimator": saved.estimator,
-        "dead_ends": saved.dead_ends,
-        "available": saved.available,
-    }
+    kept = {name: getattr(saved, name) for name in ("estimator", "dead_ends", "available")}
     return estimate(saved.statistics, **kept | options)
 
 
@@ -122,7 +113,8 @@ def read_saved(path: PathLike) -> Saved:
             marks_termination=bool(file.metadata["marks_termination"]),
         )
         _check(statistics)
-        estimator = estimator_from_json(file.metadata["estimator"])
+        fields = dict(file.metadata["estimator"])
+        estimator = _ESTIMATORS[fields.pop("name")](**fields)
         available = file.tensors.get("available", file.metadata["available"])
         digests = tuple(file.metadata.get("digests", ()))
         return Saved(statistics, estimator, file.metadata["dead_ends"], available, digests)
@@ -139,11 +131,6 @@ def estimator_to_json(estimator: Any) -> dict[str, Any]:
         for key, value in dataclasses.asdict(estimator).items()
     }
     return {"name": type(estimator).__name__} | fields
-
-
-def estimator_from_json(value: dict[str, Any]) -> Any:
-    """The inverse of `estimator_to_json`."""
-    return _ESTIMATORS[value["name"]](**{k: v for k, v in value.items() if k != "name"})
 
 
 def _check(statistics: Statistics) -> None:

@@ -2,9 +2,9 @@
 
 import gzip
 import os
+import pkgutil
 import re
 import shutil
-import zipfile
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,17 +14,21 @@ from urllib.parse import unquote
 
 from torchup.errors import InputError
 from torchup.io import minari
-from torchup.io.arrays import ArrayTable, as_columns, is_table, open_npz
-from torchup.io.columns import WantedNames
+from torchup.io.arrays import array_table, as_columns, is_table
+from torchup.io.columns import Request
 from torchup.io.container import is_container
-from torchup.io.database import Database
 from torchup.io.files import expand, leading_bytes, reporting
-from torchup.io.nested import open_json, open_parquet
-from torchup.io.options import ReadOptions
+from torchup.io.nested import open_json
 from torchup.io.table import SourceTable
 from torchup.io.text import TextTable
-from torchup.io.workbook import open_workbook
 
+# How a file starts, and the function in this package that opens it. Any other file is text.
+_FORMATS = {
+    rb"PAR1": "nested:open_parquet",
+    rb"PK\x03\x04.{26}[^\0]*\.npy": "arrays:open_npz",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook:open_workbook",
+    rb"\x89HDF": "minari:open_hdf5",
+}
 _JSON = re.compile(rb'(?m)^(\xef\xbb\xbf|\xff\xfe)?\s*(\[\s*)?\{\s*"[^"]')
 _UNREAD_FORMATS = {
     b"\x80": "a pickle, which is never loaded",
@@ -52,24 +56,29 @@ def list_sources(source: Any) -> list[Any]:
     )
 
 
-def open_tables(
-    database: Database, sources: Sequence[Any], options: ReadOptions, wanted: WantedNames
-) -> list[SourceTable]:
+def open_tables(sources: Sequence[Any], request: Request) -> list[SourceTable]:
     """The tables of the items of `list_sources`."""
     tables = []
     for source, keys in _with_partition_keys(sources):
         if isinstance(source, Path):
-            table = _open_file(database, source, options, wanted)
+            table = _open_file(source, request)
         elif is_table(source):
-            table = ArrayTable(database, as_columns(source), "the table", "in memory", wanted)
+            table = array_table(as_columns(source), "the table", "in memory", request)
         else:
-            table = minari.open_dataset(database, source)
-        table.decimal = options.decimal
+            table = minari.open_dataset(source, request)
+        table.decimal = request.options.decimal
         for key in (key for key in keys if key not in table.columns):
             value = keys[key].replace("__HIVE_DEFAULT_PARTITION__", "")
-            table.constants[table.add_column(key, "VARCHAR")] = database.bind(value)
+            table.constants[table.add_column(key, "VARCHAR")] = table.database.bind(value)
         tables.append(table)
     return tables
+
+
+def open_table(source: Any, request: Request) -> SourceTable:
+    table, *more = open_tables(list_sources(source), request)
+    if more:
+        raise InputError(f"One table is needed here, but {len(more) + 1} were given.")
+    return table
 
 
 def _with_partition_keys(sources: Sequence[Any]) -> list[tuple[Any, dict[str, str]]]:
@@ -101,27 +110,20 @@ def _with_partition_keys(sources: Sequence[Any]) -> list[tuple[Any, dict[str, st
     return found
 
 
-def _open_file(
-    database: Database, path: Path, options: ReadOptions, wanted: WantedNames
-) -> SourceTable:
+def _open_file(path: Path, request: Request) -> SourceTable:
     name = str(path)
     if path.is_dir():
-        return minari.open_folder(database, path, wanted)
+        return minari.open_folder(path, request)
     if not path.is_file():
         # A pipe can be read only once.
-        copy = database.scratch_path()
+        copy = request.database.scratch_path()
         with reporting("read", name), path.open("rb") as pipe, copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         path = copy
     start = leading_bytes(path)
-    if start.startswith(b"PAR1"):
-        return open_parquet(database, path, name, wanted)
-    if start.startswith(b"PK\x03\x04") and not _holds_other_files_than_arrays(path):
-        return open_npz(database, path, name, wanted)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return open_workbook(database, path, name, options, wanted)
-    if start.startswith(b"\x89HDF"):
-        return minari.open_hdf5(database, path, name, wanted)
+    for pattern, opener in _FORMATS.items():
+        if re.match(pattern, start, re.DOTALL):
+            return pkgutil.resolve_name(f"torchup.io.{opener}")(path, name, request)
     if is_container(path):
         raise InputError(
             f"{name} is a saved model. It holds counts and no single rows, which are needed here."
@@ -132,11 +134,5 @@ def _open_file(
     with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unzipped:
         start = unzipped.read(len(start))
     if _JSON.search(start.replace(b"\0", b"")):
-        return open_json(database, path, name, wanted, options.encoding)
-    return TextTable(database, path, name, options, wanted)
-
-
-def _holds_other_files_than_arrays(path: Path) -> bool:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return not all(member.endswith(".npy") for member in archive.namelist())
-    return False
+        return open_json(path, name, request)
+    return TextTable(path, name, request, request.options.delimiter, request.options.encoding)

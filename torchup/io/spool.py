@@ -14,8 +14,8 @@ from torchup.data.transitions import Transitions
 from torchup.io.database import Piece
 from torchup.io.episodes import EMPTY, absent
 from torchup.io.files import reporting
+from torchup.io.plain_cells import MISSING
 from torchup.io.steps import StepStream
-from torchup.io.vocabulary import MISSING
 
 _FIELDS = {"moment": "time", "repeats": "count"} | {
     name: name for name in ("propensity", "weight", "reward", "open_ended", "unseen")

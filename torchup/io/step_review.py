@@ -8,10 +8,9 @@ import numpy as np
 from torchup.data.names import simplify
 from torchup.io.database import Piece
 from torchup.io.doubts import FEWEST, matters, note, refusal, weigh
-from torchup.io.episodes import EpisodeRules, after, differ
-from torchup.io.options import ReadOptions
-from torchup.io.ordering import PER_FILE, OrderedRows
-from torchup.io.roles import ColumnRoles
+from torchup.io.episodes import after, differ
+from torchup.io.ordering import PER_FILE
+from torchup.io.roles import ENDS, ColumnRoles
 from torchup.io.row_checks import LastRewards, RowEvidence, doubt_of_resets, unfilled_rows
 
 _STEP_COUNTER = re.compile(r".*step.*|t|period")
@@ -23,10 +22,10 @@ class StepReview:
     """Sees each piece of steps once. `counts` has how many rows bear each mark."""
 
     def __init__(
-        self, name: str, roles: ColumnRoles, options: ReadOptions, rules: EpisodeRules, head: Piece
+        self, name: str, roles: ColumnRoles, start: np.ndarray, breaks_start: bool
     ) -> None:
-        self._name, self._roles, self._options, self._rules = name, roles, options, rules
-        self._start = head["state"][0]
+        self._name, self._roles, self._options = name, roles, roles.options
+        self._start, self._breaks_start = start, breaks_start
         self._rewards, self._last_end = LastRewards(), -1
         # The lengths of all episodes, and of those whose last row bears a mark.
         self._lengths: dict[str, set[int]] = defaultdict(set)
@@ -70,7 +69,7 @@ class StepReview:
             self._rewards.add(rows["reward"], steps, own)
         if "count" in roles or self._options.autoreset is not None:
             return
-        if doubt := doubt_of_resets(rows, self._rules.ids_are_streams):
+        if doubt := doubt_of_resets(rows, "episode" not in roles):
             raise refusal(self._name, doubt)
         if "episode" in roles and self._options.terminal_states is None:
             inner = marks["inner ends"].any()
@@ -78,13 +77,14 @@ class StepReview:
         if zero is not None:
             self.counts["unfilled"] = unfilled_rows(zero, steps["last"])
 
-    def conclude(self, has_episodes: bool, order: OrderedRows, head: RowEvidence) -> None:
+    def conclude(self, has_episodes: bool, sorted_rows: str | None, head: RowEvidence) -> None:
+        """`sorted_rows` is SQL for the rows, unless they stand as in the file."""
         counts, roles, options = self.counts, self._roles, self._options
         n_rows = counts["first"] + counts["later"]
         if "time" in roles and counts["later"]:
-            self._weigh_times(order)
+            self._weigh_times(sorted_rows)
         if roles.ids:
-            self._weigh_ids(order)
+            self._weigh_ids(sorted_rows is not None)
         if counts["broken"] and "count" not in roles:
             self._weigh_breaks(head)
         if counts["unpaid"]:
@@ -127,7 +127,7 @@ class StepReview:
 
     def _weigh_last_rows(self) -> None:
         """Last rows that look like all others were cut off. Those that stand out may not be."""
-        options, flagged = self._options, bool(self._roles.of("terminated", "truncated", "last"))
+        options, flagged = self._options, bool(self._roles.of(*ENDS))
         cut = f"the last row of {self.counts['lost']:,} episode(s) has no next state"
         # A study's fixed length ends every episode alike, and a horizon asks no further.
         if options.study_end_is_cut and self._lengths["lost"] == self._lengths["longest"]:
@@ -148,15 +148,15 @@ class StepReview:
             "--episode-end truncated.",
         )
 
-    def _weigh_ids(self, order: OrderedRows) -> None:
+    def _weigh_ids(self, was_sorted: bool) -> None:
         counts, roles, options = self.counts, self._roles, self._options
-        ids, flags = self._named("episode", "stream", "unit"), ("terminated", "truncated", "last")
+        ids = self._named("episode", "stream", "unit")
         guessed = options.episode is None and roles.table.sequence is None and "unit" not in roles
         n_ids, doubt = counts["first"] - counts["inner ends"], None
         lone = counts["runs on"] > max(counts["later"], 3 * counts["stops"], FEWEST)
         if guessed and lone and options.episode_end is None:
             doubt = None if options.one_decision else f"most rows have their own {ids}"
-        elif guessed and order.was_sorted and "time" not in roles and self._ids_are_odd():
+        elif guessed and was_sorted and "time" not in roles and self._ids_are_odd():
             doubt = f"the rows of each {ids} are scattered, as if it were a measurement"
         if doubt:
             raise refusal(
@@ -168,7 +168,7 @@ class StepReview:
         if unnamed and matters(min(counts["inner ends"], counts["open ids"]), n_ids):
             raise refusal(
                 self._name,
-                f"{self._named(*flags)} is set in the middle of a {ids}, and often not at its end. "
+                f"{self._named(*ENDS)} is set in the middle of a {ids}, and often not at its end. "
                 "Name the columns that mark ends with --terminated and --truncated, or pass none.",
             )
 
@@ -194,7 +194,7 @@ class StepReview:
                 "with --episode, or pass --episode none."
             )
             weigh(self._name, doubt, counts["broken"] if unchained else 1, 0)
-        elif self._rules.breaks_start:
+        elif self._breaks_start:
             # A limit on steps breaks the chain at one length.
             settled = options.episode_end or len(self._lengths["broken"]) == 1
             if not (settled or head.breaks_are_final()):
@@ -211,15 +211,15 @@ class StepReview:
                 "column env_id, or name one with --episode, or pass --episode none.",
             )
 
-    def _weigh_times(self, order: OrderedRows) -> None:
+    def _weigh_times(self, sorted_rows: str | None) -> None:
         """A name alone makes no time: one that moves rows must count steps, or hold dates."""
         roles, counts, time = self._roles, self.counts, ",".join(self._roles.names("time"))
         guessed, later, moved = self._options.time is None, counts["later"], 0
-        if order.was_sorted:
+        if sorted_rows:
             same = "episode = lag(episode) OVER ()" if roles.ids else "true"
             (moved,) = roles.table.database.first(
                 f"""SELECT count(*) FROM (SELECT origin, lag(origin) OVER () AS before, {same} AS
-                same FROM {order.name} WHERE wanted) WHERE same AND origin < before
+                same FROM {sorted_rows}) WHERE same AND origin < before
                 AND origin // {PER_FILE} = before // {PER_FILE}"""
             )
         if counts["tied"] and roles.derives_next_state and moved and not roles.ids:
@@ -228,10 +228,10 @@ class StepReview:
                 f"{time!r} is out of order and has repeats, so the next state of a row is unclear. "
                 "Name the episodes' column with --episode, or pass --time none.",
             )
-        settle = f"If it is the time, pass --time {time}; if not, --time none."
+        settle = f" If it is the time, pass --time {time}; if not, --time none." if guessed else ""
         counts_steps = counts["ones"] > later / 2 and not matters(counts["tied"], later)
         if guessed and counts["undated"] and not counts_steps:
-            doubt = f"{time!r} would change the order of the rows, or start episodes. {settle}"
+            doubt = f"{time!r} would change the order of the rows, or start episodes.{settle}"
             self._weigh(doubt, moved + counts["restarts"], counts["first"])
         if guessed and not counts["undated"] and counts["uneven"] > max(later / 10, FEWEST):
             remark = f"the steps differ widely in length by {time!r}, but are discounted alike."
@@ -243,7 +243,7 @@ class StepReview:
             (f"skips ahead {skips:,} time(s) within an episode, as if rows were missing", skips),
             (f"repeats {tied:,} time(s) within an episode, as if several shared an id", tied),
         ):
-            doubt = f"{time!r} {doubt}. Such rows follow one another. {settle * guessed}".rstrip()
+            doubt = f"{time!r} {doubt}. Such rows follow one another.{settle}"
             self._weigh(doubt, n_rows if guessed else min(n_rows, 1), later)
 
     def _named(self, *roles: str) -> str:

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from torchup.errors import InputError
 from torchup.io.database import Piece
-from torchup.io.episodes import EMPTY, EpisodeRules, absent, changes, mark_steps, with_neighbours
-from torchup.io.fields import EMPTY_REWARD, nothing
-from torchup.io.options import ReadOptions
+from torchup.io.episodes import EMPTY, absent, changes, is_ordered, mark_steps, with_neighbours
+from torchup.io.fields import nothing
 from torchup.io.ordering import PER_FILE, put_in_order
 from torchup.io.row_checks import RowEvidence
 from torchup.io.step_review import StepReview
@@ -22,6 +20,12 @@ _MARKS = "episode place last kept lost broken faulty unpaid new_id restarts".spl
 _ZERO = re.compile(r"0(\.0*)?")
 # So many rows show whether the rows form a chain.
 _HEAD = 100_000
+_NEEDS = {
+    "reward": "but must be a number. If an empty cell means that nothing was earned, pass "
+    "--empty-reward zero; if the outcome was not seen, --empty-reward missing, or missing-at-end "
+    "if it is due only in last rows",
+    "next_state": "and its episode does not end there",
+}
 
 
 class StepStream:
@@ -37,16 +41,14 @@ class StepStream:
     def __init__(
         self,
         files: Sequence[TypedTable],
-        options: ReadOptions,
         cuts: Mapping[int, Sequence[float]],
         others: Mapping[str, bool],
     ) -> None:
-        self._files, self._options, self.others = files, options, list(others)
+        self._files, self.others = files, list(others)
         self.roles, self._database = files[0].roles, files[0].table.database
         self.name = files[0].table.name + (" and the other files" if len(files) > 1 else "")
-        typed, n_places = [f.sql(cuts, others) for f in files], sum(f.table.rows for f in files)
-        self._rows = put_in_order(self._database, typed, self.roles, n_places)
-        self._wanted = f"(FROM {self._rows.name} WHERE wanted)"
+        rows, self._was_sorted = put_in_order([f.sql(cuts, others) for f in files], self.roles)
+        self._wanted = f"(FROM {rows} WHERE wanted)"
         relation = self._database.connection.sql(f"FROM {self._wanted}")
         types = list(zip(relation.columns, map(str, relation.types), strict=True))
         self._columns = [name for name, _ in types if name not in ("wanted", "origin", "place")]
@@ -59,8 +61,7 @@ class StepStream:
             for name, columns in shared.items()
         }
         self._words_of = {column: self.words[name] for column, name in twins.items()}
-        self.features = self.roles.names("state") if options.features else []
-        self._derived = self.roles.derives_next_state
+        self.features = self.roles.names("state") if self.roles.options.features else []
         self.has_episodes = False
         self.final_states_found: set[str] = set()
 
@@ -68,22 +69,27 @@ class StepStream:
         roles, windows = self.roles, with_neighbours(self._fetch())
         if (head := next(windows, None)) is None:
             return
-        evidence = RowEvidence({k: v[:_HEAD] for k, v in head[0].items()}, "episode" not in roles)
-        rules = self._rules(evidence, head[0])
-        review = StepReview(self.name, roles, self._options, rules, head[0])
+        start = {name: column[:_HEAD] for name, column in head[0].items()}
+        evidence, final_states = RowEvidence(start, "episode" not in roles), self._final_states()
+        said = roles.of("episode", "count") or roles.options.episode is not None
+        loose = not (said or roles.derives_next_state)
+        breaks_start = loose and (evidence.breaks_are_final() or evidence.mostly_chained())
+        earliest = start["moment"].min() if "moment" in start and not roles.ids else None
+        first_step = earliest if earliest in (0, 1) else None
+        review = StepReview(self.name, roles, start["state"][0], breaks_start)
         for rows, own in chain([head], windows):
-            steps = mark_steps(rows, rules)
+            steps = mark_steps(rows, roles, breaks_start, first_step, final_states)
             self._refuse_faults(steps, own)
             if not roles.one_decision:
                 review.tally(rows, steps, own, self._zeros(rows) if own.stop is None else None)
             kept = slice(None) if steps["kept"][own].all() else steps["kept"][own]
             yield {name: column[own][kept] for name, column in steps.items() if name not in _MARKS}
         counts = review.counts
-        whole = rules.ordered and (rules.breaks_start or not counts["broken"])
+        whole = breaks_start or (is_ordered(roles) and not counts["broken"])
         marked = bool(counts["ends"] or counts["first"] > 1)
         self.has_episodes = roles.one_decision or "episode" in roles or (whole and marked)
         if not roles.one_decision:
-            review.conclude(self.has_episodes, self._rows, evidence)
+            review.conclude(self.has_episodes, self._wanted if self._was_sorted else None, evidence)
 
     def _zeros(self, rows: Piece) -> np.ndarray:
         zero = (rows["reward"] == 0) & ~rows["terminated"] & ~rows["truncated"]
@@ -98,9 +104,10 @@ class StepStream:
     def _fetch(self) -> Iterator[Piece]:
         coded = self._words_of
         select = {c: coded[c].sql(c) if c in coded else c for c in self._columns}
-        for piece in self._database.pieces(self._wanted, self._rows.n_places, select):
+        n_places = sum(file.table.rows for file in self._files)
+        for piece in self._database.pieces(self._wanted, n_places, select):
             for name, words in coded.items():
-                codes = words.decode(piece[name])
+                codes = words.codes.take(piece[name])
                 is_feature = re.fullmatch(r"(state|next)\d+", name)
                 piece[name] = np.where(codes < 0, np.nan, codes) if is_feature else codes
             for name in ("state", "next", "amount"):
@@ -115,42 +122,14 @@ class StepStream:
                 piece["next"] = piece["state"]
             yield piece
 
-    def _rules(self, evidence: RowEvidence, head: Piece) -> EpisodeRules:
-        roles, options = self.roles, self._options
-        marks = roles.of("terminated", "truncated", "last", "time", "unit", "stream")
-        marked = bool(marks or options.episode_end or options.terminal_states) or roles.one_decision
-        loose = not (self._derived or roles.of("episode", "count")) and options.episode is None
-        breaks_start = loose and (evidence.breaks_are_final() or evidence.mostly_chained())
-        ordered = "episode" in roles or self._derived or ("count" not in roles and marked)
-        ordered |= roles.one_decision
-        needs_last = options.study_end_is_cut or options.features
-        needs_last |= options.episode_end == "truncated"
-        start = head["moment"][:_HEAD].min() if "moment" in head else None
-        paid_by = set(roles.inputs("reward"))
-        rules = EpisodeRules(
-            ordered=ordered or breaks_start,
-            breaks_start=breaks_start,
-            ends_terminate=options.episode_end == "terminated",
-            closing_pays=not paid_by or not paid_by.isdisjoint(roles.of("state")),
-            has_actions="action" in roles,
-            ids_are_streams="episode" not in roles,
-            final_states=None,
-            autoreset=options.autoreset,
-            empty_reward=options.empty_reward,
-            keeps_last=self._derived and (needs_last or not (marked or "episode" in roles)),
-            ends_all=self._derived and options.one_decision,
-            has_features=options.features,
-            first_step=start if start in (0, 1) and not roles.ids else None,
-        )
-        if options.terminal_states is None:
-            return rules
+    def _final_states(self) -> np.ndarray | None:
+        if (names := self.roles.options.terminal_states) is None:
+            return None
         if "state" not in self.words:
             raise InputError("--terminal-states names labels. For vector states, use --terminated.")
         labels, indices = self.words["state"].labels()
-        found = {name: labels.find(name) for name in options.terminal_states}
-        known = {name: index for name, index in found.items() if index is not None}
-        self.final_states_found = set(known)
-        return replace(rules, final_states=np.isin(indices, list(known.values())))
+        self.final_states_found = {name for name in names if name in labels}
+        return np.isin(indices, labels.indices(self.final_states_found, "state"))
 
     def _refuse_faults(self, steps: Piece, own: slice) -> None:
         if (faulty := steps["faulty"][own]).any():
@@ -166,7 +145,7 @@ class StepStream:
     def _locate(self, place: int) -> tuple[TypedTable, str]:
         (origin,) = self._database.first(f"SELECT origin FROM {self._wanted} WHERE place = {place}")
         file = self._files[origin // PER_FILE]
-        return file, file.table.locate(origin % PER_FILE + 1)
+        return file, file.table.locate(origin % PER_FILE)
 
     def _refuse_incomplete(self, step: Piece) -> None:
         file, where = self._locate(step["place"][0])
@@ -175,16 +154,11 @@ class StepStream:
             role = "state" if absent(step["state"]) else "action"
         elif np.isnan(step["reward"]):
             role = "reward"
-        elif self._derived:
+        elif self.roles.derives_next_state:
             # The row that follows has no state.
             query = f"SELECT min(place) FROM {self._wanted} WHERE place > {step['place'][0]}"
             (file, where), role = self._locate(self._database.first(query)[0]), "state"
         name = " or ".join(map(repr, file.roles.names(role)[:5]))
         name = f"the reward ({name})" if role == "reward" else name
-        need = {
-            "reward": f"but must be a number. {EMPTY_REWARD}",
-            "next_state": "and its episode does not end there",
-        }
         gap = "empty or NA" if role == "reward" and file.table.is_text else nothing(file.table)
-        problem = f"{name} is {gap}, {need.get(role, 'but must be a label')}"
-        raise InputError(f"{where}: {problem}.")
+        raise InputError(f"{where}: {name} is {gap}, {_NEEDS.get(role, 'but must be a label')}.")

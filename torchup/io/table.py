@@ -1,11 +1,9 @@
 """One file or in-memory table, as duckdb sees it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import duckdb
-
-from torchup.errors import InputError
-from torchup.io.database import Database, first_line
+from torchup.io.database import Database, unreadable
 from torchup.io.limits import MAX_COLUMNS, check_limit
 
 
@@ -18,6 +16,8 @@ class SourceTable:
         columns, types: each column's name as written, and its duckdb type.
         n_own_columns: how many of them the source has. The rest were added.
         rows: how many it has, as far as is known.
+        stored: the name of their copy, which also has those that are not `wanted`.
+        locate: says where the row at a place is. Places count from 0, and empty rows have none.
         sequence: a column that tells which of several recordings in the table a row is from.
         constants: {column: SQL} for those that come from the file's path.
         plain: the columns whose numbers, flags or times all pass duckdb's own cast.
@@ -36,7 +36,8 @@ class SourceTable:
         self.columns = list(columns)
         self.n_own_columns = len(columns)
         self.types: list[str] = []
-        self.view = database.new_name()
+        self.view, self.stored = database.new_name(), ""
+        self.locate: Callable[[int], str] = lambda place: f"{name}, row {place + 1:,}"
         self.sequence: int | None = None
         self.constants: dict[int, str] = {}
         self.plain: set[int] = set()
@@ -59,13 +60,21 @@ class SourceTable:
 
         A text file takes up `likely_types` if all its cells fit them, so `select` is asked late.
         """
-        try:
+        with unreadable(self.name):
             return self.database.store(select())
-        except duckdb.OutOfMemoryException:
-            raise
-        except duckdb.Error as error:
-            raise InputError(f"Cannot read {self.name}: {first_line(error)}") from error
 
-    def locate(self, row: int) -> str:
-        """Where a row is. Rows count from 1, and empty ones do not count."""
-        return f"{self.name}, row {row:,}"
+    def show(self, stored: str) -> None:
+        """From now on `view` has the wanted rows of this copy, each with its `place`."""
+        self.stored, view = stored, f"SELECT *, rowid AS place FROM {stored} WHERE wanted"
+        self.database.run(f"CREATE OR REPLACE TEMP VIEW {self.view} AS {view}")
+
+    def leave_out(self, condition: str) -> None:
+        self.database.run(f"UPDATE {self.stored} SET wanted = false WHERE {condition}")
+
+    def first(self, query: str) -> Any:
+        """The first result, or None, of a query on the rows, such as `SELECT c0 WHERE c1 > 0`."""
+        return self.database.first(f"FROM {self.view} {query}")
+
+    def values(self, sql: str) -> list[Any]:
+        """The value of an expression in each row."""
+        return self.database.run(f"SELECT {sql} AS x FROM {self.view}").fetchnumpy()["x"].tolist()

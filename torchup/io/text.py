@@ -1,26 +1,21 @@
 """Delimited text files, plain or gzipped."""
 
 import csv
-import glob
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import compress, islice
 from pathlib import Path
-from typing import TextIO
 
 import duckdb
 
 from torchup.data.labels import SPACES
 from torchup.errors import InputError
 from torchup.io.cells import THOUSANDS
-from torchup.io.database import Database
+from torchup.io.columns import Request
 from torchup.io.doubts import weigh
-from torchup.io.files import leading_bytes, reporting
+from torchup.io.files import is_gzipped, open_text, reporting
 from torchup.io.limits import MAX_LINE_BYTES, check_limit
-from torchup.io.options import ReadOptions
 from torchup.io.table import SourceTable
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -41,32 +36,26 @@ class TextTable(SourceTable):
     delimiter: str
 
     def __init__(
-        self,
-        database: Database,
-        path: Path,
-        name: str,
-        options: ReadOptions,
-        wanted: Callable[[str], bool],
+        self, path: Path, name: str, request: Request, delimiter: str | None, encoding: str | None
     ) -> None:
-        self._path, self._encoding, self.name = path, options.encoding, name
-        self._gzipped = leading_bytes(path).startswith(b"\x1f\x8b")
-        lines = self._first_lines()
-        self._header_line, self.delimiter, header = _find_header(lines, options.delimiter, wanted)
+        self._path, self._encoding = path, encoding
+        lines = _first_lines(path, name, encoding)
+        self._header_line, self.delimiter, header = _find_header(lines, delimiter, request.wants)
         self._lines_above_rows = self._header_line + 1 + "".join(header).count("\n")
-        form = "gzipped text separated by " if self._gzipped else "text separated by "
+        form = "gzipped text separated by " if is_gzipped(path) else "text separated by "
         form += _DELIMITERS.get(self.delimiter, repr(self.delimiter))
         if self._header_line:
             form += f", header in line {self._header_line + 1}"
         # Later lines are often longer, so this errs on the low side.
         rows = path.stat().st_size * len(lines) // (2 * sum(map(len, lines)))
         self._header = [cell.strip(SPACES) for cell in header]
-        super().__init__(database, name, form, self._header, rows)
+        super().__init__(request.database, name, form, self._header, rows)
+        self.locate = self._with_line
         self._weigh_rows_above(lines[: self._header_line])
         padded_quote = re.search(f'{re.escape(self.delimiter)} +"', "".join(lines))
-        if self._header_line or self._encoding or padded_quote or self.delimiter == " ":
-            self._read_from(self._tidy_copy(), ",", gzipped=False)
-        else:
-            self._read_from(path, self.delimiter, self._gzipped)
+        untidy = self._header_line or encoding or padded_quote or self.delimiter == " "
+        self._source = self._tidy_copy() if untidy else path
+        self._define({})
 
     def copy(self, select: Callable[[], str], likely_types: Mapping[int, str]) -> str:
         # Parsing numbers and flags while reading saves much time, but fails on any odd cell.
@@ -75,7 +64,8 @@ class TextTable(SourceTable):
                 self._define(self._fitting_first_rows(types))
                 return self.database.store(select())
         # Python's reader mends what is only untidy, and names the line of anything worse.
-        self._read_from(self._tidy_copy(), ",", gzipped=False)
+        self._source = self._tidy_copy()
+        self._define({})
         return super().copy(select, {})
 
     def _fitting_first_rows(self, types: Mapping[int, str]) -> dict[int, str]:
@@ -88,11 +78,9 @@ class TextTable(SourceTable):
         query = f"SELECT {', '.join(fits)} FROM (FROM {self.view} LIMIT 2000)"
         return dict(compress(types.items(), self.database.first(query))) if types else {}
 
-    def locate(self, row: int) -> str:
-        if row > _LAST_ROW_WITH_LINE:
-            return super().locate(row)
-        line, _ = next(islice(self._records(), row - 1, None), (None, None))
-        return super().locate(row) + (f" (line {line:,})" if line else "")
+    def _with_line(self, place: int) -> str:
+        found = place < _LAST_ROW_WITH_LINE and next(islice(self._records(), place, None), None)
+        return f"{self.name}, row {place + 1:,}" + (f" (line {found[0]:,})" if found else "")
 
     def _weigh_rows_above(self, lines: list[str]) -> None:
         rows = ([cell.strip(SPACES + '"') for cell in line.split(self.delimiter)] for line in lines)
@@ -104,18 +92,14 @@ class TextTable(SourceTable):
         )
         weigh(self.name, doubt, n_rows, self.rows)
 
-    def _read_from(self, path: Path, delimiter: str, gzipped: bool) -> None:
-        self._file = path, delimiter, gzipped
-        self._define({})
-
     def _define(self, types: Mapping[int, str]) -> None:
-        path, delimiter, gzipped = self._file
+        delimiter = self.delimiter if self._source == self._path else ","
         columns = ", ".join(f"c{i}: '{types.get(i, 'VARCHAR')}'" for i in range(len(self._header)))
-        self.define(f"""FROM read_csv({self.database.bind(glob.escape(str(path.resolve())))},
+        self.define(f"""FROM read_csv({self.database.bind_path(self._source)},
             columns = {{{columns}}}, header = true, auto_detect = false, strict_mode = true,
             delim = {self.database.bind(delimiter)}, quote = '"', escape = '"',
-            compression = '{"gzip" if gzipped else "none"}', hive_partitioning = false,
-            max_line_size = {MAX_LINE_BYTES})""")
+            compression = '{"gzip" if is_gzipped(self._source) else "none"}',
+            hive_partitioning = false, max_line_size = {MAX_LINE_BYTES})""")
 
     def _tidy_copy(self) -> Path:
         """The table in UTF-8, without a title, empty rows or mixed line ends."""
@@ -126,48 +110,12 @@ class TextTable(SourceTable):
             writer.writerows(cells for _, cells in self._records())
         return copy
 
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
-        opener = gzip.open if self._gzipped else open
-        encoding = self._encoding or "utf-8"
-        try:
-            with reporting("read", self.name), opener(self._path, "rt", encoding=encoding) as file:
-                yield file
-        except UnicodeError as error:
-            raise self._other_encoding() from error
-        except (EOFError, zlib.error) as error:
-            raise InputError(f"{self.name} is cut short or damaged: {error}.") from error
-
-    def _other_encoding(self) -> InputError:
-        return InputError(
-            f"{self.name} is not {self._encoding or 'UTF-8'} text. Name its encoding, as in "
-            "--encoding cp1252 (Excel's CSV) or --encoding utf-16 (Excel's Unicode text, "
-            "PowerShell), or save it as UTF-8."
-        )
-
-    def _first_lines(self) -> list[str]:
-        lines: list[str] = []
-        with self._open() as file:
-            while len(lines) < LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
-                what = f"characters or more in a line of {self.name}"
-                check_limit(len(line), MAX_LINE_BYTES, what, "Is it a table?")
-                lines.append(line.removeprefix("\ufeff"))
-        if not "".join(lines).strip(SPACES):
-            raise InputError(f"{self.name} is empty.")
-        if "\x00" in lines[0]:
-            raise self._other_encoding()
-        return lines
-
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and the cells of each row that is not empty."""
         width, above = len(self._header), self._lines_above_rows
-        with self._open() as file:
-            reader = csv.reader(
-                islice(file, above, None),
-                delimiter=self.delimiter,
-                skipinitialspace=True,
-                strict=True,
-            )
+        with open_text(self._path, self.name, self._encoding) as file:
+            lines = islice(file, above, None)
+            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
             line = above + 1
             try:
                 for cells in reader:
@@ -192,6 +140,21 @@ class TextTable(SourceTable):
                 f"{self.delimiter.join(cells)[:200]!r}.{hint}"
             )
         return (cells + [""] * width)[:width]
+
+
+def _first_lines(path: Path, name: str, encoding: str | None) -> list[str]:
+    lines: list[str] = []
+    with open_text(path, name, encoding) as file:
+        while len(lines) < LINES_SEARCHED and (line := file.readline(MAX_LINE_BYTES + 1)):
+            what = f"characters or more in a line of {name}"
+            check_limit(len(line), MAX_LINE_BYTES, what, "Is it a table?")
+            lines.append(line.removeprefix("\ufeff"))
+        if not "".join(lines).strip(SPACES):
+            raise InputError(f"{name} is empty.")
+        if "\x00" in lines[0]:
+            # UTF-16 without a mark passes for UTF-8 with a zero after each letter.
+            raise UnicodeError
+    return lines
 
 
 def _find_header(

@@ -15,11 +15,11 @@ its episode, which a later stage knows.
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from functools import partial
 
 import numpy as np
 import torch
 
+from torchup.data.labels import Labels
 from torchup.data.names import simplify
 from torchup.data.other_columns import Column
 from torchup.io import cells
@@ -29,16 +29,17 @@ from torchup.io.column_checks import (
     refuse_other_content,
     refuse_overlooked,
     settle_count,
+    settle_step_limit,
 )
-from torchup.io.conventions import settle_step_limit
 from torchup.io.doubts import note, refusal
-from torchup.io.fields import NUMBER, Field, check_cells, or_nan, show_rows, store_cells
+from torchup.io.fields import NUMBER, Field, check_cells, or_nan, store_cells
 from torchup.io.limits import MAX_OTHER_LABELS
-from torchup.io.options import ReadOptions
-from torchup.io.roles import ColumnRoles
-from torchup.io.vocabulary import MISSING, Vocabulary, joined
+from torchup.io.plain_cells import MISSING
+from torchup.io.roles import ENDS, ColumnRoles
+from torchup.io.table import SourceTable
+from torchup.io.vocabulary import joined, label_sql, numbered
 
-_FLAGS = ("terminated", "truncated", "last", "closing")
+_FLAGS = (*ENDS, "closing")
 _NAMES = {"time": "moment", "count": "repeats", "propensity": "propensity", "weight": "weight"}
 # An error in a spreadsheet is no empty cell.
 _NO_REWARD = [word for word in MISSING if not word.startswith("#")]
@@ -52,21 +53,18 @@ _TIME = (
 class TypedTable:
     """Reads the source, keeps the wanted rows, computes the formulas and checks every cell."""
 
-    def __init__(
-        self, roles: ColumnRoles, options: ReadOptions, vector: bool, like: "TypedTable | None"
-    ) -> None:
+    def __init__(self, roles: ColumnRoles, vector: bool, like: "TypedTable | None") -> None:
         """The features that are `categories` are those of the table that it is `like`."""
-        self.roles, self.table, self._options, self._vector = roles, roles.table, options, vector
-        table = self.table
-        used = roles.inputs(*roles.columns)
-        self._stored = store_cells(table, used, roles.others, self._likely_types(used))
+        table, options, used = roles.table, roles.options, roles.inputs(*roles.columns)
+        self.roles, self.table, self._options, self._vector = roles, table, options, vector
+        store_cells(table, used, roles.others, self._likely_types(used))
         self._add_date_to_clock()
         for column in roles.of("where"):
             self._keep_rows(column)
-        refuse_other_content(roles, options)
+        refuse_other_content(roles)
         for column in set(roles.formulas) - set(roles.of("where")):
             self._compute(column)
-        settle_count(roles, options)
+        settle_count(roles)
         texts = cells.categories(table, roles.of("state")) if options.features and not like else []
         self.categories: set[int] = (
             like.categories if like else {*map(roles.of("state").index, texts)}
@@ -79,19 +77,20 @@ class TypedTable:
         if (as_numbers := vector or options.bins) or table.delimiter != ",":
             cells.refuse_thousands(table, roles.of("state"), labels=not as_numbers)
         if options.terminated is None and options.truncated is None:
-            settle_step_limit(roles, self._stored)
+            settle_step_limit(roles)
         if options.count is None:
             refuse_model(roles)
-        refuse_overlooked(roles, options)
+        if not roles.one_decision:
+            refuse_overlooked(roles)
 
     def other_columns(self) -> dict[str, bool]:
         """{name: whether it holds numbers} for those worth keeping."""
         table = self.table
         kinds: dict[str, bool] = {}
         for c in self.roles.others:
-            filled, numbers, distinct = table.database.first(
+            filled, numbers, distinct = table.first(
                 f"""SELECT count(*), count({cells.number(table, c)}), approx_count_distinct(c{c})
-                FROM {table.view} WHERE NOT {cells.absent(table, c)}"""
+                WHERE NOT {cells.absent(table, c)}"""
             )
             few = distinct <= min(max(filled / 2, 100), MAX_OTHER_LABELS)
             if c in self.roles.of("keep") or (filled and (numbers == filled or few)):
@@ -104,7 +103,7 @@ class TypedTable:
         terminated, truncated = self._flags()
         reward = self._once("reward", or_nan(cells.number(table, *roles.of("reward"))), "0")
         columns = self._states(cuts) | {
-            "action": self._label("action") if "action" in roles else "'none'",
+            "action": label_sql(table, roles.of("action")) if "action" in roles else "'none'",
             "reward": f"0 - {reward}" if roles.is_cost else reward,
             "terminated": "true" if roles.one_decision else terminated,
             "truncated": truncated,
@@ -118,7 +117,7 @@ class TypedTable:
             columns["action"] = f"CASE WHEN NOT {closing} THEN {columns['action']} END"
         columns |= {f"id{i}": cells.label(table, column) for i, column in enumerate(roles.ids)}
         if "unit" in roles:
-            columns["unit"] = self._label("unit")
+            columns["unit"] = label_sql(table, roles.of("unit"))
         for field in self._fields():
             if field.kind in _NAMES:
                 value = field.sql(table)
@@ -129,7 +128,7 @@ class TypedTable:
                 or_nan(cells.number(table, c)) if is_number else cells.label(table, c)
             )
         select = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-        return f"SELECT {select}, wanted, rowid AS place FROM {self._stored}"
+        return f"SELECT {select}, wanted, rowid AS place FROM {table.stored}"
 
     def _likely_types(self, used: list[int]) -> dict[int, str]:
         """For the columns that are read as numbers or flags, and in no other way."""
@@ -157,65 +156,49 @@ class TypedTable:
         else:
             blank = cells.blank(self.table, column)
             check_cells(self.table, [Field("flag", [column], "true or false, or 1 or 0", blank)])
-        unwanted = f"NOT coalesce({cells.flag(self.table, column)}, false)"
-        self.table.database.run(f"UPDATE {self._stored} SET wanted = false WHERE {unwanted}")
+        self.table.leave_out(f"NOT {cells.any_flag(self.table, [column])}")
 
     def _compute(self, column: int) -> None:
         """Add a formula's values to the stored table."""
         table, database = self.table, self.table.database
         formula, inputs = self.roles.formulas[column]
-        is_reward = table.types[column] == "DOUBLE"
-        gap = partial(cells.absent, words=_NO_REWARD if is_reward else MISSING)
+        is_number = table.types[column] == "DOUBLE"
+        words = _NO_REWARD if is_number else MISSING
+        expected = f"{NUMBER}, or be compared with quoted text"
         numbers = {
-            name: Field(
-                "number or flag", [c], f"{NUMBER}, or be compared with quoted text", gap(table, c)
-            )
+            c: Field("number or flag", [c], expected, cells.absent(table, c, words))
             for name, c in inputs.items()
             if name not in formula.texts
         }
         check_cells(table, list(numbers.values()))
-        fetched = {name: or_nan(field.sql(table)) for name, field in numbers.items()}
-        coded = {}
-        for name in formula.texts:
-            label = f"({cells.label(table, inputs[name])})"
-            words = Vocabulary(database, self._stored, [label], protected=table.is_text)
-            fetched[name], coded[name] = words.sql(label), (words, *words.labels())
-            for text in (text for text in formula.texts[name] if text not in coded[name][1]):
-                doubt = f"{table.columns[inputs[name]]!r} is never {text!r}, as the formula asks."
-                words_there = {x.lower(): x for x in coded[name][1] if isinstance(x, str)}
-                for meant in get_close_matches(text.lower(), words_there, 1, cutoff=0.8):
-                    # Labels that differ in a number are seldom a slip.
-                    if re.findall(r"\d+", meant) == re.findall(r"\d+", text):
-                        raise refusal(table.name, f"{doubt} Did you mean {words_there[meant]!r}?")
-                note(table.name, doubt)
-        select = {f"x{i}": sql for i, sql in enumerate(fetched.values())}
-        select["gap"] = (
-            " OR ".join(
-                (gap if name in numbers else cells.blank)(table, c) for name, c in inputs.items()
-            )
-            or "false"
-        )
+        select = {f"x{c}": or_nan(field.sql(table)) for c, field in numbers.items()}
+        gaps, texts = [field.optional for field in numbers.values()], {}
+        for name, compared in formula.texts.items():
+            c = inputs[name]
+            select[f"text{c}"], labels, indices = numbered(table, [c])
+            _check_texts(table, c, compared, labels)
+            texts[name] = Column(torch.from_numpy(indices), labels)
+            gaps.append(cells.blank(table, c))
+        select["gap"] = " OR ".join(gaps) or "false"
         values = database.store(f"SELECT NULL::{table.types[column]} AS c{column} LIMIT 0")
-        rows = f"(SELECT *, rowid AS place FROM {self._stored})"
+        rows = f"(SELECT *, rowid AS place FROM {table.stored})"
         for piece in database.pieces(rows, table.rows, select):
-            columns: dict = {name: piece[f"x{i}"] for i, name in enumerate(fetched)}
-            # A constant names no column, but needs the number of rows.
-            columns = columns or {"row": piece["place"]}
-            for name, (words, labels, indices) in coded.items():
-                columns[name] = Column(
-                    torch.from_numpy(indices[words.decode(columns[name])]), labels
-                )
-            if is_reward:
+            columns = {
+                name: texts[name][piece[f"text{c}"].astype(int)]
+                if name in texts
+                else piece[f"x{c}"]
+                for name, c in inputs.items()
+            }
+            if is_number:
                 # NaN is kept for a missing input, so 0/0 becomes the infinity that gets refused.
-                result = np.nan_to_num(formula.values(columns), nan=np.inf, posinf=np.inf)
+                result = np.nan_to_num(formula.values(columns or piece), nan=np.inf, posinf=np.inf)
                 result[piece["gap"]] = np.nan
             else:
-                result = formula.holds(columns)
+                result = formula.holds(columns or piece)
             database.connection.register("piece", {"result": result})
             database.run(f"INSERT INTO {values} FROM piece")
-        narrow = self._stored
-        self._stored = database.store(f"FROM {narrow} POSITIONAL JOIN {values}")
-        show_rows(table, self._stored)
+        narrow = table.stored
+        table.show(database.store(f"FROM {narrow} POSITIONAL JOIN {values}"))
         database.run(f"DROP TABLE {narrow}; DROP TABLE {values}")
 
     def _fields(self) -> list[Field]:
@@ -278,12 +261,8 @@ class TypedTable:
                 found[name] = joined(parts)
         return found
 
-    def _label(self, role: str) -> str:
-        return joined([cells.label(self.table, column) for column in self.roles.of(role)])
-
     def _flag(self, role: str) -> str:
-        flags = [cells.flag(self.table, column) for column in self.roles.of(role)]
-        return self._once(role, f"coalesce({flags[0]}, false)", "false") if flags else "false"
+        return self._once(role, cells.any_flag(self.table, self.roles.of(role)), "false")
 
     def _once(self, role: str, value: str, otherwise: str) -> str:
         last = self.roles.at_last_stage.get(role)
@@ -295,9 +274,8 @@ class TypedTable:
         if "last" in roles:
             return terminated, f"({self._flag('last')} AND NOT {terminated})"
         if roles.done_may_be_cut and "terminated" in roles and "truncated" in roles:
-            query = f"SELECT bool_and({terminated}) FROM {self.table.view} WHERE {truncated}"
-            if self.table.database.first(query)[0]:
-                return f"({terminated} AND NOT {truncated})", truncated
+            (always,) = self.table.first(f"SELECT bool_and({terminated}) WHERE {truncated}")
+            return f"({terminated} AND NOT {truncated})" if always else terminated, truncated
         return terminated, truncated
 
     def _closes_without_reward(self) -> bool:
@@ -305,5 +283,16 @@ class TypedTable:
         if "closing" not in self.roles or "next_state" in self.roles:
             return False
         reward = cells.number(self.table, *self.roles.of("reward"))
-        query = f"SELECT 1 FROM {self.table.view} WHERE {self._flag('closing')} AND {reward} <> 0"
-        return not self.table.database.first(query)
+        return not self.table.first(f"SELECT 1 WHERE {self._flag('closing')} AND {reward} <> 0")
+
+
+def _check_texts(table: SourceTable, column: int, compared: list[str], labels: Labels) -> None:
+    """A formula may ask for a text that the column never has, unless that looks like a slip."""
+    words = {label.lower(): label for label in labels if isinstance(label, str)}
+    for text in (text for text in compared if text not in labels):
+        doubt = f"{table.columns[column]!r} is never {text!r}, as the formula asks."
+        for meant in get_close_matches(text.lower(), words, 1, cutoff=0.8):
+            # Labels that differ in a number are seldom a slip.
+            if re.findall(r"\d+", meant) == re.findall(r"\d+", text):
+                raise refusal(table.name, f"{doubt} Did you mean {words[meant]!r}?")
+        note(table.name, doubt)

@@ -9,14 +9,14 @@ import numpy as np
 
 from torchup.data.labels import Labels, clean_text
 from torchup.errors import InputError, first_few
+from torchup.io import cells
 from torchup.io.database import Database
-from torchup.io.plain_cells import SPREADSHEET_FORMULA
+from torchup.io.plain_cells import MISSING, SPREADSHEET_FORMULA
+from torchup.io.table import SourceTable
 from torchup.numerics.memory import check_fits
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _WHOLE_WITH_POINT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
-# How R, pandas, SQL and spreadsheets write a missing value.
-MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"]
 _BETWEEN_PARTS = "\x1f\x1e\x1f"
 
 
@@ -37,6 +37,7 @@ class Vocabulary:
 
     Attributes:
         texts: each distinct cell once it is cleaned, with one text for each part of a tuple.
+        codes: for each number that `sql` gives, the index into `texts`, or −1 if a part is empty.
     """
 
     def __init__(
@@ -53,28 +54,21 @@ class Vocabulary:
         n_cells, length = database.first(f"SELECT count(*), sum(strlen(cell)) FROM {known}")
         remedy = "Bin continuous columns, or read them as vectors."
         check_fits(500 * n_cells + 20 * length, f"{n_cells:,} different labels", remedy)
-        found = database.run(
-            f"SELECT *, hash(cell) AS key FROM {known} WHERE cell <> ''"
-        ).fetchnumpy()
+        found = database.run(f"FROM {known} WHERE cell <> ''").fetchnumpy()
         parts = [
             _cleaned(part, found["columns"], protected)
             for part in zip(*(cell.split(_BETWEEN_PARTS) for cell in found["cell"]), strict=True)
         ]
         codes: dict[tuple[str, ...], int] = {}
-        cells = zip(*parts, strict=True)
-        by_cell = [codes.setdefault(cell, len(codes)) if all(cell) else -1 for cell in cells]
+        cleaned = zip(*parts, strict=True)
+        by_cell = [codes.setdefault(cell, len(codes)) if all(cell) else -1 for cell in cleaned]
         self.texts = list(codes)
-        self._sql, slots, size = _numbering(database, known, found["key"])
-        self._codes = np.full(size, -1, np.min_scalar_type(-len(codes) - 1))
-        self._codes[slots] = by_cell
+        self.codes = np.array([-1, *by_cell], np.min_scalar_type(-len(codes) - 1))
+        self._type = database.new_name()
+        database.run(f"CREATE TYPE {self._type} AS ENUM (SELECT cell FROM {known})")
 
     def sql(self, column: str) -> str:
-        """What to fetch for `decode`."""
-        return self._sql.format(column)
-
-    def decode(self, fetched: np.ndarray) -> np.ndarray:
-        """Indices into `texts`, with −1 where a cell or a part of it is empty."""
-        return self._codes.take(fetched)
+        return f"coalesce(enum_code(try_cast({column} AS {self._type})), 0)"
 
     def labels(self, used: np.ndarray | None = None) -> tuple[Labels, np.ndarray]:
         """The ordered labels of the texts in use, and each text's index, with −1 appended."""
@@ -88,22 +82,22 @@ class Vocabulary:
         return labels, indices
 
 
-def _numbering(database: Database, known: str, keys: np.ndarray) -> tuple[str, np.ndarray, int]:
-    """SQL that gives each known cell a number, those of the filled cells, and a bound on them."""
-    empty = np.array(database.first("SELECT hash(''), hash(NULL::VARCHAR)"), np.uint64)
-    size = 2 ** min(2 * (len(keys) + 2).bit_length(), 22)
-    # Some bits of a hash tell a few thousand cells apart, and come faster than a look-up.
-    for shift in range(40 if len(keys) ** 2 < 8 * size else 0):
-        slots = (np.append(keys, empty) >> np.uint64(shift)) % np.uint64(size)
-        if len(np.unique(slots)) == len(slots):
-            return f"((hash({{}}) >> {shift}) & {size - 1})::INT", slots[:-2], size
-    kind = database.new_name()
-    database.run(f"CREATE TYPE {kind} AS ENUM (SELECT cell FROM {known})")
-    return (
-        f"coalesce(enum_code(try_cast({{}} AS {kind})), 0)",
-        np.arange(len(keys)) + 1,
-        len(keys) + 1,
-    )
+def numbered(table: SourceTable, columns: list[int]) -> tuple[str, Labels, np.ndarray]:
+    """SQL that numbers each row's label; the labels; and each number's index among them, or −1."""
+    text = f"({label_sql(table, columns)})"
+    words = Vocabulary(table.database, table.stored, [text], protected=table.is_text)
+    labels, indices = words.labels()
+    return words.sql(text), labels, indices[words.codes]
+
+
+def row_labels(table: SourceTable, columns: list[int]) -> list[Any]:
+    """Each row's label, or None."""
+    sql, labels, indices = numbered(table, columns)
+    return [labels[i] if i >= 0 else None for i in indices[table.values(sql)].tolist()]
+
+
+def label_sql(table: SourceTable, columns: list[int]) -> str:
+    return joined([cells.label(table, column) for column in columns])
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -116,15 +110,15 @@ def _typed(texts: Sequence[str]) -> Sequence[Any]:
     return list(map(int, texts)) if all(map(_WHOLE.fullmatch, texts)) else texts
 
 
-def _cleaned(cells: Sequence[str], columns: np.ndarray, protected: bool) -> list[str]:
-    distinct = set(cells)
+def _cleaned(written: Sequence[str], columns: np.ndarray, protected: bool) -> list[str]:
+    distinct = set(written)
     # In labels of one length, such as game boards, a space at the end is seldom a stray one.
     if len(set(map(len, distinct))) == 1 and len(set(map(str.strip, distinct))) < len(distinct):
         raise InputError(
             "Spaces at the ends of labels are ignored, but only they tell some labels apart "
             f"({first_few(sorted(distinct, key=str.strip))}). Write another character for them."
         )
-    texts = list(map(clean_text, cells))
+    texts = list(map(clean_text, written))
     if protected:
         texts = [t[1:] if t.startswith("'") and SPREADSHEET_FORMULA.match(t) else t for t in texts]
     if any(text.endswith(".0") for text in texts):

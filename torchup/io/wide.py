@@ -13,19 +13,15 @@ from torchup.io.roles import ColumnRoles, find_roles
 from torchup.io.table import SourceTable
 
 
-class StageTable(SourceTable):
+def _stage_table(wide: SourceTable, stems: list[str]) -> SourceTable:
     """One row a stage. `dose` stands for dose_1, dose_2 and so on. All other cells repeat."""
-
-    def __init__(self, wide: SourceTable, stems: list[str]) -> None:
-        columns = [*stems, *wide.columns, "(last stage)", "(finished)", "(row)"]
-        super().__init__(wide.database, wide.name, f"{wide.form}, one row an episode", columns, 0)
-        self._wide, self.types = wide, ["VARCHAR"] * len(columns)
-        self.is_text, self.delimiter, self.decimal = wide.is_text, wide.delimiter, wide.decimal
-        self.sequence = len(columns) - 1
-
-    def locate(self, row: int) -> str:
-        query = f"SELECT c{self.sequence} FROM {self.view} WHERE place = {row - 1}"
-        return self._wide.locate(self.database.first(query)[0] + 1)
+    columns = [*stems, *wide.columns, "(last stage)", "(finished)", "(row)"]
+    table = SourceTable(wide.database, wide.name, f"{wide.form}, one row an episode", columns, 0)
+    table.is_text, table.delimiter, table.decimal = wide.is_text, wide.delimiter, wide.decimal
+    table.types, table.sequence = ["VARCHAR"] * len(columns), len(columns) - 1
+    row = f"SELECT c{table.sequence} WHERE place ="
+    table.locate = lambda place: wide.locate(table.first(f"{row} {place}")[0])
+    return table
 
 
 def find_stages(wide: SourceTable, options: ReadOptions) -> ColumnRoles:
@@ -34,16 +30,16 @@ def find_stages(wide: SourceTable, options: ReadOptions) -> ColumnRoles:
     for column, name in enumerate(wide.columns):
         if match := re.fullmatch(STAGE, name):
             families.setdefault(match[1], {})[int(match[2])] = column
-    stems, table = list(families), StageTable(wide, list(families))
+    stems, table = list(families), _stage_table(wide, list(families))
     actions = ColumnFinder(table, {"action": options.action}).require("action")
     if not actions or max(actions) >= len(stems):
         raise InputError("--wide needs an action for each stage, as in dose_1, dose_2.")
     stages = sorted(families[stems[actions[0]]])
     families = {stem: each for stem, each in families.items() if not each.keys().isdisjoint(stages)}
-    stems, table = list(families), StageTable(wide, list(families))
+    stems, table = list(families), _stage_table(wide, list(families))
     alone = replace(options, one_decision=False, next_state=options.next_state or "none")
     roles = find_roles(table, replace(alone, time="none", count=options.count or "none"))
-    last, finished, row = range(table.sequence - 2, table.sequence + 1)  # type: ignore[operator]
+    last, finished, row = (len(stems) + len(wide.columns) + i for i in range(3))
     for role in ("reward", "terminated", "truncated"):
         staged = {column < len(stems) for column in roles.inputs(role)}
         if len(staged) > 1:
@@ -90,5 +86,5 @@ def find_stages(wide: SourceTable, options: ReadOptions) -> ColumnRoles:
         table.columns[column] = ""
     parts = {"unit": roles.of("unit") or roles.of("episode"), "episode": [row], "stream": []}
     parts |= {"terminated": roles.of("terminated") or [finished], "stage": [last, finished]}
-    roles.columns = {role: each for role, each in (roles.columns | parts).items() if each}
-    return roles
+    columns = {role: each for role, each in (roles.columns | parts).items() if each}
+    return replace(roles, options=options, columns=columns)

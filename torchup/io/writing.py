@@ -17,9 +17,9 @@ from torchup.data.policies import ByStep
 from torchup.data.rules import Rules
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
+from torchup.io.conventions import SPELLINGS
 from torchup.io.files import PathLike, atomic_write
 from torchup.io.plain_cells import protect, scannable
-from torchup.io.spellings import SPELLINGS
 
 _OWN_COLUMNS = {"step", "when", "if", "condition", "q", "qstd", "learnedon"}.union(
     *(SPELLINGS[role] for role in ("state", "action", "probability"))

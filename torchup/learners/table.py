@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from torchup.data.derived import transformed
 from torchup.data.fingerprint import chosen_on
 from torchup.data.policies import ByStep
 from torchup.data.statistics import Statistics
-from torchup.data.streamed import StreamedLog
+from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.study_end import pays_at_the_end, study_length, with_study_end_as_cut
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupWarning
