@@ -1,7 +1,9 @@
 """The LOG argument and the reading flags that every command shares."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -101,136 +103,75 @@ class LogSource:
         return next(map(read_saved, filter(is_container, self.paths)), None)
 
 
-def _flag(name: str, metavar: str, explanation: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=explanation, rich_help_panel="Reading the log")
+# The metavar and the help of each option of `read_log` that is a flag.
+_FLAGS = {
+    "state": ("COLUMNS", "The state's column, or several as x,y; none for a bandit."),
+    "action": ("COLUMNS", "The action's column, or several; none for a chain."),
+    "reward": ("COLUMN", "The reward's column, or a formula: '2 * sold - stock'."),
+    "cost": ("COLUMN", "A column or formula of costs: negative rewards."),
+    "next_state": ("COLUMNS", "Without one, the episode's next row gives it."),
+    "terminated": ("COLUMN", "Column or formula: the episode finished."),
+    "truncated": ("COLUMN", "Column or formula: the episode was cut off."),
+    "episode": ("COLUMNS", "What tells episodes apart."),
+    "time": ("COLUMNS", "What orders an episode's rows; none keeps the file's order."),
+    "count": ("COLUMN", "How many times each row was observed."),
+    "unit": ("COLUMNS", "Who owns several episodes, such as a customer."),
+    "propensity": ("COLUMN", "The logged action's chance: column, number or formula."),
+    "weight": ("COLUMN", "Sampling weights. They add no observations."),
+    "empty_reward": (
+        "WORD",
+        "zero: nothing was earned. missing: it was not seen. missing-at-end: zero, but missing in "
+        "an episode's last row.",
+    ),
+    "lags": ("K", "Add the last K steps' states and actions to the state."),
+    "continuous_actions": (
+        "",
+        "With --features: the action's columns are amounts, even if they take few values.",
+    ),
+    "wide": ("", "One row an episode, with numbered columns for the stages."),
+    "exact_labels": ("", "Labels such as Low and low are different."),
+    "where": ("FORMULA", "Keep only these rows: \"age >= 18 and site != 'test'\"."),
+    "terminal_states": ("LABELS", "States in which episodes end, as in won,lost. Repeatable."),
+    "autoreset": ("MODE", "Of a vector environment: next-step, same-step or disabled."),
+    "bins": ("BINS", "Bin the state: 10, speed=10 or speed=0,2.5. Repeatable."),
+    "episode_end": ("END", "How unmarked episodes end: truncated or terminated."),
+    "delimiter": ("CHAR", "The separator, if not a comma, semicolon, tab or bar."),
+    "decimal": ("MARK", "The decimal mark, where a number like 1,234 leaves it open."),
+    "encoding": ("NAME", "The encoding, if not UTF-8: cp1252, utf-16."),
+    "time_format": ("FORMAT", "How times are written, as in %d/%m/%Y."),
+    "sheet": ("NAME", "The workbook's sheet with the log."),
+}
+_LOG = (
+    "Files or globs that make one log (CSV, Excel, JSON Lines, Parquet, npz, Minari), or saved "
+    "models."
+)
 
 
-Text = str | None
-
-
-def open_source(
-    log: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="LOG",
-            help="Files or globs that make one log (CSV, Excel, JSON Lines, Parquet, npz, "
-            "Minari), or saved models.",
-        ),
-    ],
-    state: Annotated[
-        Text,
-        _flag("--state", "COLUMNS", "The state's column, or several as x,y; none for a bandit."),
-    ] = None,
-    action: Annotated[
-        Text, _flag("--action", "COLUMNS", "The action's column, or several; none for a chain.")
-    ] = None,
-    reward: Annotated[
-        Text, _flag("--reward", "COLUMN", "The reward's column, or a formula: '2 * sold - stock'.")
-    ] = None,
-    cost: Annotated[
-        Text, _flag("--cost", "COLUMN", "A column or formula of costs: negative rewards.")
-    ] = None,
-    next_state: Annotated[
-        Text, _flag("--next-state", "COLUMNS", "Without one, the episode's next row gives it.")
-    ] = None,
-    terminated: Annotated[
-        Text, _flag("--terminated", "COLUMN", "Column or formula: the episode finished.")
-    ] = None,
-    truncated: Annotated[
-        Text, _flag("--truncated", "COLUMN", "Column or formula: the episode was cut off.")
-    ] = None,
-    episode: Annotated[Text, _flag("--episode", "COLUMNS", "What tells episodes apart.")] = None,
-    time: Annotated[
-        Text,
-        _flag("--time", "COLUMNS", "What orders an episode's rows; none keeps the file's order."),
-    ] = None,
-    count: Annotated[
-        Text, _flag("--count", "COLUMN", "How many times each row was observed.")
-    ] = None,
-    unit: Annotated[
-        Text, _flag("--unit", "COLUMNS", "Who owns several episodes, such as a customer.")
-    ] = None,
-    propensity: Annotated[
-        Text,
-        _flag("--propensity", "COLUMN", "The logged action's chance: column, number or formula."),
-    ] = None,
-    weight: Annotated[
-        Text, _flag("--weight", "COLUMN", "Sampling weights. They add no observations.")
-    ] = None,
-    empty_reward: Annotated[
-        Text,
-        _flag(
-            "--empty-reward",
-            "WORD",
-            "zero: nothing was earned. missing: it was not seen. "
-            "missing-at-end: zero, but missing in an episode's last row.",
-        ),
-    ] = None,
-    lags: Annotated[
-        int, _flag("--lags", "K", "Add the last K steps' states and actions to the state.")
-    ] = 0,
-    continuous_actions: Annotated[
-        bool,
-        _flag(
-            "--continuous-actions",
-            "",
-            "With --features: the action's columns are amounts, even if they take few values.",
-        ),
-    ] = False,
-    wide: Annotated[
-        bool, _flag("--wide", "", "One row an episode, with numbered columns for the stages.")
-    ] = False,
-    exact_labels: Annotated[
-        bool, _flag("--exact-labels", "", "Labels such as Low and low are different.")
-    ] = False,
-    where: Annotated[
-        Text, _flag("--where", "FORMULA", "Keep only these rows: \"age >= 18 and site != 'test'\".")
-    ] = None,
-    terminal_states: Annotated[
-        list[str] | None,
-        _flag(
-            "--terminal-states",
-            "LABELS",
-            "States in which episodes end, as in won,lost. Repeatable.",
-        ),
-    ] = None,
-    autoreset: Annotated[
-        Text,
-        _flag("--autoreset", "MODE", "Of a vector environment: next-step, same-step or disabled."),
-    ] = None,
-    bins: Annotated[
-        list[str] | None,
-        _flag("--bins", "BINS", "Bin the state: 10, speed=10 or speed=0,2.5. Repeatable."),
-    ] = None,
-    episode_end: Annotated[
-        Text, _flag("--episode-end", "END", "How unmarked episodes end: truncated or terminated.")
-    ] = None,
-    delimiter: Annotated[
-        Text, _flag("--delimiter", "CHAR", "The separator, if not a comma, semicolon, tab or bar.")
-    ] = None,
-    decimal: Annotated[
-        Text,
-        _flag("--decimal", "MARK", "The decimal mark, where a number like 1,234 leaves it open."),
-    ] = None,
-    encoding: Annotated[
-        Text, _flag("--encoding", "NAME", "The encoding, if not UTF-8: cp1252, utf-16.")
-    ] = None,
-    time_format: Annotated[
-        Text, _flag("--time-format", "FORMAT", "How times are written, as in %d/%m/%Y.")
-    ] = None,
-    sheet: Annotated[Text, _flag("--sheet", "NAME", "The workbook's sheet with the log.")] = None,
-) -> LogSource:
-    flags = {name: value for name, value in locals().items() if name != "log"}
-    flags["bins"] = _parse_bins(bins)
-    if terminal_states:
+def open_source(log: list[str], **flags: Any) -> LogSource:
+    flags["bins"] = _parse_bins(flags.get("bins"))
+    if texts := flags.get("terminal_states"):
         # The commas of a tuple or a bin are its own.
-        each = (
-            [text] if text.startswith(("(", "[")) else text.split(",") for text in terminal_states
-        )
+        each = ([text] if text.startswith(("(", "[")) else text.split(",") for text in texts)
         flags["terminal_states"] = [label.strip() for labels in each for label in labels]
-    return LogSource(expand(log), ReadOptions(**flags, vector=continuous_actions))
+    vector = flags.get("continuous_actions", False)
+    return LogSource(expand(log), ReadOptions(**flags, vector=vector))
 
 
+def _parameters() -> Iterator[Parameter]:
+    """Those that typer is shown for `open_source`."""
+    argument = Annotated[list[str], typer.Argument(metavar="LOG", help=_LOG)]
+    yield Parameter("log", Parameter.POSITIONAL_OR_KEYWORD, annotation=argument)
+    for name, (metavar, text) in _FLAGS.items():
+        default, flag = getattr(ReadOptions, name), "--" + name.replace("_", "-")
+        kind: Any = str | None if default is None else type(default)
+        kind = list[str] | None if name in ("terminal_states", "bins") else kind
+        option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the log")
+        yield Parameter(
+            name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+        )
+
+
+vars(open_source)["__signature__"] = Signature(list(_parameters()))
 reads_log = flag_group("source", open_source)
 
 
