@@ -53,10 +53,6 @@ def test_bad_formulas(text, message):
         Formula(text).holds(COLUMNS)
 
 
-def test_a_misspelt_text_can_be_found():
-    assert Formula("drug in ('a', 'B')").absent_texts(COLUMNS) == [("drug", "B")]
-
-
 def test_labels_and_bins():
     edges = [(-np.inf, -1e-7), (-1e-7, 2.5), (2.5, np.inf)]
     assert [bin_edges(bin_label(*each)) for each in edges] == edges

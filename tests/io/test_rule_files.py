@@ -3,6 +3,7 @@
 import pytest
 
 import torchup as tu
+from torchup.policies.stated import as_policy
 
 ROWS = {"miles": [10, 60, 90], "fuel": ["gas", "gas", "diesel"]}
 
@@ -65,3 +66,27 @@ def test_a_step_column_is_read_only_under_a_horizon_and_outside_the_state(file):
 def test_mistakes(file, text, message):
     with pytest.raises(tu.InputError, match=message):
         tu.read_policy(file(text))
+
+
+def test_a_rule_on_a_column_that_is_no_feature(cli, file):
+    rows = "".join(f"{i},{i % 7},{i % 2},{i % 3}\n" for i in range(40))
+    log, rules = file("age,bmi,action,reward\n" + rows), file("when,action\nbmi > 3,1\n,0\n")
+    run = cli("evaluate", log, "--features", "age", "--horizon", 1, "--policy", rules)
+    assert run.exit_code == 2
+    assert "names 'bmi', but can use only 'age'" in run.stderr and "--features" in run.stderr
+
+
+def test_rules_for_several_amounts_read_back(tmp_path):
+    state = {"x": [float(i % 5) for i in range(40)]}
+    log = tu.Transitions(
+        state, [[i % 3, i % 4] for i in range(40)], range(40), continuous_actions=True
+    )
+    tu.write_policy(
+        path := tmp_path / "rules.csv", tu.Rules({"x in (1, 2)": ("2 * x", 1)}, otherwise=(0, 0))
+    )
+    policy = as_policy(tu.read_policy(path), log, horizon=1, like=log.reward)
+    assert policy(log.state[:3], log.action[:3, 0]).actions[:, 0].tolist() == [
+        [0, 0],
+        [2, 1],
+        [4, 1],
+    ]

@@ -53,33 +53,6 @@ def as_numbers(name: str, values: np.ndarray, *, gaps: bool = False) -> np.ndarr
     return numbers
 
 
-def as_flags(name: str, values: np.ndarray) -> np.ndarray:
-    """Booleans, from booleans or from 0 and 1."""
-    flags = np.asarray(values == 1)
-    reject_rows(name, values, ~flags & (values != 0), "true or false, or 1 or 0")
-    return flags
-
-
-def as_propensities(name: str, values: np.ndarray) -> np.ndarray:
-    """Chances above 0, as an action that was taken cannot have had none."""
-    expected = "the chance of the logged action, above 0 and at most 1"
-    reject_rows(name, values, missing(values), expected)
-    chances = as_numbers(name, values)
-    reject_rows(name, values, (chances <= 0) | (chances > 1), expected)
-    return chances
-
-
-def as_weights(name: str, values: np.ndarray) -> np.ndarray:
-    weights = as_numbers(name, values)
-    reject_rows(name, values, weights < 0, "a number, 0 or more")
-    return weights
-
-
-def as_counts(name: str, values: np.ndarray) -> np.ndarray:
-    """Whole numbers from 0."""
-    return as_indices(name, values, 2**53, "a whole number, 0 or more")
-
-
 def as_indices(name: str, values: np.ndarray, size: int, expected: str) -> np.ndarray:
     """Whole numbers from 0 and below `size`."""
     if values.dtype.kind not in "iub":

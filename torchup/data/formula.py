@@ -8,7 +8,8 @@ bins, which is how a comparison that cuts through a bin shows.
 import ast
 import re
 from collections.abc import Callable, Mapping
-from functools import reduce
+from contextlib import suppress
+from functools import partial, reduce
 from itertools import pairwise, product
 from typing import Any
 
@@ -89,37 +90,31 @@ class Formula:
 
     def bounds(self, columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """Where it holds for certain, and where it may. They differ where it cuts through a bin."""
-        low, high = self._span(lambda found: _truth(self._term(found)), columns)
+        low, high = self._span(_of(_truth, self._term), columns)
         return low > 0, high > 0
 
-    def absent_texts(self, columns: Mapping[str, Any]) -> list[tuple[str, str]]:
-        """Each (column, text) that it compares, but that is not among the column's labels."""
-        found = self._find(columns)
-        known = {name: found[name].as_labels().labels or () for name in self.texts}
-        return [
-            (name, t) for name, each in self.texts.items() for t in each if t not in known[name]
-        ]
-
-    def _find(self, columns: Mapping[str, Any]) -> dict[str, Column]:
+    def find(self, columns: Mapping[str, Any]) -> dict[str, Column]:
+        """The column that each of its `names` means."""
         keys, found = match_names(self.names, columns), {}
         for name in self.names:
             if (key := keys.get(name)) is None:
                 raise InputError(
-                    f"{self.text!r} names {name!r}, but the columns are {first_few(columns, 30)}. "
-                    "Text goes in quotes, and a name with spaces or signs in `backticks`."
+                    f"{self.text!r} names {name!r}, but can use only {first_few(columns, 30)}. Add "
+                    "that column to --state or --features. Text goes in quotes, and a name with "
+                    "spaces or signs in `backticks`."
                 )
-            found[name] = Column.of(key, columns[key], _length(columns[key]))
+            found[name] = Column.of(key, columns[key], len(columns[key]))
         return found
 
     def _span(self, term: Term, columns: Mapping[str, Any]) -> Span:
-        n_rows = _length(next(iter(columns.values())))
+        n_rows = len(next(iter(columns.values())))
         with np.errstate(all="ignore"):
-            low, high = term(self._find(columns))
+            low, high = term(self.find(columns))
         return np.broadcast_to(low, n_rows).copy(), np.broadcast_to(high, n_rows)
 
     def _exact(self, columns: Mapping[str, Any], low: np.ndarray, high: np.ndarray) -> np.ndarray:
         if (open_rows := low < high).any():
-            row, found = int(open_rows.argmax()), self._find(columns)
+            row, found = int(open_rows.argmax()), self.find(columns)
             cells = {name: c.labels[c.values[row]] for name, c in found.items() if c.labels}
             bins = ", ".join(f"{cell} of {name}" for name, cell in cells.items() if bin_edges(cell))
             raise InputError(
@@ -136,13 +131,13 @@ class Formula:
                 self.numbers.add(name := self._name(node))
                 return lambda columns: number_spans(name, columns[name])
             case ast.UnaryOp(ast.Not(), operand):
-                return _negated(self._parse(operand))
+                return _of(_negated, self._parse(operand))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATIONS:
-                return _applied(_OPERATIONS[type(sign)], self._parse(operand))
+                return self._apply(_OPERATIONS[type(sign)], operand)
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATIONS:
-                return _applied(_OPERATIONS[type(operator)], self._parse(left), self._parse(right))
+                return self._apply(_OPERATIONS[type(operator)], left, right)
             case ast.Call(ast.Name("abs"), [operand], []):
-                return _applied(np.abs, self._parse(operand))
+                return self._apply(np.abs, operand)
             case ast.Call(ast.Name("empty"), [operand], []):
                 name = self._name(operand)
                 return lambda columns: _is_empty(columns[name])
@@ -152,20 +147,20 @@ class Formula:
                         f"{ast.unparse(node)!r} takes a number for a condition. Repeat the "
                         "column, as in x == 1 or x == 2, or write x in (1, 2)."
                     )
-                every = isinstance(operator, ast.And)
-                return _joined(np.minimum if every else np.maximum, [*map(self._parse, operands)])
+                join = _all if isinstance(operator, ast.And) else _any
+                return _of(join, *map(self._parse, operands))
             case ast.Compare(left, tests, rights):
                 sides = zip(tests, pairwise([left, *rights]), strict=True)
-                return _joined(np.minimum, [self._compare(test, *pair) for test, pair in sides])
+                return _of(_all, *(self._compare(test, *pair) for test, pair in sides))
         raise _not_allowed(node)
 
     def _compare(self, test: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
         match test, right:
             case ast.NotEq() | ast.NotIn(), _:
                 opposite = ast.Eq() if isinstance(test, ast.NotEq) else ast.In()
-                return _negated(self._compare(opposite, left, right))
+                return _of(_negated, self._compare(opposite, left, right))
             case ast.In(), ast.Tuple(items) | ast.List(items) | ast.Set(items) if items:
-                return _joined(np.maximum, [self._compare(ast.Eq(), left, x) for x in items])
+                return _of(_any, *(self._compare(ast.Eq(), left, x) for x in items))
             case ast.Eq() | ast.In(), ast.Constant(str() as text):
                 name, text = self._name(left), clean_text(text)
                 self.texts.setdefault(name, []).append(text)
@@ -173,18 +168,21 @@ class Formula:
             case ast.Eq(), _ if isinstance(left, ast.Constant) and isinstance(left.value, str):
                 return self._compare(test, right, left)
             case ast.Eq(), _:
-                one, other = self._parse(left), self._parse(right)
-                return lambda columns: _equal(one(columns), other(columns))
+                return _of(_equal, self._parse(left), self._parse(right))
         if type(test) not in _OPERATIONS:
             raise _not_allowed(ast.Compare(left, [test], [right]))
-        return _applied(_OPERATIONS[type(test)], self._parse(left), self._parse(right))
+        return self._apply(_OPERATIONS[type(test)], left, right)
+
+    def _apply(self, operation: Any, *operands: ast.expr) -> Term:
+        return _of(partial(_applied, operation), *map(self._parse, operands))
 
     def _name(self, node: ast.expr) -> str:
         name = ast.unparse(node)
         if not (isinstance(node, ast.Name) or all(map(str.isidentifier, name.split(".")))):
             raise _not_allowed(node)
         name = unquoted(name)
-        self.names += [name] * (name not in self.names)
+        if name not in self.names:
+            self.names.append(name)
         return name
 
 
@@ -219,6 +217,14 @@ def given(text: str, known: Mapping[str, Column]) -> str | bool:
     return found if isinstance(found, bool) else ast.unparse(found)
 
 
+def listed(text: str) -> list[str]:
+    """The formulas in a text that may have several, with commas between them."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        if isinstance(tree := _tree(text), ast.Tuple):
+            return [*map(ast.unparse, tree.elts)]
+    return [text]
+
+
 def _tree(text: str) -> ast.expr:
     """Python knows no backticks, so a word stands in for each such name while it parses."""
     names: dict[str, str] = {}
@@ -246,10 +252,6 @@ def _not_allowed(node: ast.expr) -> InputError:
         f"A formula cannot hold {ast.unparse(node)!r}. It takes columns, numbers, + - * / **, "
         "abs(), empty(), and, or, not, and comparisons such as x >= 2 or a in ('up', 'down')."
     )
-
-
-def _length(column: Any) -> int:
-    return len(column.values if isinstance(column, Column) else column)
 
 
 def number_spans(name: str, column: Column) -> Span:
@@ -296,29 +298,25 @@ def _truth(span: Span) -> Span:
     return 1.0 * ((low > 0) | (high < 0)), 1.0 * ((low < 0) | (high > 0))
 
 
-def _negated(term: Term) -> Term:
-    def negate(columns: Mapping[str, Column]) -> Span:
-        low, high = _truth(term(columns))
-        return 1 - high, 1 - low
-
-    return negate
+def _negated(span: Span) -> Span:
+    low, high = _truth(span)
+    return 1 - high, 1 - low
 
 
-def _joined(join: Any, terms: list[Term]) -> Term:
-    def combine(columns: Mapping[str, Column]) -> Span:
-        lows, highs = zip(*(_truth(term(columns)) for term in terms), strict=True)
-        return reduce(join, lows), reduce(join, highs)
-
-    return combine
+def _joined(join: Any, *spans: Span) -> Span:
+    lows, highs = zip(*map(_truth, spans), strict=True)
+    return reduce(join, lows), reduce(join, highs)
 
 
-def _applied(operation: Any, *terms: Term) -> Term:
+_all, _any = partial(_joined, np.minimum), partial(_joined, np.maximum)
+
+
+def _applied(operation: Any, *spans: Span) -> Span:
     """Every operation has its extremes at the ends of a span, or at zero."""
+    points = [[lo] if lo is hi else [lo, hi, np.clip(0.0, lo, hi)] for lo, hi in spans]
+    results = [1.0 * operation(*point) for point in product(*points)]
+    return reduce(np.fmin, results), reduce(np.fmax, results)
 
-    def apply(columns: Mapping[str, Column]) -> Span:
-        spans = [term(columns) for term in terms]
-        points = [[lo] if lo is hi else [lo, hi, np.clip(0.0, lo, hi)] for lo, hi in spans]
-        results = [1.0 * operation(*point) for point in product(*points)]
-        return reduce(np.fmin, results), reduce(np.fmax, results)
 
-    return apply
+def _of(function: Callable[..., Span], *terms: Term) -> Term:
+    return lambda columns: function(*(term(columns) for term in terms))

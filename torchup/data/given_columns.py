@@ -7,14 +7,43 @@ from typing import Any
 import numpy as np
 
 from torchup.data import columns
-from torchup.data.labels import Labels
+from torchup.data.labels import Labels, check_size
 from torchup.errors import InputError
 
+Rows = dict[str, np.ndarray]
 
-def read_columns(
-    required: dict[str, Any], vectors: Sequence[str], **optional: Any
-) -> dict[str, np.ndarray]:
-    given = required | {name: values for name, values in optional.items() if values is not None}
+
+def read_rows(
+    arguments: dict[str, Any], states: Labels | None, actions: Labels | None, continuous: bool
+) -> tuple[Rows, dict[str, Labels]]:
+    """The checked columns of a log, and the labels of its states, actions and units."""
+    given = _as_arrays(arguments, ("state", "next_state", *["action"] * continuous))
+    never = np.zeros(len(given["state"]), bool)
+    if "next_state" not in given:
+        given |= {"terminated": ~never, "episode": np.arange(len(never))}
+    rows = _values({"terminated": never, "truncated": never} | given)
+    labels = dict.fromkeys(("states", "actions", "units"), Labels(()))
+    labels["states"], (rows["state"], rows["next_state"]) = _states(
+        given, rows["terminated"], states
+    )
+    if not continuous:
+        labels["actions"], (rows["action"],) = _indexed({"action": given["action"]}, actions)
+    elif given["state"].ndim == 1:
+        raise InputError("Continuous actions need vector states, of the shape (N, D).")
+    else:
+        rows["action"] = columns.as_numbers("action", given["action"].reshape(len(never), -1))
+    check_size(len(labels["states"]), len(labels["actions"]))
+    rows["first"] = never
+    if (episodes := _episodes(given.get("episode"), rows)) is not None:
+        rows["episode"] = episodes
+        rows["first"][np.unique(episodes, return_index=True)[1]] = True
+    if "unit" in given:
+        labels["units"], (rows["unit"],) = columns.encode({"unit": given["unit"]})
+        _check_one_owner(rows, given["unit"])
+    return rows, labels
+
+
+def _as_arrays(given: dict[str, Any], vectors: Sequence[str]) -> Rows:
     if isinstance(chance := given.get("propensity"), Real):
         given["propensity"] = np.full(len(columns.as_array("reward", given["reward"])), chance)
     arrays = {name: columns.as_array(name, values) for name, values in given.items()}
@@ -37,15 +66,24 @@ def read_columns(
     return arrays
 
 
-def read_values(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The columns that hold no labels, checked."""
-    readers = {
-        "count": columns.as_counts,
-        "propensity": columns.as_propensities,
-        "weight": columns.as_weights,
-        "time": columns.as_numbers,
-    } | dict.fromkeys(("terminated", "truncated", "unseen"), columns.as_flags)
-    rows = {name: read(name, given[name]) for name, read in readers.items() if name in given}
+def _values(given: Rows) -> Rows:
+    """The columns that hold no labels."""
+    rows = {}
+    for name, values in given.items():
+        if name in ("terminated", "truncated", "unseen"):
+            rows[name] = np.asarray(values == 1)
+            bad = ~rows[name] & (values != 0)
+            columns.reject_rows(name, values, bad, "true or false, or 1 or 0")
+        elif name == "count":
+            rows[name] = columns.as_indices(name, values, 2**53, "a whole number, 0 or more")
+        elif name == "propensity":
+            rows[name] = chances = columns.as_numbers(name, values, gaps=True)
+            expected = "the chance of the logged action, above 0 and at most 1"
+            columns.reject_rows(name, values, ~((chances > 0) & (chances <= 1)), expected)
+        elif name in ("weight", "time"):
+            rows[name] = columns.as_numbers(name, values)
+    if "weight" in rows:
+        columns.reject_rows("weight", given["weight"], rows["weight"] < 0, "a number, 0 or more")
     reward = np.where(rows["unseen"], 0, given["reward"]) if "unseen" in rows else given["reward"]
     return rows | {"reward": columns.as_numbers("reward", reward)}
 
@@ -60,15 +98,15 @@ def known_labels(kind: str, size: int | None, labels: Sequence[Hashable] | None)
     return None if size is None else Labels(range(size))
 
 
-def indexed(given: dict[str, np.ndarray], known: Labels | None) -> tuple[Labels, list[np.ndarray]]:
+def _indexed(given: Rows, known: Labels | None) -> tuple[Labels, list[np.ndarray]]:
     if known is None:
         return columns.encode(given)
     expected = f"an index from 0 to {len(known) - 1}"
     return known, [columns.as_indices(k, v, len(known), expected) for k, v in given.items()]
 
 
-def read_states(
-    given: dict[str, np.ndarray], terminated: np.ndarray, known: Labels | None
+def _states(
+    given: Rows, terminated: np.ndarray, known: Labels | None
 ) -> tuple[Labels, list[np.ndarray]]:
     state, next_state = given["state"], given.get("next_state", given["state"])
     if state.ndim > 1:
@@ -79,17 +117,10 @@ def read_states(
     unnamed = terminated & columns.missing(next_state)
     if unnamed.any():
         next_state = np.where(unnamed, state.astype(next_state.dtype), next_state)
-    return indexed({"state": state, "next_state": next_state}, known)
+    return _indexed({"state": state, "next_state": next_state}, known)
 
 
-def read_continuous(given: dict[str, np.ndarray]) -> tuple[Labels, list[np.ndarray]]:
-    if given["state"].ndim == 1:
-        raise InputError("Continuous actions need vector states, of the shape (N, D).")
-    action = given["action"]
-    return Labels(()), [columns.as_numbers("action", action.reshape(len(action), -1))]
-
-
-def number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> np.ndarray | None:
+def _episodes(episode: np.ndarray | None, rows: Rows) -> np.ndarray | None:
     if episode is not None:
         if episode.dtype.kind in "iu":
             return np.unique(episode, return_inverse=True)[1]
@@ -104,7 +135,7 @@ def number_episodes(episode: np.ndarray | None, rows: dict[str, np.ndarray]) -> 
     return np.cumsum(ends) - ends
 
 
-def check_one_owner(rows: dict[str, np.ndarray], given: np.ndarray) -> None:
+def _check_one_owner(rows: Rows, given: np.ndarray) -> None:
     if "episode" in rows:
         owner = np.zeros(rows["episode"].max() + 1, np.int64)
         owner[rows["episode"][rows["first"]]] = rows["unit"][rows["first"]]

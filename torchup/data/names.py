@@ -4,12 +4,14 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from torchup.errors import InputError, first_few
 
 BACKTICKS = r"`((?:[^`]|``)+)`"
 
 
+@lru_cache(2**14)
 def simplify(name: str) -> str:
     """A column name without letter case, spaces or punctuation; s' is sprime."""
     plain = unicodedata.normalize("NFKC", name).casefold()

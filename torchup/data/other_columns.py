@@ -36,6 +36,9 @@ class Column:
         labels, (indices[known],) = columns.encode({name: array[known]})
         return Column(torch.from_numpy(indices), labels)
 
+    def __len__(self) -> int:
+        return len(self.values)
+
     def __getitem__(self, rows: Any) -> "Column":
         return replace(self, values=self.values[rows])
 

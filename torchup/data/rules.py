@@ -73,8 +73,7 @@ class Rules:
 
     def first_match(self, columns: Columns) -> np.ndarray:
         """(N,) each row's index into `choices`."""
-        first = next(iter(columns.values()))
-        n_rows, last = len(first.values if isinstance(first, Column) else first), len(self.rules)
+        n_rows, last = len(next(iter(columns.values()))), len(self.rules)
         found = np.full(n_rows, last)
         for i, formula in enumerate(self._formulas):
             surely, maybe = formula.bounds(columns)
@@ -126,7 +125,6 @@ class Rules:
                 raise InputError("A rule names the step, which needs --horizon (horizon=).")
             step = Column(torch.arange(horizon, dtype=torch.float64, device="cpu"))
             columns, steps = _each_with(columns, {"step": step})
-        _check_names(self._formulas, columns)
         self.warn_of_unused(columns)
         choices, last = self.choices, len(self.rules)
         return [
@@ -153,7 +151,8 @@ def pairs_where(text: str, states: Labels, actions: Labels) -> Tensor:
     """(S, A) where a formula on the columns of the state and the action holds."""
     formula = Formula(text)
     columns, _ = _each_with(columns_of(states), columns_of(actions, "action"))
-    _check_names([formula], columns)
+    if "step" in set(map(simplify, formula.names)) - set(map(simplify, columns)):
+        raise InputError(f"{text!r} names the step, but what is forbidden is so at every step.")
     holds = formula.holds(columns)
     doubt = _absent_text(formula, columns)
     if not holds.any():
@@ -163,45 +162,30 @@ def pairs_where(text: str, states: Labels, actions: Labels) -> Tensor:
     return torch.from_numpy(holds).reshape(len(states), len(actions))
 
 
-def _check_names(formulas: Iterable[Formula], columns: Columns) -> None:
-    known = set(map(simplify, columns))
-    for formula in formulas:
-        if unknown := [name for name in formula.names if simplify(name) not in known]:
-            remedy = "Add that column to --state, or put quotes around text."
-            if simplify(unknown[0]) == "step":
-                remedy = "What is forbidden is so at every step."
-            raise InputError(
-                f"{formula.text!r} names {unknown[0]!r}, but can use only "
-                f"{first_few(columns, 30)}. {remedy}"
-            )
-
-
 def _each_with(
     outer: Mapping[str, Column], inner: Mapping[str, Column]
 ) -> tuple[dict[str, Column], int]:
     """Every row of `outer` with every row of `inner`, and the number of the latter."""
-    sizes = [len(next(iter(each.values())).values) for each in (outer, inner)]
+    sizes = [len(next(iter(each.values()))) for each in (outer, inner)]
     row = torch.arange(sizes[0] * sizes[1], device="cpu")
     joined = {name: column[row % sizes[1]] for name, column in inner.items()}
     return {name: column[row // sizes[1]] for name, column in outer.items()} | joined, sizes[1]
 
 
 def _absent_text(formula: Formula, columns: Columns) -> str:
-    return " ".join(
-        f"names {text!r}, which {name} never is."
-        for name, text in formula.absent_texts(columns)[:1]
-    )
+    for name, column in formula.find(columns).items():
+        for text in formula.texts.get(name, ()):
+            if text not in (column.as_labels().labels or ()):
+                return f"names {text!r}, which {name} never is."
+    return ""
 
 
 def _what_there_is(formula: Formula, columns: Columns) -> str:
-    wanted, found = set(map(simplify, formula.names)), []
-    for name, given in columns.items():
-        if simplify(name) in wanted:
-            size = len(given.values if isinstance(given, Column) else given)
-            column = Column.of(name, given, size)
-            labels = list(column.as_labels().labels or ())
-            if column.labels is None:
-                labels.sort(key=float)
-            many = f"runs from {labels[0]} to {labels[-1]}" if len(labels) > 8 else ""
-            found.append(f"{name} {many or 'is one of ' + first_few(labels, 8)}")
+    found = []
+    for name, column in formula.find(columns).items():
+        labels = list(column.as_labels().labels or ())
+        if column.labels is None:
+            labels.sort(key=float)
+        many = f"runs from {labels[0]} to {labels[-1]}" if len(labels) > 8 else ""
+        found.append(f"{name} {many or 'is one of ' + first_few(labels, 8)}")
     return f"In the log, {'; '.join(found)}." if found else ""

@@ -4,13 +4,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data import columns, given_columns
 from torchup.data.features import columns_in, named_states, recoded, shared_features
-from torchup.data.labels import Labels, check_size
+from torchup.data.given_columns import known_labels, read_rows
+from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
 from torchup.data.reweighting import in_pairs, in_starts, with_unequal_weights
 from torchup.data.statistics import Statistics
@@ -113,62 +112,38 @@ class Transitions:
         continuous_actions: bool = False,
     ) -> None:
         features, state, next_state = named_states(state, next_state)
-        one_decision = next_state is None
-        if one_decision and not (terminated is None and truncated is None and episode is None):
+        if next_state is None and not (
+            terminated is None and truncated is None and episode is None
+        ):
             raise InputError(
                 "Steps of episodes need next_state. Without it each row is one decision, so leave "
                 "out episode, terminated and truncated. Rows of one owner share a unit."
             )
-        given = given_columns.read_columns(
-            {"state": state, "action": action, "reward": reward},
-            ("state", "next_state", *["action"] * continuous_actions),
-            next_state=next_state,
-            terminated=terminated,
-            truncated=truncated,
-            episode=episode,
-            count=count,
-            unit=unit,
-            propensity=propensity,
-            weight=weight,
-            unseen=unseen,
-            time=time,
+        optional = {
+            "next_state": next_state,
+            "terminated": terminated,
+            "truncated": truncated,
+            "episode": episode,
+            "count": count,
+            "unit": unit,
+            "propensity": propensity,
+            "weight": weight,
+            "unseen": unseen,
+            "time": time,
+        }
+        given = {"state": state, "action": action, "reward": reward}
+        given |= {name: values for name, values in optional.items() if values is not None}
+        known = (
+            known_labels("states", n_states, states),
+            known_labels("actions", n_actions, actions),
         )
-        never = np.zeros(len(given["state"]), bool)
-        if one_decision:
-            given |= {"terminated": ~never, "episode": np.arange(len(never))}
-        rows = given_columns.read_values({"terminated": never, "truncated": never} | given)
-        state_labels, (rows["state"], rows["next_state"]) = given_columns.read_states(
-            given, rows["terminated"], given_columns.known_labels("states", n_states, states)
-        )
-        action_labels, (rows["action"],) = (
-            given_columns.read_continuous(given)
-            if continuous_actions
-            else given_columns.indexed(
-                {"action": given["action"]},
-                given_columns.known_labels("actions", n_actions, actions),
-            )
-        )
-        check_size(len(state_labels), len(action_labels))
-        episodes = given_columns.number_episodes(given.get("episode"), rows)
-        rows["first"] = never
-        if episodes is not None:
-            rows["episode"] = episodes
-            rows["first"][np.unique(episodes, return_index=True)[1]] = True
-        units = Labels(())
-        if unit is not None:
-            units, (rows["unit"],) = columns.encode({"unit": given["unit"]})
-            given_columns.check_one_owner(rows, given["unit"])
+        rows, labels = read_rows(given, *known, continuous_actions)
+        others, n_rows = other_columns or {}, len(rows["reward"])
         vars(self).update(
-            _ABSENT | {k: torch.from_numpy(v) for k, v in rows.items()},
-            other_columns={
-                name: Column.of(name, values, len(never))
-                for name, values in (other_columns or {}).items()
-            },
+            _ABSENT | {name: torch.from_numpy(values) for name, values in rows.items()} | labels,
+            other_columns={name: Column.of(name, x, n_rows) for name, x in others.items()},
             features=features,
-            units=units,
-            states=state_labels,
-            actions=action_labels,
-            marks_termination="terminated" in given,
+            marks_termination=terminated is not None or next_state is None,
         )
 
     def __len__(self) -> int:
@@ -222,11 +197,11 @@ class Transitions:
         return torch.where(self.terminated, self.n_states, self.next_state)
 
     def pieces(self) -> Iterator["Transitions"]:
-        """As in `StreamedLog`. A log in memory is one piece."""
+        """As in `PiecewiseLog`. A log in memory is one piece."""
         yield self
 
     def sample(self) -> "Transitions":
-        """As in `StreamedLog`. A log in memory is its own sample."""
+        """As in `PiecewiseLog`. A log in memory is its own sample."""
         return self
 
     def statistics(self) -> Statistics:

@@ -1,13 +1,12 @@
 """Rules for continuous actions, whose choices are formulas: "when cold, heat by 0.5 * (20 - t)"."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchup.data.formula import Formula
+from torchup.data.formula import Formula, listed
 from torchup.data.policies import is_logged
 from torchup.data.rules import Columns, Rules
 from torchup.data.transitions import Transitions
@@ -52,7 +51,7 @@ def _parts(choice: Any, names: list[str]) -> list[Formula] | None:
             "A rule for continuous actions takes no probabilities. To draw actions, pass a "
             "function that returns a torch distribution."
         )
-    parts = list(choice) if isinstance(choice, tuple | list) else _split(str(choice))
+    parts = list(choice) if isinstance(choice, tuple | list) else listed(str(choice))
     if choice is None or all(map(is_logged, parts)):
         return None
     if len(parts) != len(names):
@@ -61,15 +60,3 @@ def _parts(choice: Any, names: list[str]) -> list[Formula] | None:
             f"between them; got {choice!r:.60}."
         )
     return [Formula(str(part).strip()) for part in parts]
-
-
-def _split(text: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
-    parts, depth = [""], 0
-    for token in re.findall(r"""`[^`]*`|'[^']*'|"[^"]*"|.""", text, re.DOTALL):
-        depth += (token in "([") - (token in ")]")
-        if token == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += token
-    return parts

@@ -78,7 +78,7 @@ def as_chances(choices: Array, own: Labels, actions: Labels) -> tuple[Tensor, Te
 
 def inside(regions: Sequence[Sequence[Region]], columns: Mapping[str, Column]) -> Array:
     """(N, K) whether each case lies in any region of each of K lists."""
-    found = np.zeros((len(next(iter(columns.values())).values), len(regions)), bool)
+    found = np.zeros((len(next(iter(columns.values()))), len(regions)), bool)
     for column, each in zip(found.T, regions, strict=True):
         for region in each:
             column |= Formula(" and ".join(region) or "True").holds(columns)

@@ -33,7 +33,8 @@ def from_function(
 
     @torch.no_grad()
     def answers(states: Tensor) -> Tensor:
-        asked = [(_ask(function, part.to(like, copy=True)), part) for part in _batches(states)]
+        batches = states.split(_BATCH_ROWS)
+        asked = [(_ask(function, part.to(like, copy=True)), part) for part in batches]
         if not log.continuous_actions:
             return _joined(asked, log)
         # A distribution takes no generator. Other states must get other draws, or a simulated run
@@ -60,10 +61,6 @@ def from_function(
             "distribution, not a draw, and call eval() on a network with dropout."
         )
     return choose
-
-
-def _batches(states: Tensor) -> tuple[Tensor, ...]:
-    return states.split(_BATCH_ROWS)
 
 
 def _joined(asked: list[tuple[Any, Tensor]], log: Transitions) -> Tensor:

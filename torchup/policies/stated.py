@@ -76,17 +76,14 @@ def _left_to_the_log(states: Tensor, log: Transitions) -> Choices:
 
 
 def _on_columns(stated: Any, log: Transitions, horizon: int | None) -> Policy:
-    def choose(states: Tensor, step: Tensor) -> Choices:
-        columns = named_columns(log, states, step if horizon else None)
-        if log.continuous_actions:
-            return amounts(columns)
-        return Choices(*stated.probabilities(columns, log.actions))
-
-    if log.continuous_actions:
-        amounts = by_formulas(stated, log)
-
     if isinstance(stated, Rules) and step_name(log) in stated.names and not horizon:
         raise InputError("A rule names the step, which needs --horizon (horizon=).")
+    amounts = by_formulas(stated, log) if log.continuous_actions else None
+
+    def choose(states: Tensor, step: Tensor) -> Choices:
+        columns = named_columns(log, states, step if horizon else None)
+        return amounts(columns) if amounts else Choices(*stated.probabilities(columns, log.actions))
+
     return choose
 
 
