@@ -7,7 +7,8 @@ from torch.testing import assert_close
 
 import torchup as tu
 from torchup import domains, online
-from torchup.online.draws import ACTION, OUTCOME, Draws
+from torchup.domains.draws import ACTION, OUTCOME
+from torchup.online.draws import Draws
 
 TASK = {"n_states": 3, "n_actions": 2, "reward_bounds": (-1, 2), "gamma": 0.6}
 PATHS = pytest.mark.parametrize("compiled", [False, None], ids=["plain", "default"])

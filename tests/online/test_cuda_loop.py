@@ -56,7 +56,8 @@ def test_a_faulty_device_falls_back_with_a_warning(fault, gpu, monkeypatch):
         if "raised" in fault:
             raise OSError("no driver\nand a long explanation")
         run_trials(trial, constants, tables, *rest)
-        tables.q[-1, -1] *= 1 + 1e-6
+        q = tables[4]
+        q[-1, -1] *= 1 + 1e-6
 
     monkeypatch.setattr(gpu, "run_trials", faulty)
     with pytest.warns(tu.TorchupWarning, match=f"uses plain torch.*{fault}"):

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import partial
-from types import MappingProxyType
 from typing import Any
 
 from torchup.domains.archery import archery
@@ -28,33 +27,28 @@ from torchup.domains.river_swim import river_swim
 from torchup.domains.six_arms import six_arms
 from torchup.domains.trap import trap
 from torchup.domains.two_state import two_state
-from torchup.domains.vectors import VectorSimulator, gymnasium_simulator
 from torchup.domains.wet_chicken import wet_chicken
 from torchup.domains.wet_chicken_2d import wet_chicken_2d
 from torchup.errors import InputError, check_choice, did_you_mean, import_extra
 
-_BUILDERS: MappingProxyType[str, Callable[..., Domain]] = MappingProxyType(
-    {
-        "archery": archery,
-        "bandit": bandit,
-        "deep-sea": deep_sea,
-        "garnet": garnet,
-        "grid": grid,
-        "icu-sepsis": icu_sepsis,
-        "inventory": inventory,
-        "river-swim": river_swim,
-        "six-arms": six_arms,
-        "trap": trap,
-        "two-state": two_state,
-        "wet-chicken": wet_chicken,
-        "wet-chicken-2d": wet_chicken_2d,
-    }
-)
-NAMES = tuple(_BUILDERS)
-_HIDDEN_WORLDS = {
-    world.name: world
-    for world in (BinnedPole, BinnedRoom, DifferentUnits, FadingOffer, Fatigue, Triage)
+_TABLES: dict[str, Callable[..., Any]] = {
+    "archery": archery,
+    "bandit": bandit,
+    "deep-sea": deep_sea,
+    "garnet": garnet,
+    "grid": grid,
+    "icu-sepsis": icu_sepsis,
+    "inventory": inventory,
+    "river-swim": river_swim,
+    "six-arms": six_arms,
+    "trap": trap,
+    "two-state": two_state,
+    "wet-chicken": wet_chicken,
+    "wet-chicken-2d": wet_chicken_2d,
 }
+NAMES = tuple(_TABLES)
+_HIDDEN_WORLDS = BinnedPole, BinnedRoom, DifferentUnits, FadingOffer, Fatigue, Triage
+_BUILDERS = _TABLES | {world.name: world for world in _HIDDEN_WORLDS}
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
 
 
@@ -63,20 +57,16 @@ def make(name: str, /, **options: Any) -> Any:
 
     `make("deep-sea", size=30)` and `make("deep-sea:size=30")` are the same.
     """
-    found = _find(name, options)
-    return found.tabulate() if isinstance(found, GymnasiumSimulator | VectorSimulator) else found
+    found = _find(name, **options)
+    return found.tabulate() if isinstance(found, GymnasiumSimulator) else found
 
 
 def simulator(task: str | Simulator | Callable[[], Any], /, **options: Any) -> Any:
     """What to explore: a name as for `make`, a `Domain`, or a function that makes a Gymnasium
     environment. A Gymnasium id gives the running environment, not its table."""
-    if isinstance(task, str):
-        task, options = _find(task, options), {}
-    _refuse_hidden(task)
-    if options:
-        raise InputError("Options go with a domain's name, not with a domain that is built.")
+    task = _built(task, options, _find)
     if callable(task):
-        return gymnasium_simulator(task)
+        return GymnasiumSimulator(task)
     if not hasattr(task, "environment"):
         raise InputError(
             f"Cannot simulate a {type(task).__name__}. Give a domain, its name, or a function "
@@ -90,40 +80,41 @@ def gymnasium_env(domain: str | Domain, /, **options: Any) -> Any:
     gymnasium = import_extra("gymnasium", "gymnasium")
     from torchup.domains.to_gymnasium import DomainEnv
 
-    if isinstance(domain, str):
-        domain = make(domain, **options)
-    elif options:
-        raise InputError("Options go with a domain's name, not with a domain that is built.")
-    _refuse_hidden(domain)
-    env = DomainEnv(domain)
+    table = _built(domain, options, make)
+    env = DomainEnv(table)
     env.spec = gymnasium.envs.registration.EnvSpec(
-        f"torchup/{domain.name.rpartition('/')[2]}", entry_point=lambda: DomainEnv(domain)
+        f"torchup/{table.name.rpartition('/')[2]}", entry_point=lambda: DomainEnv(table)
     )
     return env
 
 
-def _refuse_hidden(world: object) -> None:
-    if isinstance(world, HiddenWorld):
-        raise InputError(f"{world.name} only gives logs and simulated returns. Use sample.")
+def _built(task: Any, options: dict[str, Any], build: Callable[..., Any]) -> Any:
+    """Something to act in, from its name or as it is."""
+    if isinstance(task, str):
+        task = build(task, **options)
+    elif options:
+        raise InputError("Options go with a domain's name, not with a domain that is built.")
+    if isinstance(task, HiddenWorld):
+        raise InputError(f"{task.name} only gives logs and simulated returns. Use sample.")
+    return task
 
 
-def _find(spelling: str, options: dict[str, Any]) -> Any:
+def _find(spelling: str, /, **options: Any) -> Any:
     if not isinstance(spelling, str):
         raise InputError(f"A domain's name is text, such as 'river-swim'; got {spelling!r}.")
     name, _, listed = spelling.partition(":")
     name, options = name.strip(), _parse(listed) | options
-    builders: dict[str, Callable[..., Any]] = {**_BUILDERS, **_HIDDEN_WORLDS}
-    if name in builders:
-        known = list(inspect.signature(builders[name]).parameters)
+    if name in _BUILDERS:
+        known = list(inspect.signature(_BUILDERS[name]).parameters)
         for option in options:
             if not known:
                 raise InputError(f"{name} has no options, so it cannot take {option!r}.")
             check_choice(f"{name} option", option, known)
-        return builders[name](**options)
+        return _BUILDERS[name](**options)
     if _GYMNASIUM_ID.fullmatch(name):
-        return gymnasium_simulator(partial(_make_gymnasium, name, options))
+        return GymnasiumSimulator(partial(_make_gymnasium, name, options))
     raise InputError(
-        f"{did_you_mean('domain', name, builders)} A Gymnasium id with its version, such as "
+        f"{did_you_mean('domain', name, _BUILDERS)} A Gymnasium id with its version, such as "
         "FrozenLake-v1, works too."
     )
 

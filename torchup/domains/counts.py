@@ -44,7 +44,7 @@ def sample_counts(
     entries = check_whole("logs", logs) * n_states * n_actions * max(n_states + 1, width)
     remedy = "Draw fewer logs at a time, or single logs."
     check_entries("These counts", entries, remedy, bytes_each=24, device=domain.device)
-    noise = RandomStream(seed, domain.device)
+    noise = RandomStream(seed, domain.device, logs)
     if steps is None:
         taken = _multinomial(domain, tries_per_pair(domain, per_pair), logs, noise)
     else:
@@ -56,7 +56,7 @@ def _run(domain: Domain, policy: Tensor, logs: int, steps: int, noise: RandomStr
     """(logs, S * A * K) how often each branch is taken in a run."""
     # One draw picks the action and its branch.
     moves = CategoricalRows((policy[..., None] * domain.probability).flatten(1))
-    trials = TabularEnvironment(domain, logs, noise)
+    trials = TabularEnvironment(domain, noise)
     taken = domain.successor.new_zeros(logs, domain.successor.numel())
     once = taken.new_ones(logs, 1)
     for _ in range(steps):

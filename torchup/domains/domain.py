@@ -9,9 +9,9 @@ from torch import Tensor
 
 from torchup.data.labels import Labels
 from torchup.data.scalars import check_between, check_whole
-from torchup.domains.draws import CategoricalRows, RandomStream
+from torchup.domains.draws import OUTCOME, START, CategoricalRows, RandomStream
 from torchup.domains.environment import Environment, Step
-from torchup.domains.exact import BranchTables, exact_model
+from torchup.domains.exact import exact_model
 from torchup.errors import InputError
 from torchup.models.arguments import as_device
 from torchup.models.model import Model
@@ -147,11 +147,12 @@ class Domain:
         device = as_device(device)
         if device == self.device:
             return self
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {
-            name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)
-        }
+        moved: Any = {k: x.to(device) for k, x in self.parts().items() if isinstance(x, Tensor)}
         return replace(self, **moved)
+
+    def parts(self) -> dict[str, Any]:
+        """The engine's own: the arguments that make this domain."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def model(
         self,
@@ -164,9 +165,7 @@ class Domain:
 
         `storage` is "auto", "dense" or "sparse".
         """
-        tables = BranchTables(self.successor, self.probability, self.reward, self.terminated)
-        where = as_device(device or self.device)
-        return exact_model(tables, self.start, self.available, storage, dtype, where)
+        return exact_model(self, storage, dtype, as_device(device or self.device))
 
     def reset(self, noise: Tensor) -> Tensor:
         """First states, one for each number of `noise`, which is uniform in [0, 1)."""
@@ -193,7 +192,8 @@ class Domain:
     ) -> Environment:
         """`trials` independent runs that advance together."""
         domain = self if device is None else self.to(device)
-        return TabularEnvironment(domain, trials, RandomStream(seed, domain.device))
+        noise = RandomStream(seed, domain.device, check_whole("trials", trials))
+        return TabularEnvironment(domain, noise)
 
 
 def _check_distributions(name: str, probability: Tensor) -> None:
@@ -209,48 +209,48 @@ def _check_distributions(name: str, probability: Tensor) -> None:
 
 
 class TabularEnvironment:
-    """The `Environment` of a `Domain`. No step waits for the device."""
+    """The `Environment` of a `Domain`. No step waits for the device.
 
-    def __init__(self, domain: Domain, trials: int, noise: RandomStream) -> None:
-        self._domain = domain
-        self._trials = check_whole("trials", trials)
-        self._noise = noise
-        self._restarts = domain.episodic or domain.horizon is not None
-        self._age = torch.zeros(trials, dtype=torch.int64, device=domain.device)
-        self._never = torch.zeros(trials, dtype=torch.bool, device=domain.device)
-        self.state = domain.reset(self._noise(trials))
+    `noise` is a `RandomStream`, or the `Draws` of an exploration, which go by the step.
+
+    Attributes:
+        state, age: (N,) the states to act in, and the steps since their episodes began.
+        steps: Those taken so far.
+    """
+
+    def __init__(self, domain: Domain, noise: Any) -> None:
+        self.domain, self._noise, self.steps = domain, noise, 0
+        self.horizon = domain.horizon or torch.iinfo(torch.int64).max
+        self.state = domain.reset(noise.at(0, START))
+        self.age = torch.zeros_like(self.state)
 
     @property
     def available(self) -> Tensor | None:
         return self._mask(self.state)
 
     def _mask(self, state: Tensor) -> Tensor | None:
-        return None if self._domain.available is None else self._domain.available[state]
+        return None if self.domain.available is None else self.domain.available[state]
 
     def step(self, action: Tensor) -> Step:
-        noise = self._noise(self._trials)
-        normal = None if self._domain.reward_std is None else self._noise.normal(self._trials)
-        next_state, reward, terminated = self._domain.step(self.state, action, noise, normal)
+        noise = self._noise.at(self.steps, OUTCOME)
+        normal = None if self.domain.reward_std is None else self._noise.normal_at(self.steps)
+        next_state, reward, terminated = self.domain.step(self.state, action, noise, normal)
         truncated = self.arrive(next_state, terminated)
         return Step(next_state, reward, terminated, truncated, self._mask(next_state))
 
     def arrive(self, next_state: Tensor, terminated: Tensor) -> Tensor:
         """Move on, restart the trials that have ended, and return which were cut off."""
-        domain = self._domain
-        self.state, truncated, ended = next_state, self._never, terminated
-        if domain.horizon is not None:
-            age = self._age + 1
-            truncated = age >= domain.horizon
+        self.state, self.age, self.steps = next_state, self.age + 1, self.steps + 1
+        truncated = self.age >= self.horizon
+        if self.domain.episodic or self.domain.horizon:
             ended = terminated | truncated
-            self._age = age.masked_fill_(ended, 0)
-        if self._restarts:
-            self.state = torch.where(ended, domain.reset(self._noise(self._trials)), next_state)
+            first = self.domain.reset(self._noise.at(self.steps, START))
+            self.state, self.age = first.where(ended, next_state), self.age.masked_fill(ended, 0)
         return truncated
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"state": self.state, "age": self._age, "noise": self._noise.generator.get_state()}
+        return {"state": self.state, "age": self.age, "noise": self._noise.generator.get_state()}
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
-        self.state = saved["state"].to(self._domain.device)
-        self._age = saved["age"].to(self._domain.device)
+        self.state, self.age = (saved[name].to(self.domain.device) for name in ("state", "age"))
         self._noise.generator.set_state(saved["noise"].cpu())

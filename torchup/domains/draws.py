@@ -8,6 +8,8 @@ from torch import Tensor
 
 from torchup.data.scalars import check_seed
 
+# What the numbers of a step are for.
+ACTION, POLICY, OUTCOME, START = range(4)
 _INTEGER_BITS = 62
 _MANTISSA_BITS = 52
 
@@ -15,8 +17,9 @@ _MANTISSA_BITS = 52
 class RandomStream:
     """A seeded stream of float64 numbers on one device. Calling it gives uniform ones in [0, 1)."""
 
-    def __init__(self, seed: int, device: torch.device | str) -> None:
+    def __init__(self, seed: int, device: torch.device | str, trials: int = 1) -> None:
         self.generator = torch.Generator(device=device).manual_seed(check_seed(seed))
+        self._trials = trials
 
     def __call__(self, *shape: int) -> Tensor:
         device = self.generator.device
@@ -25,6 +28,13 @@ class RandomStream:
     def normal(self, *shape: int) -> Tensor:
         device = self.generator.device
         return torch.randn(shape, generator=self.generator, dtype=torch.float64, device=device)
+
+    def at(self, step: int, purpose: int) -> Tensor:
+        """The next number of each trial, whatever it is for."""
+        return self(self._trials)
+
+    def normal_at(self, step: int) -> Tensor:
+        return self.normal(self._trials)
 
 
 class CategoricalRows:

@@ -70,6 +70,11 @@ class Simulator(Protocol):
     ) -> Environment: ...
 
 
+def has_vectors(owner: object) -> bool:
+    """Whether the states of a simulator or an agent are arrays, which no table can hold."""
+    return getattr(owner, "shape", None) is not None
+
+
 def allowing_some(mask: Tensor) -> Tensor:
     """A final state may allow no action, which would make its value −∞; it then allows all."""
     return mask | ~mask.any(-1, keepdim=True)

@@ -1,7 +1,7 @@
-"""Gymnasium environments with discrete spaces, as tasks for torchup."""
+"""Gymnasium environments as tasks for torchup."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,37 +10,53 @@ import torch
 from torchup.data.labels import Labels, check_size
 from torchup.domains.domain import Domain
 from torchup.domains.environment import Environment
-from torchup.domains.gymnasium_trials import GymnasiumTrials, environment_name, single_environment
+from torchup.domains.gymnasium_trials import GymnasiumTrials
 from torchup.domains.rules import Branch, from_rule
-from torchup.domains.spaces import Numbering
+from torchup.domains.spaces import Numbering, as_vector, is_countable, vector_shape
 from torchup.errors import InputError, import_extra
-
-_GAMMA = 0.99
 
 
 class GymnasiumSimulator:
     """A `Simulator` that steps real Gymnasium environments, one for each trial.
 
     `make_env()` returns a new environment. States and actions are numbered from 0; `states` and
-    `actions` list what the environment calls them.
+    `actions` list what the environment calls them. Observations that cannot be numbered become
+    vectors of the `shape`, which is otherwise None.
     """
 
     episodic = True
-    gamma = _GAMMA
+    gamma = 0.99
 
     def __init__(self, make_env: Callable[[], Any]) -> None:
-        self._make_env = make_env
-        self._env = env = single_environment(make_env)
-        self._states = Numbering(env.observation_space, "observation")
-        self._actions = Numbering(env.action_space, "action")
-        self.name = environment_name(env)
-        self.n_states, self.n_actions = self._states.size, self._actions.size
-        check_size(self.n_states, self.n_actions)
+        gymnasium = import_extra("gymnasium", "gymnasium")
+        self._make_env, self._env = make_env, (env := make_env())
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "This is a vector environment. Give a function that makes a single one, and ask "
+                "for several copies with trials=."
+            )
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"The function must make a gymnasium.Env, not a {type(env).__name__}.")
+        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self._space, self._actions = env.observation_space, Numbering(env.action_space, "action")
+        self.shape = None if is_countable(self._space) else vector_shape(self._space)
+        self.n_actions = self._actions.size
+        if not self.shape:
+            check_size(self.n_states, self.n_actions)
         self.actions = self._actions.labels()
         self.action_names = tuple(map(str, self.actions))
 
     def __repr__(self) -> str:
         return f"GymnasiumSimulator({self.name!r})"
+
+    @cached_property
+    def _states(self) -> Numbering:
+        """For vectors this raises, and so does all that needs a table."""
+        return Numbering(self._space, "observation")
+
+    @property
+    def n_states(self) -> int:
+        return self._states.size
 
     @cached_property
     def states(self) -> Labels:
@@ -56,9 +72,10 @@ class GymnasiumSimulator:
 
     def tabulate(self) -> Domain:
         """The `Domain` in the environment's table `P`, with its time limit and action masks."""
+        states = self._states
         if not (reason := self._why_no_table()):
             try:
-                return self._table(self._env.unwrapped)
+                return self._table(self._env.unwrapped, states)
             except (LookupError, TypeError, ValueError) as error:
                 reason = f"its tables do not fit its spaces ({type(error).__name__}: {error})"
         raise InputError(
@@ -70,8 +87,8 @@ class GymnasiumSimulator:
         self, *, trials: int, seed: int, device: torch.device | str | None = None
     ) -> Environment:
         """`trials` environments with independent seeds; their results are put on `device`."""
-        spaces = self._states.index, self._actions
-        return GymnasiumTrials(self._make_env, *spaces, trials=trials, seed=seed, device=device)
+        encode = partial(as_vector, self._space) if self.shape else self._states.index
+        return GymnasiumTrials(self._make_env, encode, self._actions, trials, seed, device)
 
     def _wrappers(self) -> Iterator[Any]:
         env = self._env
@@ -91,10 +108,10 @@ class GymnasiumSimulator:
             return "its table leaves out the fickle passenger"
         return None
 
-    def _table(self, env: Any) -> Domain:
+    def _table(self, env: Any, states: Numbering) -> Domain:
         def branches(state: int, action: int) -> list[Branch]:
             listed = env.P[self.states[state]][self.actions[action]]
-            return [Branch(p, self._states.index(to), paid, ends) for p, to, paid, ends in listed]
+            return [Branch(p, states.index(to), paid, ends) for p, to, paid, ends in listed]
 
         available = None
         if callable(getattr(env, "action_mask", None)):

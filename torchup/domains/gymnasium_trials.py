@@ -12,7 +12,7 @@ from torch import Tensor
 from torchup.data.scalars import check_seed, check_whole
 from torchup.domains.environment import Step
 from torchup.domains.spaces import Numbering
-from torchup.errors import InputError, TooLargeError, import_extra
+from torchup.errors import InputError, TooLargeError
 from torchup.models.arguments import as_device
 from torchup.numerics.memory import check_fits
 
@@ -32,23 +32,6 @@ _NOT_SAVED = (
 _Sighting = tuple[Any, np.ndarray | None]
 
 
-def single_environment(make_env: Callable[[], Any]) -> Any:
-    """`make_env()`, if that is one Gymnasium environment."""
-    gymnasium, env = import_extra("gymnasium", "gymnasium"), make_env()
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError(
-            "This is a vector environment. Give a function that makes a single one, and ask for "
-            "several copies with trials=."
-        )
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"The function must make a gymnasium.Env, not a {type(env).__name__}.")
-    return env
-
-
-def environment_name(env: Any) -> str:
-    return env.spec.id if env.spec else type(env.unwrapped).__name__
-
-
 class GymnasiumTrials:
     """Resets by hand, since a vector environment's automatic reset passes for a transition.
 
@@ -60,10 +43,9 @@ class GymnasiumTrials:
         make_env: Callable[[], Any],
         encode: Callable[[Any], Any],
         actions: Numbering,
-        *,
         trials: int,
         seed: int,
-        device: torch.device | str | None = None,
+        device: torch.device | str | None,
     ) -> None:
         trials, self._device = check_whole("trials", trials), as_device(device or "cpu")
         _check_affordable(make_env, trials)

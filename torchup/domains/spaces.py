@@ -1,4 +1,4 @@
-"""Gymnasium's discrete spaces and their action masks, as indices from 0."""
+"""Gymnasium's spaces: discrete ones and their masks as indices from 0, the others as vectors."""
 
 import itertools
 import math
@@ -25,6 +25,8 @@ class Numbering:
 
     def __init__(self, space: Any, role: str) -> None:
         spaces = import_extra("gymnasium", "gymnasium").spaces
+        if not is_countable(space):
+            raise InputError(_not_countable(space, role))
         self._parts: list[Numbering] | None = None
         self._join: Callable[[list[Any]], Any] = tuple
         if isinstance(space, spaces.Discrete):
@@ -37,8 +39,6 @@ class Numbering:
             part = spaces.Discrete if space.nvec.ndim == 1 else spaces.MultiDiscrete
             sizes = zip(space.nvec.tolist(), space.start.tolist(), strict=True)
             space = spaces.Tuple(part(n, start=start) for n, start in sizes)
-        if not isinstance(space, spaces.Tuple):
-            raise InputError(not_countable(space, role))
         self._parts = [Numbering(each, role) for each in space]
         self.factors = [size for each in self._parts for size in each.factors]
         self.size = math.prod(self.factors)
@@ -83,7 +83,30 @@ class Numbering:
         return entries
 
 
-def not_countable(space: Any, role: str) -> str:
+def as_vector(space: Any, observation: Any) -> np.ndarray:
+    """A new array. A Box keeps its shape, and any other space is flattened, one-hot if discrete."""
+    spaces = import_extra("gymnasium", "gymnasium").spaces
+    try:
+        is_box = isinstance(space, spaces.Box)
+        numbers = observation if is_box else spaces.flatten(space, observation)
+        return np.array(numbers, dtype=np.float64).reshape(vector_shape(space))
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The environment returned an observation that does not fit its own space: {error}"
+        ) from error
+
+
+def vector_shape(space: Any) -> tuple[int, ...]:
+    spaces = import_extra("gymnasium", "gymnasium").spaces
+    if not space.is_np_flattenable:
+        raise InputError(
+            f"The observations are a {type(space).__name__} space without a fixed size. Turn them "
+            "into vectors with gymnasium.wrappers.TransformObservation."
+        )
+    return (isinstance(space, spaces.Box) and space.shape) or (int(spaces.flatdim(space)),)
+
+
+def _not_countable(space: Any, role: str) -> str:
     """The message for a space of observations or actions that has no indices."""
     needs = "every agent needs" if role == "action" else "a table needs"
     other_way = "" if role == "action" else ", or explore it with the agent neural"

@@ -2,10 +2,10 @@
 
 from torchup.online.agent import Agent
 from torchup.online.agents import AGENTS, Auto, Duipi, DuipiQM, Full, MbieEb, Psrl, RMax, Ube
-from torchup.online.exploration import explore, resume
+from torchup.online.exploration import explore
+from torchup.online.loading import load_agent, resume
 from torchup.online.neural.agent import Neural
 from torchup.online.run import Interrupted, Run
-from torchup.online.saving import load_agent
 
 __all__ = [
     "AGENTS",

@@ -3,26 +3,25 @@
 import math
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.scalars import check_int64, check_whole
+from torchup.data.scalars import check_int64
 from torchup.data.statistics import Statistics
-from torchup.domains.environment import allowing_some
+from torchup.domains.draws import ACTION
 from torchup.domains.limits import check_explorable
-from torchup.domains.vectors import VectorSimulator
 from torchup.errors import ConvergenceError, InputError, import_extra
 from torchup.numerics.compiling import Loop
 from torchup.online import formats
-from torchup.online.arguments import as_indices, as_numbers, check_bounds
+from torchup.online.arguments import check_bounds
 from torchup.online.base import BaseAgent, built_in_name
 from torchup.online.compiled import cpu
 from torchup.online.compiled import trials as compiled_trials
-from torchup.online.compiled.tables import AgentTables, Constants
-from torchup.online.draws import ACTION, Draws
+from torchup.online.compiled.tables import FULL, Constants
+from torchup.online.draws import Draws
 from torchup.online.experience import Experience
 from torchup.online.picking import pick_best, pilot_bounds
 
@@ -69,6 +68,8 @@ class Agent(BaseAgent):
 
     # False where q holds a bonus or a sample, and so is no policy's expected return.
     q_is_return: ClassVar[bool] = True
+    # The compiled planner that does what `plan` does, if there is one.
+    _twin: int | None = field(init=False, repr=False, default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,19 +83,6 @@ class Agent(BaseAgent):
         self.ended_in = torch.zeros_like(self.available[..., 0])
         self._draws = Draws(self.seed, self.trials, self._device)
         self.compiled = self._chooses_compiled()
-
-    @classmethod
-    def for_task(cls, simulator: Any, **settings: Any) -> Self:
-        if isinstance(simulator, VectorSimulator):
-            raise InputError(simulator.why_no_table)
-        task = {name: getattr(simulator, name) for name in ("n_states", "n_actions", "episodic")}
-        check_explorable(task["n_states"], task["n_actions"])
-        if fixed := sorted(task.keys() & settings.keys()):
-            raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
-        if "reward_bounds" not in settings:
-            seed = settings.get("seed", 0)
-            task["reward_bounds"] = simulator.reward_bounds or pilot_bounds(simulator, seed)
-        return cls(**task, **settings)
 
     def plan(self) -> None:
         """Bring `q`, and `q_std` if there is one, up to date with `experience`."""
@@ -111,46 +99,14 @@ class Agent(BaseAgent):
         an int. `available` is the state's (N, A) or (A,) action mask.
         """
         single = self._checks and self.trials == 1 and np.ndim(state) == 0
-        if self._checks:
-            state = self._indices("state", state, self.n_states)
-        self._see_mask(state, available)
+        state = self._states("state", state)
+        self._see_mask(state, self._mask(available))
         row = self.experience.state_row(state)
         scores, allowed = (
             table.flatten(0, 1).index_select(0, row) for table in (self.scores(), self.available)
         )
         action = pick_best(scores, allowed, self._draws.at(self.steps, ACTION))
         return int(action) if single else action
-
-    def observe(
-        self,
-        state: Any,
-        action: Any,
-        reward: Any,
-        next_state: Any,
-        terminated: Any = False,
-        *,
-        next_available: Any = None,
-    ) -> None:
-        """Learn from one transition of each trial. A truncated one is not `terminated`."""
-        if self._checks:
-            state = self._indices("state", state, self.n_states)
-            action = self._indices("action", action, self.n_actions)
-            next_state = self._indices("next_state", next_state, self.n_states)
-            reward = as_numbers("reward", reward, (self.trials,), self._device)
-            terminated = self._indices("terminated", terminated, 2).bool()
-            if not self.episodic and terminated.any():
-                raise InputError("An episode ended, but the agent was made with episodic=False.")
-        self._see_mask(next_state, next_available)
-        self._learn(state, action, reward, next_state.masked_fill(terminated, self.n_states))
-        if self.episodic:
-            row, ended_in = self.experience.state_row(next_state), self.ended_in.view(-1)
-            ended_in.index_copy_(0, row, ended_in.take(row) | terminated)
-        self.steps += 1
-        if self.steps % self.replan_every == 0:
-            if self.compiled and not self.on_gpu:
-                self._run_compiled(compiled_trials.plan, self.steps, 1)
-            else:
-                self.plan()
 
     @property
     def visits(self) -> Tensor:
@@ -159,9 +115,7 @@ class Agent(BaseAgent):
 
     def statistics(self, trial: int = 0) -> Statistics:
         """One trial's observations, for `estimate`."""
-        if check_whole("trial", trial, least=0) >= self.trials:
-            raise InputError(f"trial must be below {self.trials}, the number of trials.")
-        return self.experience.statistics(trial)
+        return self.experience.statistics(self._check_trial(trial))
 
     def check_health(self) -> None:
         if not self.q.isfinite().all():
@@ -206,31 +160,54 @@ class Agent(BaseAgent):
         """The engine's own: whether the compiled loop is the CUDA one."""
         return self.q.is_cuda
 
-    @property
-    def _backups_a_pair(self) -> int:
-        """The work of one plan."""
-        return self.sweeps
+    @classmethod
+    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        check_explorable(simulator.n_states, simulator.n_actions)
+        task = {"n_states": simulator.n_states, "episodic": simulator.episodic}
+        if "reward_bounds" not in settings:
+            seed = settings.get("seed", 0)
+            task["reward_bounds"] = simulator.reward_bounds or pilot_bounds(simulator, seed)
+        return task
 
-    @property
-    def _has_twin(self) -> bool:
-        return type(self)._twin is not Agent._twin
+    def _states(self, name: str, states: Any) -> Tensor:
+        return self._indices(name, states, self.n_states) if self._checks else states
 
-    def _twin(self) -> Constants:
-        """Which compiled planner does what `plan` does."""
+    def _learn(self, *transition: Any) -> None:
+        state, action, reward, next_state, terminated, next_available = transition
+        if self._checks and not self.episodic and terminated.any():
+            raise InputError("An episode ended, but the agent was made with episodic=False.")
+        self._see_mask(next_state, next_available)
+        self._count(state, action, reward, next_state.masked_fill(terminated, self.n_states))
+        if self.episodic:
+            row, ended_in = self.experience.state_row(next_state), self.ended_in.view(-1)
+            ended_in.index_copy_(0, row, ended_in.take(row) | terminated)
+        self.steps += 1
+        if self.steps % self.replan_every == 0:
+            if self.compiled and not self.on_gpu:
+                self._run_compiled(compiled_trials.plan, self.steps, 1)
+            else:
+                self.plan()
+
+    def _count(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
+        self.experience.add(state, action, reward, outcome)
+
+    def _see_mask(self, state: Tensor, mask: Tensor | None) -> None:
+        if mask is not None:
+            rows = self.available.view(-1, self.n_actions)
+            rows.index_copy_(0, self.experience.state_row(state), mask)
+
+    def _twin_settings(self) -> dict[str, Any]:
+        """The fields of `Constants` that only its compiled planner reads."""
         raise NotImplementedError
 
-    def _constants(self) -> Constants:
-        return self._twin()._replace(
-            gamma=self.gamma,
-            n_actions=self.n_actions,
-            n_outcomes=self.n_states + self.episodic,
-            sweeps=self.sweeps,
-            replan_every=self.replan_every,
-        )
+    @property
+    def _backups_a_plan(self) -> int:
+        """The work of one trial's plan."""
+        return self.q[0].numel() * self.sweeps * (self.n_states if self._twin == FULL else 1)
 
     def _chooses_compiled(self) -> bool:
         # A subclass may change what the loops hard-code.
-        has_loop = bool(built_in_name(type(self))) and self._has_twin
+        has_loop = bool(built_in_name(type(self))) and self._twin is not None
         possible = has_loop and self.dtype == torch.float64 and (self.q.is_cpu or self.on_gpu)
         if self.compiled and not possible:
             raise InputError(
@@ -242,8 +219,8 @@ class Agent(BaseAgent):
         if self.compiled is not None:
             return bool(self.compiled)
         if possible and self.on_gpu:
-            work = self.n_states * self.n_actions * self._backups_a_pair
-            return work <= _MOST_FOR_A_GPU_THREAD and find_spec("numba_cuda") is not None
+            fits = self._backups_a_plan <= _MOST_FOR_A_GPU_THREAD
+            return fits and find_spec("numba_cuda") is not None
         return possible
 
     def _run_compiled(self, trial: Loop, task: Any, steps: int) -> None:
@@ -255,24 +232,11 @@ class Agent(BaseAgent):
         tables = *self.experience.tables().values(), self.q, q_std, self.available
         outcome, *rest = (table.flatten(1, 2) for table in tables)
         # Unsigned indices spare the loops the test for negative ones.
-        by_trial = self.ended_in, self._draws.keys
-        flat = AgentTables._make([outcome.view(torch.uint64), *rest, *by_trial])
+        flat = outcome.view(torch.uint64), *rest, self.ended_in, self._draws.keys
+        shared = self.gamma, self.n_actions, self.n_states + self.episodic, self.sweeps
+        assert self._twin is not None
+        constants = Constants(self._twin, *shared, self.replan_every, **self._twin_settings())
         run_trials = cpu.run_trials
         if self.on_gpu:
             from torchup.online.compiled.gpu import run_trials
-        backups = self.q.numel() * self._backups_a_pair * steps
-        run_trials(trial, self._constants(), flat, task, backups)
-
-    def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
-        self.experience.add(state, action, reward, outcome)
-
-    def _indices(self, name: str, values: Any, size: int) -> Tensor:
-        return as_indices(name, values, size, self.trials, self._device)
-
-    def _see_mask(self, state: Tensor, mask: Any) -> None:
-        if mask is None:
-            return
-        if self._checks:
-            mask = as_numbers("available", mask, (self.trials, self.n_actions), self._device) != 0
-        rows = self.available.view(-1, self.n_actions)
-        rows.index_copy_(0, self.experience.state_row(state), allowing_some(mask))
+        run_trials(trial, constants, flat, task, self.trials * self._backups_a_plan * steps)

@@ -9,15 +9,19 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from torchup.data.scalars import check_between, check_int64, check_seed
+from torchup.data.scalars import check_between, check_int64, check_seed, check_whole
+from torchup.domains.environment import allowing_some
 from torchup.errors import InputError
 from torchup.io.container import save_container
 from torchup.io.files import PathLike
 from torchup.models.arguments import as_device, check_dtype
 from torchup.online import formats
+from torchup.online.arguments import as_indices, as_numbers
 
 # These say where and how an agent computes, not what.
 _PLACEMENT = ("device", "dtype", "compiled")
+# The settings that a domain decides.
+SIZES = ("n_states", "shape", "n_actions", "episodic")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -46,7 +50,9 @@ class BaseAgent:
     @classmethod
     def for_task(cls, simulator: Any, **settings: Any) -> Self:
         """An agent with the sizes of a domain or simulator."""
-        raise NotImplementedError
+        if fixed := sorted(settings.keys() & SIZES):
+            raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
+        return cls(n_actions=simulator.n_actions, **cls._task(simulator, settings), **settings)
 
     def act(self, state: Any, available: Any = None) -> Any:
         """Each trial's action."""
@@ -62,8 +68,13 @@ class BaseAgent:
         *,
         next_available: Any = None,
     ) -> None:
-        """Learn from one transition of each trial, and add 1 to `steps`."""
-        raise NotImplementedError
+        """Learn from one transition of each trial. A truncated one is not `terminated`."""
+        state, next_state = self._states("state", state), self._states("next_state", next_state)
+        if self._checks:
+            action = self._indices("action", action, self.n_actions)
+            reward = as_numbers("reward", reward, (self.trials,), self._device)
+            terminated = self._indices("terminated", terminated, 2).bool()
+        self._learn(state, action, reward, next_state, terminated, self._mask(next_available))
 
     def end_episode(self, ended: Tensor) -> None:
         """A hook that does nothing. `explore` calls it after `observe` wherever an episode has
@@ -98,6 +109,32 @@ class BaseAgent:
             yield
         finally:
             self._checks = True
+
+    @classmethod
+    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        """The further settings that the agent takes from a simulator."""
+        raise NotImplementedError
+
+    def _states(self, name: str, states: Any) -> Any:
+        """Each trial's state, as `_learn` takes it."""
+        raise NotImplementedError
+
+    def _learn(self, *transition: Any) -> None:
+        """Take in the checked arguments of `observe`, and add 1 to `steps`."""
+        raise NotImplementedError
+
+    def _indices(self, name: str, values: Any, size: int) -> Tensor:
+        return as_indices(name, values, size, self.trials, self._device)
+
+    def _mask(self, mask: Any) -> Tensor | None:
+        if mask is not None and self._checks:
+            mask = as_numbers("available", mask, (self.trials, self.n_actions), self._device) != 0
+        return None if mask is None else allowing_some(mask)
+
+    def _check_trial(self, trial: int) -> int:
+        if (trial := check_whole("trial", trial, least=0)) >= self.trials:
+            raise InputError(f"trial must be below {self.trials}, the number of trials.")
+        return trial
 
 
 def built_in_name(kind: type[BaseAgent]) -> str | None:

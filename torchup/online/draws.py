@@ -13,7 +13,6 @@ from torch import Tensor
 
 from torchup.data.scalars import check_seed
 
-ACTION, POLICY, OUTCOME, START = range(4)
 PURPOSES = 4
 # The two halves of a Gaussian number. They count from a step that no run reaches.
 RADIUS, ANGLE = 2**62, 2**62 + 1
@@ -49,7 +48,7 @@ class Draws:
             self._blocks[purpose] = block, ((bits >> 11) & (2**53 - 1)).double() * UNIT
         return self._blocks[purpose][1][row]
 
-    def normal(self, step: int) -> Tensor:
+    def normal_at(self, step: int) -> Tensor:
         """The (trials,) standard normal numbers of one step, by Box and Muller's method."""
         radius = (-2 * (1 - self.at(step, RADIUS)).log()).sqrt()
         return radius * (2 * math.pi * self.at(step, ANGLE)).cos()

@@ -1,8 +1,10 @@
 """The loop that all agents share: stretches of steps, between which it logs, saves and stops."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from torchup.data.scalars import check_whole
 from torchup.errors import TorchupError
@@ -11,6 +13,9 @@ from torchup.online.gpu_check import fall_back_unless_sound
 from torchup.online.run import Interrupted, Run
 from torchup.online.session import Session
 from torchup.online.signals import StopRequest
+
+if TYPE_CHECKING:
+    from torchup.online.logbook import Logbook
 
 Progress = Callable[[int, int], None]
 
@@ -29,7 +34,6 @@ def complete(
         log_every = max(session.planned // _LOGGED_POINTS, 1)
     log_every, request, book = check_whole("log_every", log_every), StopRequest(), None
     fall_back_unless_sound(session)
-    stepper = _Stepper(session)
     with request.listening():
         if logdir is not None:
             # This imports TensorBoard, which a run without a folder does not wait for.
@@ -37,21 +41,13 @@ def complete(
 
             book = Logbook(logdir, session, log_every)
         try:
-            while session.agent.steps < session.planned and not request.made:
-                with request.abandonable():
-                    stepper.stretch(min(session.planned, book.next_point if book else 2**63))
-                    if progress:
-                        progress(session.agent.steps, session.planned)
-                if book:
-                    book.keep_up()
+            _take_steps(session, request, book, progress)
         except KeyboardInterrupt:
             request.made = True
-            stepper.take_back_unfinished()
         except BaseException:
-            # A failure within a step leaves only the observations and the last checkpoint sound.
             with suppress(TorchupError):
                 if book:
-                    book.write_observations() if stepper.unfinished else book.complete()
+                    book.complete()
             raise
         if book:
             book.complete()
@@ -62,30 +58,27 @@ def complete(
     return run
 
 
-class _Stepper:
+def _take_steps(
+    session: Session, request: StopRequest, book: "Logbook | None", progress: Progress | None
+) -> None:
     """Takes as many steps at a time as fit a fifth of a second, and keeps a way back."""
-
-    def __init__(self, session: Session) -> None:
-        self._session, self._length = session, 1
-        self.unfinished = False
-        self._copy_state()
-
-    def stretch(self, at_most: int) -> None:
-        if time.monotonic() >= self._next_copy:
-            self._copy_state()
-        first, began = self._session.agent.steps, time.monotonic()
-        stop, self.unfinished = min(first + self._length, at_most), True
-        self._session.advance(stop)
-        self.unfinished, seconds = False, max(time.monotonic() - began, 1e-6)
-        fitting = int((stop - first) * _STRETCH_SECONDS / seconds)
-        self._length = max(min(fitting, 4 * self._length), 1)
-
-    def take_back_unfinished(self) -> None:
-        if self.unfinished:
-            self._session.go_to(*self._way_back)
-
-    def _copy_state(self) -> None:
-        session, began = self._session, time.monotonic()
-        state = {name: tensor.detach().clone() for name, tensor in session.state_dict().items()}
-        self._way_back = session.agent.steps, state
-        self._next_copy = began + _STEPPING_TO_COPYING * (time.monotonic() - began)
+    agent, length, next_copy = session.agent, 1, -math.inf
+    while (first := agent.steps) < session.planned and not request.made:
+        if (began := time.monotonic()) >= next_copy:
+            way_back = first, {name: x.detach().clone() for name, x in session.state_dict().items()}
+            next_copy = began + _STEPPING_TO_COPYING * (time.monotonic() - began)
+        stop = min(first + length, session.planned, book.next_point if book else session.planned)
+        try:
+            with request.abandonable():
+                began = time.monotonic()
+                session.advance(stop)
+                seconds = max(time.monotonic() - began, 1e-6)
+                if progress:
+                    progress(agent.steps, session.planned)
+        except KeyboardInterrupt:
+            if session.within_a_step:
+                session.go_to(*way_back)
+            raise
+        length = max(min(int((stop - first) * _STRETCH_SECONDS / seconds), 4 * length), 1)
+        if book:
+            book.keep_up()

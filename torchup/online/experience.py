@@ -1,6 +1,6 @@
 """What a batch of agents has seen: a few outcomes for each state and action."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,10 +8,7 @@ from torch.nn.functional import pad
 
 from torchup.data.labels import Labels
 from torchup.data.statistics import Statistics
-from torchup.models.dirichlet import reward_variance
-from torchup.models.layout import DenseLayout
 from torchup.models.model import check_dense_size
-from torchup.models.noise import ParameterNoise
 from torchup.numerics.memory import check_fits
 from torchup.online import formats
 
@@ -20,36 +17,18 @@ TABLES = ("outcome", "count", "reward_mean", "reward_ss")
 _BYTES_AN_ENTRY = 36
 
 
-@dataclass(frozen=True, eq=False)
-class SlotLayout(DenseLayout):
-    """The engine's layout for (N, S, A, K) entries that belong to the listed outcomes."""
+class Slots(NamedTuple):
+    """Sums over (N, S, A, K) entries, each of which belongs to the listed `outcome`."""
 
     outcome: Tensor
 
     def at_outcome(self, values: Tensor) -> Tensor:
-        return values.gather(-1, self.outcome.flatten(1)).view_as(self.outcome)
-
-    def apply(self, entries: Tensor, x: Tensor) -> Tensor:
-        return torch.stack([self.expect(entries, column) for column in x.unbind(-1)], -1)
+        """The entries of (N, S) values of states. The end of an episode is worth 0."""
+        return pad(values, (0, 1)).gather(-1, self.outcome.flatten(1)).view_as(self.outcome)
 
     def expect(self, weights: Tensor, values: Tensor) -> Tensor:
         """Σ weights · value of the outcome, for (N, S) values of states: (N, S, A)."""
-        return self.per_pair(weights * self.at_outcome(self.outcomes(values)))
-
-    def model(self, p: Tensor, reward: Tensor) -> ParameterNoise:
-        """The rows of a P and an R that count as exact."""
-        zeros = torch.zeros_like(p[..., 0])
-        return ParameterNoise(self, p, reward, torch.zeros_like(p), zeros, zeros)
-
-
-def with_mean(values: Tensor) -> Tensor:
-    """(N, S) values as the (N, S + 2) of `Experience.with_unseen`: theirs, 0, and their mean."""
-    return torch.cat([pad(values, (0, 1)), values.mean(-1, keepdim=True)], -1)
-
-
-def expectation(model: ParameterNoise, values: Tensor) -> Tensor:
-    """(N, S, A) Σ P · value of the outcome: a backup without rewards."""
-    return model.layout.apply(model.frequencies, model.layout.outcomes(values)[..., None])[..., 0]
+        return (weights * self.at_outcome(values)).sum(-1)
 
 
 class Experience:
@@ -79,24 +58,8 @@ class Experience:
         return self.count.sum(-1)
 
     @property
-    def layout(self) -> SlotLayout:
-        _, n_states, n_actions = self._pairs
-        return SlotLayout(n_states, n_actions, n_states + 1, self.outcome)
-
-    def with_unseen(self, prior: Tensor, reward: float, dtype: torch.dtype) -> ParameterNoise:
-        """The Dirichlet model of the outcomes seen and, in a last slot, of one that is not.
-
-        That one has the (N, S, A) `prior` count, pays `reward`, and leads to a random state.
-        """
-        _, n_states, n_actions = self._pairs
-        count = torch.cat([self.count, prior[..., None]], -1)
-        variance = reward_variance(self.count, self.reward_ss, self.count.new_zeros(()), False)
-        slots = count, pad(self.reward_mean, (0, 1), value=reward), pad(variance, (0, 1))
-        count, rewards, variance = (table.to(dtype) for table in slots)
-        outcome = pad(self.outcome, (0, 1), value=n_states + 1)
-        layout, total = SlotLayout(n_states, n_actions, n_states + 2, outcome), count.sum(-1)
-        p = count / total[..., None]
-        return ParameterNoise(layout, p, rewards, p**2 * variance, torch.ones_like(total), total)
+    def layout(self) -> Slots:
+        return Slots(self.outcome)
 
     def tables(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in TABLES}

@@ -1,8 +1,6 @@
-"""Starting and resuming a run."""
+"""Starting a run."""
 
 from typing import Any
-
-import torch
 
 from torchup import domains
 from torchup.data.scalars import check_whole
@@ -11,7 +9,6 @@ from torchup.online.agents import agent_class, check_settings, suited_to
 from torchup.online.base import BaseAgent
 from torchup.online.driver import Progress, complete
 from torchup.online.run import Run
-from torchup.online.saving import load_session
 from torchup.online.session import Session
 
 _GAMMA_IN_PLACE_OF_ONE = 0.99
@@ -67,33 +64,4 @@ def explore(
     recorded = min(max(record, logdir is not None), made.trials)
     spelling = domain if isinstance(domain, str) else None
     session = Session(simulator, spelling, made, steps, int(recorded))
-    return complete(session, logdir, log_every, progress)
-
-
-def resume(
-    path: PathLike,
-    *,
-    steps: int | None = None,
-    domain: Any = None,
-    agent: type[BaseAgent] | None = None,
-    network: torch.nn.Module | None = None,
-    device: torch.device | str = "cpu",
-    compiled: bool | None = None,
-    logdir: PathLike | None = None,
-    log_every: int | None = None,
-    progress: Progress | None = None,
-) -> Run:
-    """Continue a saved run. The result equals that of a run that never stopped.
-
-    Args:
-        path: A file from `Run.save`, or a logged run's folder.
-        steps: The length of the whole run; by default as first planned.
-        domain, agent, network: Needed only for what a file cannot hold: a function that makes a
-            Gymnasium environment, the class of an agent that is not built in, and the layers of
-            your own network.
-        logdir: As in `explore`. The saved run's own folder stays as it is.
-    """
-    session = load_session(
-        path, steps, domain, agent, device=device, compiled=compiled, network=network
-    )
     return complete(session, logdir, log_every, progress)

@@ -5,9 +5,10 @@ import warnings
 import torch
 from torch import Tensor
 
+from torchup.domains.draws import ACTION
 from torchup.domains.environment import Simulator, allowing_some
 from torchup.errors import TorchupWarning
-from torchup.online.draws import ACTION, Draws
+from torchup.online.draws import Draws
 from torchup.planning.policies import best_actions
 
 _PILOT_STEPS = 1000
@@ -35,6 +36,6 @@ def pilot_bounds(simulator: Simulator, seed: int) -> tuple[float, float]:
         f"{_PILOT_STEPS:,} random steps: {low:g} to {high:g}. If it can pay more, pass "
         "--reward-bounds LOW HIGH (reward_bounds= in Python).",
         TorchupWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
     return low, high

@@ -12,7 +12,6 @@ from torchup.data.scalars import check_whole
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.files import PathLike
-from torchup.online.saving import save_run
 from torchup.online.session import Session
 
 
@@ -90,7 +89,7 @@ class Run:
 
     def transitions(self, trial: int = 0) -> Transitions:
         """A recorded trial's observations, as `estimate` and `write_log` take them."""
-        return self._session.transitions(self._recorded(trial), self.steps)
+        return self._session.trajectory.transitions(self._recorded(trial), self.steps)
 
     def episode_returns(self, trial: int = 0) -> Tensor:
         """The undiscounted return of each episode that a recorded trial has finished."""
@@ -103,7 +102,7 @@ class Run:
                 "The agent has observed more since the run ended, so the run cannot be saved. "
                 "run.agent.save(path) saves the agent."
             )
-        save_run(self._session, path)
+        self._session.save(path)
 
     def _recorded(self, trial: int) -> int:
         if (trial := check_whole("trial", trial, least=0)) >= self._session.recorded:

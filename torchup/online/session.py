@@ -7,20 +7,20 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchup.data.transitions import Transitions
-from torchup.domains.domain import Domain
+from torchup.domains.domain import Domain, TabularEnvironment
 from torchup.domains.environment import Simulator
 from torchup.domains.from_gymnasium import GymnasiumSimulator
 from torchup.errors import InputError, TorchupWarning
+from torchup.io.container import save_container
+from torchup.io.files import PathLike
 from torchup.online import formats
 from torchup.online.agent import Agent
 from torchup.online.arguments import as_indices
-from torchup.online.base import BaseAgent, agent_name
+from torchup.online.base import BaseAgent, agent_name, describe
 from torchup.online.compiled.tables import world_tables
 from torchup.online.draws import Draws
 from torchup.online.optimum import best_rate
 from torchup.online.trajectory import Trajectory, check_record
-from torchup.online.trials import TabularTrials
 
 # An environment may pay in float32 what its bounds state in float64.
 _ROUNDING = 1e-6
@@ -33,6 +33,7 @@ class Session:
         spelling: The domain's name with its options, if it was given by name.
         planned: The steps after which the run is complete.
         recorded: The trials whose every step is kept.
+        within_a_step: True while it advances, and so after a failure there.
     """
 
     simulator: Simulator
@@ -43,11 +44,12 @@ class Session:
 
     def __post_init__(self) -> None:
         agent, device = self.agent, torch.device(self.agent.device)
-        self.tabular: TabularTrials | None = None
+        self.tabular: TabularEnvironment | None = None
         if isinstance(domain := self.simulator, Domain):
             if isinstance(agent, Agent):
                 agent.experience.reserve(min(domain.successor.shape[-1], agent.n_states + 1))
-            self.tabular = TabularTrials(domain.to(device), Draws(agent.seed, agent.trials, device))
+            draws = Draws(agent.seed, agent.trials, device)
+            self.tabular = TabularEnvironment(domain.to(device), draws)
         else:
             # Such an environment can be resumed only by replaying every trial's actions.
             self.recorded = agent.trials
@@ -55,7 +57,8 @@ class Session:
         self.environment = self.tabular or self.simulator.environment(
             trials=agent.trials, seed=agent.seed, device=device
         )
-        self.trajectory = Trajectory(self.environment.state, self.recorded, self.planned)
+        self.trajectory = Trajectory(domain, self.environment.state, self.recorded, self.planned)
+        self.within_a_step = False
 
     @property
     def name(self) -> str:
@@ -73,13 +76,10 @@ class Session:
             domain = domain.tabulate()
         return best_rate(domain) if isinstance(domain, Domain) else None
 
-    def transitions(self, trial: int, steps: int) -> Transitions:
-        states = self.simulator.states if self.trajectory.vectors is None else None
-        return self.trajectory.transitions(trial, steps, states, self.simulator.actions)
-
     def advance(self, stop: int) -> None:
         """Go on until the agent has `stop` observations."""
         agent, trials, record = self.agent, self.tabular, self.trajectory
+        self.within_a_step = True
         if isinstance(agent, Agent) and agent.compiled and trials:
             tallies = record.tallies().values()
             tables = trials.state, trials.age, *tallies, record.moves, record.rewards
@@ -89,6 +89,7 @@ class Session:
             with agent.unchecked():
                 self._step_by_step(stop)
         agent.check_health()
+        self.within_a_step = False
 
     @cached_property
     def _world(self) -> tuple[Tensor, ...]:
@@ -126,6 +127,7 @@ class Session:
         self.agent.steps = steps
         self.agent.load_state_dict(formats.agent_part(state))
         self.load_positions(formats.group_of("run", state))
+        self.within_a_step = False
 
     def load_positions(self, saved: dict[str, Tensor]) -> None:
         for name, table in self._positions().items():
@@ -133,6 +135,17 @@ class Session:
         if self.tabular:
             formats.indices_below(self.tabular.domain.n_states, self.tabular.state)
             self.tabular.steps = self.agent.steps
+
+    def save(self, path: PathLike) -> None:
+        record = self.trajectory.until(self.agent.steps)
+        tensors = self.state_dict() | formats.prefixed("run", record)
+        metadata = describe(self.agent)
+        metadata["run"] = {"spelling": self.spelling, "planned": self.planned}
+        if self.tabular:
+            parts = self.tabular.domain.parts()
+            tensors |= {f"domain.{k}": x for k, x in parts.items() if isinstance(x, Tensor)}
+            metadata["domain"] = {k: x for k, x in parts.items() if not isinstance(x, Tensor)}
+        save_container(path, formats.KIND, formats.VERSION, tensors, metadata)
 
     def _positions(self) -> dict[str, Tensor]:
         trials = {"state": self.tabular.state, "age": self.tabular.age} if self.tabular else {}

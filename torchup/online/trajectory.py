@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchup.data.labels import Labels
 from torchup.data.transitions import Transitions
-from torchup.domains.environment import Step
+from torchup.domains.environment import Simulator, Step
 from torchup.domains.limits import check_entries
 
 # The columns of `Trajectory.moves`.
@@ -32,7 +31,8 @@ class Trajectory:
         episodes, episode_totals: (N,) float64 counts of finished episodes, and their rewards' sums.
     """
 
-    def __init__(self, state: Tensor, recorded: int, steps: int) -> None:
+    def __init__(self, simulator: Simulator, state: Tensor, recorded: int, steps: int) -> None:
+        self._simulator = simulator
         size, device, has_vectors = (recorded, steps), state.device, state.is_floating_point()
         check_record(recorded, steps, device, state[0].numel() if has_vectors else 0)
         self.moves = torch.zeros((*size, len(MOVE)), dtype=torch.int32, device=device)
@@ -71,9 +71,7 @@ class Trajectory:
             return self.vectors[trials, steps, int(name == "next_state")].clone()
         return self.moves[trials, steps, MOVE.index(name)].long()
 
-    def transitions(
-        self, trial: int, steps: int, states: Labels | None, actions: Labels
-    ) -> Transitions:
+    def transitions(self, trial: int, steps: int) -> Transitions:
         state, action, next_state, terminated, truncated = (
             self.column(name, trial, slice(steps)).cpu() for name in MOVE
         )
@@ -83,8 +81,8 @@ class Trajectory:
             terminated=terminated.bool(),
             truncated=truncated.bool(),
             episode=ended.cumsum(0) - ended,
-            states=states,
-            actions=actions,
+            states=self._simulator.states if self.vectors is None else None,
+            actions=self._simulator.actions,
         )
 
     def episode_returns(self, trial: int, steps: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import fields
 from itertools import product
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 import torch
 
 from torchup.errors import InputError, TooLargeError, check_choice
-from torchup.online.agents import check_settings
-from torchup.online.base import BaseAgent, agent_name
+from torchup.online.agents import check_settings, settings_of
+from torchup.online.base import SIZES, BaseAgent, agent_name
 
 MAX_CELLS = 100_000
-_NOT_SETTINGS = ("n_states", "shape", "n_actions", "episodic", "record", "log_every")
+_NOT_SETTINGS = (*SIZES, "record", "log_every")
 
 Axes = dict[str, list[Any]]
 
@@ -81,7 +80,7 @@ def is_plain(value: Any) -> bool:
 
 
 def _takes(kind: type[BaseAgent], name: str) -> bool:
-    return name == "steps" or any(each.init and each.name == name for each in fields(kind))
+    return name == "steps" or name in settings_of(kind)
 
 
 def _setting_values(name: str, given: Any) -> list[Any]:

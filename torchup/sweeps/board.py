@@ -10,7 +10,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from torchup import io
 from torchup.io.files import reporting
-from torchup.online.events import EventFile
+from torchup.online import events
 from torchup.sweeps.identity import digest
 from torchup.sweeps.result import DONE, Row, varying
 
@@ -34,9 +34,11 @@ def write_view(logdir: Path, rows: Sequence[Row]) -> None:
         shown = varying(done) if done else []
         for row, settings in zip(done, _settings(done, shown), strict=True):
             path = root / _name(row, settings, shown) / _EVENTS
+            measured = {tag: row[name] for name, tag in _TAGS.items() if row[name] is not None}
             path.parent.mkdir(parents=True, exist_ok=True)
             with io.atomic_write(path) as temporary:
-                _write(EventFile(temporary), row, settings, path.parent.name)
+                events.append(temporary, hparams_pb(settings, trial_id=path.parent.name))
+                events.append(temporary, events.of_scalars(measured), row["steps"])
             stale.discard(path)
         for path in stale:
             path.unlink(missing_ok=True)
@@ -65,9 +67,3 @@ def _settings(rows: Sequence[Row], swept: Sequence[str]) -> list[dict[str, Any]]
         else:
             shown[name] = [x if isinstance(x, int | float) else str(x) for x in values]
     return [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
-
-
-def _write(events: EventFile, row: Row, settings: dict[str, Any], name: str) -> None:
-    events.add(hparams_pb(settings, trial_id=name))
-    measured = {tag: row[column] for column, tag in _TAGS.items() if row[column] is not None}
-    events.add_scalars(measured, row["steps"])

@@ -12,14 +12,14 @@ from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
 from torchup.online.agents import agent_class, suited_to
-from torchup.online.base import BaseAgent, agent_name
+from torchup.online.base import SIZES, BaseAgent, agent_name
 from torchup.online.exploration import explore as explore_directly
 from torchup.sweeps import axes, identity
 from torchup.sweeps.cell import Cell, explore, failure
 
 _DEFAULTS = inspect.signature(explore_directly).parameters
 # The domain decides these. Its reward bounds may come from random steps, and so from the seed.
-_OF_THE_DOMAIN = ("n_states", "shape", "n_actions", "episodic", "reward_bounds", "seed")
+_OF_THE_DOMAIN = (*SIZES, "reward_bounds", "seed")
 
 
 def build(

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ def domain_identity(given: Any, simulator: Any) -> str | None:
     """A table's content, or a Gymnasium id. None for a function, which may make anything."""
     if not isinstance(simulator, Domain):
         return given if isinstance(given, str) else None
-    return digest(*(_content(getattr(simulator, each.name)) for each in fields(simulator)))
+    return digest(*map(_content, simulator.parts().values()))
 
 
 def agent_identity(kind: type[BaseAgent]) -> str | None:

@@ -1,7 +1,7 @@
 """Runs a grid, and keeps what has finished."""
 
 import signal
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,16 +9,16 @@ import torch
 
 from torchup import io
 from torchup.errors import InputError
-from torchup.io.files import PathLike
+from torchup.io.files import PathLike, reporting
 from torchup.io.folders import local_folder
 from torchup.models.arguments import as_device
 from torchup.online.signals import StopRequest, handling_stops
-from torchup.sweeps import cluster, grid
-from torchup.sweeps.cell import Cell, CellResult, run_cell
+from torchup.sweeps import cluster, grid, store
+from torchup.sweeps.cell import run_cell
 from torchup.sweeps.result import Sweep, SweepInterrupted, tabulate
-from torchup.sweeps.store import Store
 
 TABLE_FILE = "table.csv"
+_CELLS = "cells"
 
 
 def sweep(
@@ -60,24 +60,26 @@ def sweep(
     folder = None if logdir is None else local_folder(logdir)
     cells = grid.build(domain, agent, seed, settings, device_type=device_type, saved=bool(folder))
     outcomes = {cell.key: cell.refusal for cell in cells if cell.refusal}
-    store, reused = None, 0
+    reused = 0
     if folder:
-        store = Store(folder)
+        with reporting("make a folder in", folder):
+            (folder / _CELLS).mkdir(parents=True, exist_ok=True)
         io.check_output(folder / TABLE_FILE)
-        saved = {cell.key: outcome for cell in cells if (outcome := store.load(cell))}
+        saved = {cell.key: x for cell in cells if (x := store.load(folder / _CELLS, cell))}
         outcomes, reused = outcomes | saved, len(saved)
     missing = [cell for cell in cells if cell.key not in outcomes]
     report = progress or (lambda done, total: None)
     request = StopRequest()
+    if scheduler is None or not missing:
+        arriving = ((cell, run_cell(cell, str(device))) for cell in missing)
+    else:
+        arriving = cluster.run_cells(missing, str(device), scheduler)
     try:
         report(len(outcomes), len(cells))
-        with (
-            handling_stops(signal.default_int_handler),
-            closing(_run(missing, str(device), scheduler)) as arriving,
-        ):
+        with handling_stops(signal.default_int_handler), closing(arriving):
             for cell, outcome in arriving:
-                if store and outcome.final:
-                    store.save(cell, outcome)
+                if folder and outcome.final:
+                    store.save(folder / _CELLS, cell, outcome)
                 outcomes[cell.key] = outcome
                 report(len(outcomes), len(cells))
     except KeyboardInterrupt:
@@ -92,14 +94,6 @@ def sweep(
     if request.made:
         raise SweepInterrupted(result)
     return result
-
-
-def _run(
-    cells: Sequence[Cell], device: str, scheduler: Any
-) -> Generator[tuple[Cell, CellResult], None, None]:
-    if scheduler is None or not cells:
-        return ((cell, run_cell(cell, device)) for cell in cells)
-    return cluster.run_cells(cells, device, scheduler)
 
 
 def _device_type(device: torch.device | str) -> str:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.labels import Labels
+from torchup.data.policies import PartialPolicy
 from torchup.data.scalars import check_between, check_seed, check_whole
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
@@ -22,18 +23,7 @@ Array = np.ndarray
 # A simulated return leaves out the steps that are discounted below this.
 _NEGLIGIBLE = 1e-5
 _BYTES_A_ROW = 250
-
-
-class _Round(NamedTuple):
-    """One step of every episode that is still running."""
-
-    episode: Array
-    state: Array
-    action: Array
-    propensity: Array
-    reward: Array
-    next_state: Array
-    terminated: Array
+_TOO_MANY = "So many steps", "Draw fewer episodes, or set a horizon."
 
 
 class HiddenWorld(ABC):
@@ -83,9 +73,7 @@ class HiddenWorld(ABC):
             row = torch.tensor([1 - chance, chance], dtype=torch.float64, device="cpu")
             return row.repeat(len(self.states), 1)
         if isinstance(given, Mapping):
-            named = set(self.states.indices(given, "state in the policy"))
-            rest = (state for i, state in enumerate(self.states) if i not in named)
-            given = {**given, **{state: [0.5, 0.5] for state in rest}}
+            given = PartialPolicy(given, otherwise=[0.5, 0.5])
         anywhere = np.full((len(self.states), 2, len(self.states)), 1 / len(self.states))
         frame = Model.from_tensors(anywhere, anywhere, states=self.states, actions=self.actions)
         return as_policy(frame, given, frame.start)
@@ -123,7 +111,7 @@ class HiddenWorld(ABC):
         random, returns = np.random.default_rng(check_seed(seed)), np.zeros(episodes)
         rounds = self._rounds(self.policy(policy), np.ones(episodes), random, logging=False)
         for step, taken in zip(range(self.horizon), rounds, strict=False):
-            returns[taken.episode] += gamma**step * taken.reward
+            returns[taken["episode"]] += gamma**step * taken["reward"]
             if gamma**step < _NEGLIGIBLE:
                 break
         drawn = torch.from_numpy(returns)
@@ -131,7 +119,8 @@ class HiddenWorld(ABC):
 
     def _rounds(
         self, policy: Tensor, age: Array, random: np.random.Generator, *, logging: bool
-    ) -> Iterator[_Round]:
+    ) -> Iterator[dict[str, Any]]:
+        """A step of every episode that is still running, as the columns of a log."""
         chances = policy[:, 1].detach().numpy()
         episode, hidden = np.arange(len(age)), self.begin(age, random)
         while len(episode):
@@ -139,8 +128,15 @@ class HiddenWorld(ABC):
             chance = self.logging_chance(hidden, chances[state]) if logging else chances[state]
             action = (random.random(len(episode)) < chance).astype(np.int64)
             hidden, reward, ends = self.advance(hidden, action, random)
-            propensity = np.where(action, chance, 1 - chance)
-            yield _Round(episode, state, action, propensity, reward, self.observe(hidden), ends)
+            yield {
+                "episode": episode,
+                "state": state,
+                "action": action,
+                "propensity": np.where(action, chance, 1 - chance),
+                "reward": reward,
+                "next_state": self.observe(hidden),
+                "terminated": ends,
+            }
             episode, hidden = episode[~ends], hidden[:, ~ends]
 
     def _log(
@@ -151,24 +147,19 @@ class HiddenWorld(ABC):
         taken, rows = [], 0
         for step, each in zip(range(horizon), rounds, strict=False):
             taken.append(each)
-            rows += len(each.episode)
+            rows += len(each["episode"])
             if step % 16 == 0:
                 check_fits(_BYTES_A_ROW * rows, *_TOO_MANY)
-        by_step = _Round(*map(np.concatenate, zip(*taken, strict=True)))
-        order = by_step.episode.argsort(kind="stable")
-        log = _Round(*(column[order] for column in by_step))
-        return Transitions(
-            *(log.state, log.action, log.reward, log.next_state),
-            terminated=log.terminated if log.terminated.any() else None,
-            truncated=np.append(np.diff(log.episode) > 0, True) & ~log.terminated,
-            episode=log.episode,
-            propensity=log.propensity if self.logs_propensities else None,
-            states=self.states,
-            actions=self.actions,
-        )
-
-
-_TOO_MANY = "So many steps", "Draw fewer episodes, or set a horizon."
+        order = np.concatenate([each["episode"] for each in taken]).argsort(kind="stable")
+        log: Any = {
+            name: np.concatenate([each[name] for each in taken])[order] for name in taken[0]
+        }
+        log["truncated"] = np.append(np.diff(log["episode"]) > 0, True) & ~log["terminated"]
+        if not log["terminated"].any():
+            del log["terminated"]
+        if not self.logs_propensities:
+            del log["propensity"]
+        return Transitions(**log, states=self.states, actions=self.actions)
 
 
 def wander(level: Array, rise: Array | float, fall: float, random: np.random.Generator) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
-from torchup.domains.vectors import VectorSimulator
+from torchup.domains.environment import has_vectors
 from torchup.errors import InputError, check_choice, did_you_mean
 from torchup.online.agent import Agent
 from torchup.online.agents.auto import Auto
@@ -39,20 +39,20 @@ def agent_class(agent: str | type[BaseAgent]) -> type[BaseAgent]:
 
 def suited_to(simulator: Any, kind: type[BaseAgent]) -> type[BaseAgent]:
     """`auto` stands for `neural` where observations are vectors."""
-    return Neural if kind is Auto and isinstance(simulator, VectorSimulator) else kind
+    return Neural if kind is Auto and has_vectors(simulator) else kind
 
 
 def check_settings(kind: type[BaseAgent], settings: dict[str, Any]) -> None:
     """Refuse a setting that the agent would not use."""
-    for name in sorted(settings.keys() - _settings(kind)):
-        if takers := [other for other, each in BUILT_IN.items() if name in _settings(each)]:
+    for name in sorted(settings.keys() - settings_of(kind)):
+        if takers := [other for other, each in BUILT_IN.items() if name in settings_of(each)]:
             raise InputError(
                 f"The agent {agent_name(kind)} has no setting {name}. Leave it out, or choose an "
                 f"agent that has: {', '.join(takers)}."
             )
-        own = sorted(_settings(kind) - _OF_THE_RUN)
+        own = sorted(settings_of(kind) - _OF_THE_RUN)
         raise InputError(did_you_mean("setting", name, own))
 
 
-def _settings(kind: type[BaseAgent]) -> set[str]:
+def settings_of(kind: type[BaseAgent]) -> set[str]:
     return {each.name for each in fields(kind) if each.init}

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchup.online.agent import Agent
 from torchup.online.bonus import squared_noise, unseen_chance, untried_bonus
 from torchup.online.compiled.auto import XI
-from torchup.online.compiled.tables import AUTO, Constants
+from torchup.online.compiled.tables import AUTO
 
 
 @dataclass(kw_only=True, eq=False)
@@ -37,7 +37,7 @@ class Auto(Agent):
     sweeps: int = 2
     q_std: Tensor = field(init=False, repr=False)
 
-    registered_as = "auto"
+    registered_as, _twin = "auto", AUTO
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,7 +71,7 @@ class Auto(Agent):
         for _ in range(self.sweeps):
             action = self.best_action(self.scores())
             v, v_std = (table.double().gather(-1, action) for table in (self.q, self.q_std))
-            onward = layout.at_outcome(layout.outcomes(self.gamma * v[..., 0]))
+            onward = layout.at_outcome(self.gamma * v[..., 0])
             target = seen.reward_mean + onward
             pooled = _total(squares(onward) / (n - 1).clamp(min=1)) / _total(retried).clamp(min=1)
             noise = squared_noise(squares(target), pooled, neglect, n)
@@ -100,9 +100,9 @@ class Auto(Agent):
         untried = untried_bonus(neglect, headroom, self._ceiling - low, self.gamma)
         return (better_reward + new_state).where(visits > 0, untried)
 
-    def _twin(self) -> Constants:
+    def _twin_settings(self) -> dict[str, float]:
         low, high = self.reward_bounds
-        return Constants(AUTO, xi=XI, low=low, high=high, ceiling=self._ceiling)
+        return {"xi": XI, "low": low, "high": high, "ceiling": self._ceiling}
 
 
 def _total(table: Tensor) -> Tensor:

@@ -1,19 +1,18 @@
 """R-Max and MBIE-EB, whose optimism depends on counts alone."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torchup.data.scalars import check_int64
 from torchup.online.agent import Agent
 from torchup.online.arguments import check_beta
-from torchup.online.compiled.tables import COUNTING, Constants
+from torchup.online.compiled.tables import COUNTING
 
 
 @dataclass(kw_only=True, eq=False)
 class _CountingAgent(Agent):
     """Value iteration on relative frequencies. A pair not yet known has the highest value."""
 
-    q_is_return: ClassVar[bool] = False
+    q_is_return, _twin = False, COUNTING
 
     def _optimism(self) -> tuple[int, float]:
         """The visits that make a pair known, and its bonus times √visits."""
@@ -28,16 +27,16 @@ class _CountingAgent(Agent):
     def plan(self) -> None:
         seen, (known_after, bonus) = self.experience, self._optimism()
         known, visits = seen.visits >= known_after, seen.visits.clamp(min=1)
-        p, reward = seen.count / visits[..., None], seen.reward_mean
-        model = seen.layout.model(p.to(self.dtype), reward.to(self.dtype))
+        p = (seen.count / visits[..., None]).to(self.dtype)
+        reward = (p * seen.reward_mean.to(self.dtype)).sum(-1)
         extra = (bonus / visits.sqrt()).to(self.dtype)
         for _ in range(self.sweeps):
-            q = model.mean_target(self.gamma * self.best_value(self.q)) + extra
+            q = reward + seen.layout.expect(p, self.gamma * self.best_value(self.q)) + extra
             self.q = q.where(known, self._highest_value)
 
-    def _twin(self) -> Constants:
+    def _twin_settings(self) -> dict[str, float]:
         known_after, bonus = self._optimism()
-        return Constants(COUNTING, known_after=known_after, bonus=bonus, unseen=self._highest_value)
+        return {"known_after": known_after, "bonus": bonus, "unseen": self._highest_value}
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,24 +1,29 @@
 """The three agents of Hans and Udluft (2010), which act on Q − ξσQ with ξ < 0."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchup.data.scalars import check_finite
+from torchup.domains.draws import POLICY
 from torchup.errors import ConvergenceError, TooLargeError, check_choice
 from torchup.models.dirichlet import Dirichlet
+from torchup.models.model import check_dense_size
+from torchup.models.noise import ParameterNoise
 from torchup.numerics.safe import safe_sqrt
+from torchup.online import posterior
 from torchup.online.agent import Agent
-from torchup.online.compiled.tables import DUIPI, DUIPI_QM, FULL, Constants
-from torchup.online.draws import POLICY
+from torchup.online.compiled.tables import DUIPI, DUIPI_QM, FULL
 from torchup.online.picking import pick_best
-from torchup.online.posterior import Posterior
 from torchup.propagation import autodiff
 from torchup.propagation.criterion import Criterion
 from torchup.propagation.fixed_point import MAX_EXACT_STATES, FixedPoint
+
+_DENSE_TABLES = 5
 
 
 @dataclass(kw_only=True, eq=False)
@@ -48,7 +53,7 @@ class _DirichletAgent(Agent):
             max(map(abs, self.reward_bounds)),
             deterministic_rewards=self.alpha is not None,
         )
-        self._posterior: Posterior | None = None
+        self._posterior: ParameterNoise | None = None
 
     def scores(self) -> Tensor:
         return self.q - self.xi * self.q_std
@@ -57,31 +62,32 @@ class _DirichletAgent(Agent):
         super().load_state_dict(saved)
         self._posterior = None
 
-    def _fitted(self) -> Posterior:
+    def _fitted(self) -> ParameterNoise:
         # Built on first use: the compiled loops need no dense model, and a loaded agent has none.
         if self._posterior is None:
-            self._posterior = Posterior(
-                self.experience, self._estimator, self._n_outcomes, self.dtype
-            )
+            remedy = "Run fewer trials, or use the agent auto, which keeps only what it has seen."
+            entries = _DENSE_TABLES * self.q.numel() * self._n_outcomes
+            check_dense_size(entries, "These agents' dense models", remedy)
+            self._posterior = self._fit(self.experience.tables().values())
         return self._posterior
 
-    def _learn(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
-        super()._learn(state, action, reward, outcome)
+    def _fit(self, slots: Iterable[Tensor]) -> ParameterNoise:
+        return posterior.fit(slots, self._estimator, self._n_outcomes, self.dtype)
+
+    def _count(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
+        super()._count(state, action, reward, outcome)
         if self._posterior is not None:
-            self._posterior.update(state, action)
+            rows, tables = self.experience.pair_row(state, action), self.experience.tables()
+            fitted = self._fit(table.flatten(0, 2)[rows, None, None] for table in tables.values())
+            self._posterior = posterior.with_rows(self._posterior, rows, fitted)
 
-    def _policy(self, action: Tensor) -> Tensor:
-        return torch.zeros_like(self.q).scatter_(-1, action, 1)
-
-    def _dirichlet_twin(self, kind: int) -> Constants:
-        estimator = self._estimator
-        return Constants(
-            kind,
-            xi=self.xi,
-            prior=estimator.alpha,
-            unseen_std=estimator.reward_max or 0.0,
-            certain_rewards=estimator.deterministic_rewards,
-        )
+    def _twin_settings(self) -> dict[str, Any]:
+        return {
+            "xi": self.xi,
+            "prior": self._estimator.alpha,
+            "unseen_std": self._estimator.reward_max,
+            "certain_rewards": self._estimator.deterministic_rewards,
+        }
 
 
 @dataclass(kw_only=True, eq=False)
@@ -99,6 +105,7 @@ class Full(_DirichletAgent):
 
     def __post_init__(self) -> None:
         check_choice("method of the agent full", self.method, ("full", "autodiff"))
+        self._twin = FULL if self.method == "full" else None
         super().__post_init__()
         if self.n_states > MAX_EXACT_STATES:
             raise TooLargeError(
@@ -107,40 +114,33 @@ class Full(_DirichletAgent):
             )
         self._discount = Criterion(self.q.new_full((), self.gamma))
         if self.method == "autodiff":
-            autodiff.check_affordable(self._fitted().model(), self._discount)
+            autodiff.check_affordable(posterior.as_model(self._fitted()), self._discount)
             self._posterior = None
 
     def plan(self) -> None:
-        model, noise = self._fitted().model(), self._draws.at(self.steps, POLICY)[:, None]
+        model, noise = (
+            posterior.as_model(self._fitted()),
+            self._draws.at(self.steps, POLICY)[:, None],
+        )
         for _ in range(self.sweeps):
             action = pick_best(self.scores(), self.available, noise)
-            point = FixedPoint(model, self._policy(action[..., None]), self._discount)
+            policy = torch.zeros_like(self.q).scatter_(-1, action[..., None], 1)
+            point = FixedPoint(model, policy, self._discount)
             if self.method == "autodiff":
                 variance = autodiff.covariances(point)[0].diagonal(dim1=-2, dim2=-1)
             else:
                 variance = point.variances()[0]
             self.q, self.q_std = point.q, safe_sqrt(variance).reshape(self.q.shape)
 
-    @property
-    def _has_twin(self) -> bool:
-        return self.method == "full"
-
-    @property
-    def _backups_a_pair(self) -> int:
-        return self.sweeps * self.n_states
-
-    def _twin(self) -> Constants:
-        return self._dirichlet_twin(FULL)
-
 
 @dataclass(kw_only=True, eq=False)
 class Duipi(_DirichletAgent):
     """DUIPI: σQ from the diagonal of the covariance alone."""
 
-    registered_as = "duipi"
+    registered_as, _twin = "duipi", DUIPI
 
     def plan(self) -> None:
-        model = self._fitted().noise()
+        model = self._fitted()
         squared, no_offset = model.frequencies**2, self.q.new_zeros(self.trials)
         for _ in range(self.sweeps):
             action = self.best_action(self.scores())
@@ -153,9 +153,6 @@ class Duipi(_DirichletAgent):
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q, q_std
 
-    def _twin(self) -> Constants:
-        return self._dirichlet_twin(DUIPI)
-
 
 @dataclass(kw_only=True, eq=False)
 class DuipiQM(Duipi):
@@ -165,8 +162,8 @@ class DuipiQM(Duipi):
     """
 
     xi: float = None  # type: ignore[assignment]
-    q_is_return: ClassVar[bool] = False
-    registered_as = "duipi-qm"
+    q_is_return = False
+    registered_as, _twin = "duipi-qm", DUIPI_QM
 
     def __post_init__(self) -> None:
         given, self.xi = self.xi, 0.0 if self.xi is None else self.xi
@@ -188,6 +185,3 @@ class DuipiQM(Duipi):
 
     def _keep(self, q: Tensor, q_std: Tensor) -> None:
         self.q, self.q_std = q - self.xi * q_std, q_std
-
-    def _twin(self) -> Constants:
-        return self._dirichlet_twin(DUIPI_QM)

@@ -1,7 +1,6 @@
 """Posterior sampling: Strens (2000); Osband, Russo and Van Roy (2013)."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from torchup.numerics.torch_private import standard_gamma
 from torchup.online.agent import Agent
 from torchup.online.base import check_gamma
+from torchup.online.experience import Slots
 
 _PRIOR_COUNT = 0.1
 # A Dirichlet this weak puts nearly all its prior on a few outcomes, so a draw spreads the prior
@@ -31,7 +31,7 @@ class Psrl(Agent):
 
     replan_every: int = None  # type: ignore[assignment]
     sweeps: int = None  # type: ignore[assignment]
-    q_is_return: ClassVar[bool] = False
+    q_is_return = False
     registered_as = "psrl"
 
     def __post_init__(self) -> None:
@@ -45,17 +45,16 @@ class Psrl(Agent):
     def plan(self) -> None:
         generator = self._draws.generator(self.steps)
         outcome, p = self._draw_transitions(generator)
-        reward = self._draw_rewards(generator).to(self.dtype)[..., None].expand_as(p)
-        model = replace(self.experience.layout, outcome=outcome).model(p, reward)
+        reward = (p * self._draw_rewards(generator).to(self.dtype)[..., None]).sum(-1)
         for _ in range(self.sweeps):
-            self.q = model.mean_target(self.gamma * self.best_value(self.q))
+            self.q = reward + Slots(outcome).expect(p, self.gamma * self.best_value(self.q))
 
     def _draw_transitions(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         seen, shape = self.experience, (*self.q.shape, _PRIOR_OUTCOMES)
         n_outcomes, each = self.n_states + self.episodic, _PRIOR_COUNT / _PRIOR_OUTCOMES
         unseen = torch.randint(n_outcomes, shape, generator=generator, device=self._device)
         count = torch.cat([seen.count, seen.count.new_full(shape, each)], -1)
-        mass = _gamma(count.clamp(min=each), generator) * (count > 0)
+        mass = standard_gamma(count.clamp(min=each), generator) * (count > 0)
         p = mass / mass.sum(-1, keepdim=True)
         return torch.cat([seen.outcome, unseen], -1), p.to(self.dtype)
 
@@ -67,10 +66,5 @@ class Psrl(Agent):
         spread = seen.reward_ss + seen.count * (seen.reward_mean - mean[..., None]) ** 2
         spread = spread.sum(-1) + _PRIOR_COUNT * (guess - mean) ** 2
         rate = (_REWARD_SCALE * (high - low)) ** 2 + spread / 2
-        variance = rate / _gamma(1 + visits / 2, generator) / weight
+        variance = rate / standard_gamma(1 + visits / 2, generator) / weight
         return mean + variance.sqrt() * torch.empty_like(mean).normal_(generator=generator)
-
-
-def _gamma(shape: Tensor, generator: torch.Generator) -> Tensor:
-    # torch.distributions.Gamma calls this too, but takes no generator.
-    return standard_gamma(shape, generator)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from torchup.online.agent import Agent
 from torchup.online.arguments import check_beta
-from torchup.online.experience import expectation, with_mean
 
 
 @dataclass(kw_only=True, eq=False)
@@ -37,11 +36,15 @@ class Ube(Agent):
 
     def plan(self) -> None:
         seen, (low, high) = self.experience, self.reward_bounds
-        model = seen.with_unseen(torch.ones_like(seen.visits), 0.0, self.dtype)
-        local = (high - low) ** 2 / model.concentration
+        n = (seen.visits + 1).to(self.dtype)
+        p = seen.count.to(self.dtype) / n[..., None]
+        reward, local = (p * seen.reward_mean.to(self.dtype)).sum(-1), (high - low) ** 2 / n
+
+        def expected(values: Tensor) -> Tensor:
+            return seen.layout.expect(p, values) + values.mean(-1)[:, None, None] / n
+
         drawn, variance = self.best_action(self.scores()), self.q_std**2
         for _ in range(self.sweeps):
-            self.q = model.mean_target(with_mean(self.gamma * self.best_value(self.q)))
-            following = with_mean(variance.gather(-1, drawn)[..., 0])
-            variance = local + self.gamma**2 * expectation(model, following)
+            self.q = reward + self.gamma * expected(self.best_value(self.q))
+            variance = local + self.gamma**2 * expected(variance.gather(-1, drawn)[..., 0])
         self.q_std = variance.sqrt()

@@ -46,7 +46,7 @@ def run_trials(trial: Loop, c: Constants, tables: AgentTables, task: Any, backup
         scratch = tuple(np.zeros((1, *shape), dtype) for shape, dtype in shapes)
         in_turn(*bounds, c, arrays, scratch, halt, task)
 
-    n_trials = len(tables.q)
+    n_trials = len(tables[0])
     most = max(min(n_trials, backups // _WORTH_A_THREAD), 1)
     threads = min(torch.get_num_threads(), most)
     if threads == 1 and backups < _WORTH_WATCHING:

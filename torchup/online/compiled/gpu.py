@@ -42,7 +42,7 @@ def kernel(trial: Loop, kind: int) -> Any:
 
 
 def kernel_arguments(c: Constants, tables: AgentTables, task: Any) -> tuple[Any, ...]:
-    n_trials, device, shapes = len(tables.q), tables.q.device, scratch_shapes(c, tables)
+    n_trials, device, shapes = len(tables[0]), tables[0].device, scratch_shapes(c, tables)
     entries = n_trials * sum(math.prod(shape) for shape, _ in shapes)
     check_fits(8 * entries, "The trials' working space", "Run fewer trials at a time.", device)
     scratch = tuple(
@@ -55,13 +55,13 @@ def kernel_arguments(c: Constants, tables: AgentTables, task: Any) -> tuple[Any,
 
 def run_trials(trial: Loop, c: Constants, tables: AgentTables, task: Any, backups: int) -> None:
     """Call `trial` for each trial, in place. The work does not matter here."""
-    device, blocks = tables.q.device, math.ceil(len(tables.q) / _THREADS_A_BLOCK)
+    device, blocks = tables[0].device, math.ceil(len(tables[0]) / _THREADS_A_BLOCK)
     with cuda.gpus[device.index or 0], warnings.catch_warnings():
         # The user has chosen the number of trials.
         warnings.filterwarnings("ignore", "(?s).*under-utilization")
         arguments = kernel_arguments(c, tables, task)
         # torch and numba need not share a stream.
-        if tables.q.is_cuda:
+        if device.type == "cuda":
             torch.cuda.synchronize(device)
         kernel(trial, c.kind)[blocks, _THREADS_A_BLOCK](*arguments)
         cuda.synchronize()

@@ -23,11 +23,20 @@ USED, BASE, REWARD, NOISE, SCALE = PAIR_FIGURES[:5]
 # For `auto`: its visits, its rewards' centred squares, its largest R, and three terms of a plan.
 VISITS, SS, BEST, NEGLECT, UNSEEN, SPREAD = PAIR_FIGURES[5:]
 
+# The (N, S·A, K) `TABLES` of an agent's experience, its (N, S·A) `q`, `q_std` and `available`, its
+# (N, S) `ended_in`, and its (N,) random keys.
+AgentTables = tuple[Tensor, ...]
+
 
 class Constants(NamedTuple):
     """Which compiled planner stands for an agent's `plan`, and its settings."""
 
     kind: int
+    gamma: float
+    n_actions: int
+    n_outcomes: int
+    sweeps: int
+    replan_every: int
     xi: float = 0.0
     prior: float = 0.0
     unseen: float = 0.0
@@ -38,25 +47,6 @@ class Constants(NamedTuple):
     low: float = 0.0
     high: float = 0.0
     ceiling: float = 0.0
-    gamma: float = 0.0
-    n_actions: int = 0
-    n_outcomes: int = 0
-    sweeps: int = 0
-    replan_every: int = 0
-
-
-class AgentTables(NamedTuple):
-    """The agent's tensors as (N, S·A, K), (N, S·A) and (N, S), and its (N,) random keys."""
-
-    outcome: Tensor
-    count: Tensor  # type: ignore[assignment]
-    reward_mean: Tensor
-    reward_ss: Tensor
-    q: Tensor
-    q_std: Tensor
-    available: Tensor
-    ended_in: Tensor
-    keys: Tensor
 
 
 def world_tables(domain: Domain) -> tuple[Tensor, ...]:
@@ -80,7 +70,7 @@ def scratch_shapes(c: Constants, tables: AgentTables) -> list[tuple[tuple[int, .
 
     The extra entry of the values, and row of the inverse, is the end of an episode: always 0.
     """
-    _, n_pairs, width = tables.outcome.shape
+    _, n_pairs, width = tables[0].shape
     n_states = n_pairs // c.n_actions
     size = n_states if c.kind == FULL else 0
     shapes = [(n_pairs, width), (n_pairs, len(PAIR_FIGURES)), (n_states + 1,), (n_states + 1,)]

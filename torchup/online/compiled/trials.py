@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from torchup.domains.draws import ACTION, OUTCOME, POLICY, START
 from torchup.online import draws
 from torchup.online.compiled.planners import Array, pick, refit, replan, score_weight
 from torchup.online.compiled.tables import trial_loop
-from torchup.online.draws import ACTION, ANGLE, OUTCOME, POLICY, PURPOSES, RADIUS, START, UNIT
+from torchup.online.draws import ANGLE, PURPOSES, RADIUS, UNIT
 
 _mix = trial_loop(draws.mix)
 

@@ -1,26 +1,26 @@
 """The neural agent as a user and the exploration loop see it."""
 
 import copy
+import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchup.data.scalars import check_finite, check_int64, check_whole
+from torchup.data.scalars import check_finite, check_int64
 from torchup.data.transitions import Transitions
-from torchup.domains.environment import allowing_some
-from torchup.domains.vectors import VectorSimulator
+from torchup.domains.draws import ACTION
+from torchup.domains.environment import has_vectors
 from torchup.errors import InputError
 from torchup.learners.network import DefaultNetwork, check_network, check_outputs
 from torchup.numerics.memory import check_fits
 from torchup.online import formats
-from torchup.online.arguments import as_indices, as_numbers
 from torchup.online.base import BaseAgent
-from torchup.online.draws import ACTION, Draws
+from torchup.online.draws import Draws
 from torchup.online.neural import storing
-from torchup.online.neural.observations import StateReader
+from torchup.online.neural.observations import as_points, check_shape
 from torchup.online.neural.trial import Trial
 from torchup.online.picking import pick_best
 
@@ -71,34 +71,32 @@ class Neural(BaseAgent):
     cells: int = 64
     replan_every: int = 64
 
-    registered_as: ClassVar[str | None] = "neural"
+    registered_as = "neural"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._reader = StateReader.of(self.shape, self.n_states)
-        if self._reader.one_hot:
-            self.n_states = self._reader.size
+        if (self.shape is None) == (self.n_states is None):
+            raise InputError(
+                "Give either shape, that of one observation, or n_states, if states are indices."
+            )
+        if self.shape is None:
+            self.n_states = check_int64("n_states", self.n_states)
         else:
-            self.shape = self._reader.shape
+            self.shape = check_shape(self.shape)
+        self._shape = check_shape(self.shape or self.n_states)
+        size = math.prod(self._shape)
         self.xi, self.cells = check_finite("xi", self.xi), check_int64("cells", self.cells)
         self.replan_every = check_int64("replan_every", self.replan_every)
         self.learning_rate = check_finite("learning_rate", self.learning_rate)
         if self.learning_rate < 0:
             raise InputError(f"learning_rate must not be negative, but is {self.learning_rate:g}.")
         check_fits(
-            self.trials * (_BYTES_A_TRIAL + _BYTES_A_COORDINATE * self._reader.size),
-            f"Making {self.trials:,} neural agents for {self._reader.size:,} coordinates",
+            self.trials * (_BYTES_A_TRIAL + _BYTES_A_COORDINATE * size),
+            f"Making {self.trials:,} neural agents for {size:,} coordinates",
             "Run fewer trials, or make the observations smaller.",
         )
         self._draws = Draws(self.seed, self.trials, _CPU)
         self._trials = [self._new_trial(index) for index in range(self.trials)]
-
-    @classmethod
-    def for_task(cls, simulator: Any, **settings: Any) -> Self:
-        if fixed := sorted({"shape", "n_states", "n_actions"} & settings.keys()):
-            raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
-        size = "shape" if isinstance(simulator, VectorSimulator) else "n_states"
-        return cls(n_actions=simulator.n_actions, **{size: getattr(simulator, size)}, **settings)
 
     def act(self, state: Any, available: Any = None) -> Any:
         """The action with the highest Q − ξσQ; a random one among ties. It changes nothing.
@@ -106,38 +104,16 @@ class Neural(BaseAgent):
         `state` is (N, *shape), and gives an (N,) tensor. A single trial may pass one observation,
         and then gets an int. `available` is the state's (N, A) or (A,) action mask.
         """
-        points, single = self._reader.read("state", state, self.trials)
+        points, single = self._points("state", state, self.trials)
         estimates = (each.estimate(x[None]) for each, x in zip(self._trials, points, strict=True))
         scores = torch.from_numpy(np.concatenate([q - self.xi * std for q, std in estimates]))
-        action = pick_best(scores, self._mask(available), self._draws.at(self.steps, ACTION))
+        allowed = self._allowed(self._mask(available))
+        action = pick_best(scores, allowed, self._draws.at(self.steps, ACTION))
         return int(action) if single else action.to(self.device)
-
-    def observe(
-        self,
-        state: Any,
-        action: Any,
-        reward: Any,
-        next_state: Any,
-        terminated: Any = False,
-        *,
-        next_available: Any = None,
-    ) -> None:
-        """Learn from one transition of each trial. A truncated one is not `terminated`."""
-        points, _ = self._reader.read("state", state, self.trials)
-        next_points, _ = self._reader.read("next_state", next_state, self.trials)
-        if self._checks:
-            action = as_indices("action", action, self.n_actions, self.trials, _CPU)
-            reward = as_numbers("reward", reward, (self.trials,), _CPU)
-            terminated = as_indices("terminated", terminated, 2, self.trials, _CPU).bool()
-        columns = points, action.tolist(), reward.tolist(), next_points, terminated.tolist()
-        masks = self._mask(next_available).numpy()
-        for trial, *row in zip(self._trials, *columns, masks, strict=True):
-            trial.observe(*row)
-        self.steps += 1
 
     def end_episode(self, ended: Any = True) -> None:
         """Learn and plan, since an episode has ended or was cut off in these of the (N,) trials."""
-        for index in as_indices("ended", ended, 2, self.trials, _CPU).nonzero():
+        for index in self._indices("ended", ended, 2).nonzero():
             self._trials[index].end_episode()
 
     def q(self, states: Any, trial: int = 0) -> Tensor:
@@ -153,7 +129,7 @@ class Neural(BaseAgent):
 
         `torchup.neural` takes this method as a policy.
         """
-        points, _ = self._reader.read("states", states)
+        points, _ = self._points("states", states)
         best = self.trial(trial).preferences(points).argmax(1)
         return torch.from_numpy(np.eye(self.n_actions)[best])
 
@@ -163,9 +139,7 @@ class Neural(BaseAgent):
 
     def trial(self, index: int) -> Trial:
         """What one trial has learned. It is the engine's own."""
-        if (index := check_whole("trial", index, least=0)) >= self.trials:
-            raise InputError(f"trial must be below {self.trials}, the number of trials.")
-        return self._trials[index]
+        return self._trials[self._check_trial(index)]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -183,24 +157,40 @@ class Neural(BaseAgent):
         for index, trial in enumerate(self._trials):
             storing.restore(trial, formats.group_of(f"trial{index}", saved))
 
+    @classmethod
+    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        size = "shape" if has_vectors(simulator) else "n_states"
+        return {size: getattr(simulator, size)}
+
+    def _points(self, name: str, states: Any, count: int | None = None) -> tuple[np.ndarray, bool]:
+        return as_points(name, states, self._shape, self.shape is None, count)
+
+    def _states(self, name: str, states: Any) -> np.ndarray:
+        return self._points(name, states, self.trials)[0]
+
+    def _learn(self, *transition: Any) -> None:
+        points, action, reward, next_points, terminated, mask = transition
+        columns = points, action.tolist(), reward.tolist(), next_points, terminated.tolist()
+        for trial, *row in zip(self._trials, *columns, self._allowed(mask).numpy(), strict=True):
+            trial.observe(*row)
+        self.steps += 1
+
     def _new_trial(self, index: int) -> Trial:
-        network, reader = self.network, self._reader
+        network, shape = self.network, self._shape
         if network is None:
             seed = int(np.random.default_rng([self.seed, index]).integers(2**63))
-            numbers = dict.fromkeys(map(str, range(reader.size)))
+            numbers = dict.fromkeys(map(str, range(math.prod(shape))))
             network = DefaultNetwork(numbers, (), (*_HIDDEN, self.n_actions), seed)
         check_network(network)
         network = copy.deepcopy(network).eval().to(self._device, self.dtype)
-        some = torch.zeros((2, *reader.shape), dtype=self.dtype, device=self._device)
+        some = torch.zeros((2, *shape), dtype=self.dtype, device=self._device)
         check_outputs(network, [some], self.n_actions)
-        return Trial(self, index, network, reader.shape)
+        return Trial(self, index, network, shape)
 
     def _estimate(self, states: Any, index: int) -> list[Tensor]:
-        points, _ = self._reader.read("states", states)
+        points, _ = self._points("states", states)
         return [*map(torch.from_numpy, self.trial(index).estimate(points))]
 
-    def _mask(self, mask: Any) -> Tensor:
-        shape = self.trials, self.n_actions
-        if mask is None:
-            return torch.ones(shape, dtype=torch.bool, device=_CPU)
-        return allowing_some(as_numbers("available", mask, shape, _CPU) != 0)
+    def _allowed(self, mask: Tensor | None) -> Tensor:
+        everything = torch.ones((self.trials, self.n_actions), dtype=torch.bool, device=_CPU)
+        return everything if mask is None else mask.cpu()

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from torchup.online.bonus import squared_noise, unseen_chance, untried_bonus
+from torchup.online.neural.cells import NO_CELL
+from torchup.online.neural.memory import Memory
 
 _POLICY_ROUNDS, _SWEEPS = 3, 30
 # The next action is chosen with noise of this many times the network's error.
@@ -48,36 +50,19 @@ class Plan(NamedTuple):
         return np.where(self.tried, self.std, self.std / (1 + visits))
 
 
-class CellRows(NamedTuple):
-    """N transitions, with the network's values.
-
-    Attributes:
-        pair: cell · A + action.
-        value: The network's, for the action taken.
-        goes_on: False after a termination.
-        next_values, next_available: (N, A).
-    """
-
-    pair: np.ndarray
-    value: np.ndarray
-    reward: np.ndarray
-    goes_on: np.ndarray
-    next_cell: np.ndarray
-    next_values: np.ndarray
-    next_available: np.ndarray
-
-
-def reward_range(rows: CellRows, gamma: float) -> tuple[float, float]:
+def reward_range(memory: Memory, gamma: float) -> tuple[float, float]:
     """The lowest reward, and the *ceiling*: as far above the highest as the lowest is below it."""
-    low, ceiling = rows.reward.min(), 2 * rows.reward.max() - rows.reward.min()
-    if not rows.goes_on.all():
+    reward = memory["reward"][memory.rows()]
+    low, ceiling = reward.min(), 2 * reward.max() - reward.min()
+    if (memory["cell"] == NO_CELL).any():
         low, ceiling = min(low, 0.0), max(ceiling, 0.0)
     # Where nothing has differed yet, nothing can be lost by searching.
     return float(low), float(ceiling if ceiling > low else low + (abs(low) or 1 - gamma))
 
 
 def replan(
-    rows: CellRows,
+    memory: Memory,
+    values: np.ndarray,
     visits: np.ndarray,
     last: Plan,
     *,
@@ -87,42 +72,46 @@ def replan(
 ) -> tuple[Plan, np.ndarray]:
     """Policy iteration on Q − ξσQ, from the last plan. Also gives each row's target.
 
-    `visits` is (K + 1, A), like the tables.
+    `values` are the network's for each observation in `memory`. `visits` is (K + 1, A), like the
+    tables.
     """
     n_actions, size, tried = visits.shape[1], visits.size, visits.ravel() > 0
-    n, each = np.maximum(visits.ravel(), 1), np.arange(len(rows.pair))
-    share, discount = 1 / n[rows.pair], gamma * rows.goes_on
-    next_cell, (low, ceiling) = rows.next_cell % len(visits), reward_range(rows, gamma)
+    rows, cell = memory.rows(), memory["cell"]
+    taken, reward = memory["action"][rows], memory["reward"][rows]
+    pair, value = cell[rows] * n_actions + taken, values[rows, taken]
+    n, each = np.maximum(visits.ravel(), 1), np.arange(len(rows))
+    share, discount = 1 / n[pair], gamma * (cell[rows + 1] != NO_CELL)
+    next_cell, (low, ceiling) = cell[rows + 1] % len(visits), reward_range(memory, gamma)
 
     def mean(terms: np.ndarray) -> np.ndarray:
-        return np.bincount(rows.pair, share * terms, size)
+        return np.bincount(pair, share * terms, size)
 
     def centred(terms: np.ndarray) -> np.ndarray:
-        return terms - mean(terms)[rows.pair]
+        return terms - mean(terms)[pair]
 
     neglect, retried = np.log1p(len(each) / size / n), np.count_nonzero(n > 1)
-    squares = n * mean(centred(rows.reward) ** 2)
+    squares = n * mean(centred(reward) ** 2)
     pooled = (squares / np.maximum(n - 1, 1)).sum() / max(retried, 1)
     noise = tried * squared_noise(squares, pooled, neglect, n)
-    varied = np.count_nonzero(_varies(rows.pair, next_cell, rows.reward, size))
+    varied = np.count_nonzero(_varies(pair, next_cell, reward, size))
     chance = unseen_chance(neglect, n, varied, retried)
-    untried = untried_bonus(neglect, ceiling - rows.reward.mean(), ceiling - low, gamma)
+    untried = untried_bonus(neglect, ceiling - reward.mean(), ceiling - low, gamma)
 
-    fitted, known = mean(rows.value), last.at(np.arange(len(visits)))
-    least, most = (x / (1 - gamma) for x in (min(low, 0), max(rows.reward.max(), 0)))
+    fitted, known = mean(value), last.at(np.arange(len(visits)))
+    least, most = (x / (1 - gamma) for x in (min(low, 0), max(reward.max(), 0)))
     # The network has moved since the last plan, so its level is the better start.
     level = np.where(known.tried.ravel(), known.level.ravel(), fitted)
     std = np.where(known.tried.ravel(), known.std.ravel(), ~tried * untried)
-    next_values = rows.next_values * (visits > 0)[next_cell]
-    next_scores, blur = np.where(rows.next_available, next_values, -np.inf), 0.0
+    next_values = values[rows + 1] * (visits > 0)[next_cell]
+    next_scores, blur = np.where(memory["available"][rows + 1], next_values, -np.inf), 0.0
     jitter = _BLUR * rng.standard_normal(next_values.shape)
     for _ in range(_POLICY_ROUNDS):
         level[~tried] = level[tried].mean()
         bonus = (level - fitted - xi * std).reshape(visits.shape)
         action = (next_scores + bonus[next_cell] + blur * jitter).argmax(1)
         next_pair = next_cell * n_actions + action
-        moves = csr_array((share * discount, (rows.pair, next_pair)), (size, size))
-        backup = rows.reward + discount * (next_values[each, action] - fitted[next_pair])
+        moves = csr_array((share * discount, (pair, next_pair)), (size, size))
+        backup = reward + discount * (next_values[each, action] - fitted[next_pair])
         source = np.where(tried, mean(backup), level)
         for _ in range(_SWEEPS):
             level = np.minimum(np.maximum(source + moves @ level, least), most)
@@ -131,10 +120,10 @@ def replan(
         for _ in range(_SWEEPS):
             std = unseen + np.sqrt(noise + (moves @ std) ** 2)
         onward_std = centred(discount * std[next_pair])
-        targets = backup + discount * level[next_pair] - xi * (std[rows.pair] + onward_std)
+        targets = backup + discount * level[next_pair] - xi * (std[pair] + onward_std)
         # A plain maximum would pick the network's errors. They are as large as what it misses, but
         # no larger than what it adds to the cells.
-        blur = min(centred(targets - rows.value).std(), centred(rows.value).std())
+        blur = min(centred(targets - value).std(), centred(value).std())
     tables = tried * 1.0, level, level - fitted, std
     return Plan(*(table.reshape(visits.shape) for table in tables)), targets
 

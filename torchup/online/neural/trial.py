@@ -12,7 +12,7 @@ from torchup.learners.descent import descend
 from torchup.learners.network import BATCH_ROWS
 from torchup.online.neural.cells import NO_CELL, Cells
 from torchup.online.neural.memory import Memory
-from torchup.online.neural.planning import CellRows, Plan, replan, reward_range
+from torchup.online.neural.planning import Plan, replan, reward_range
 
 if TYPE_CHECKING:
     from torchup.online.neural.agent import Neural
@@ -154,18 +154,9 @@ class Trial:
     def _replan(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         memory, agent = self.memory, self._agent
         self.scale = self.largest_return or 1.0
-        cell, action = memory["cell"], memory["action"][rows]
-        values = np.where((cell != NO_CELL)[:, None], self._values(memory["observation"]), 0)
-        table = CellRows(
-            pair=cell[rows] * agent.n_actions + action,
-            value=values[rows, action],
-            reward=memory["reward"][rows],
-            goes_on=cell[rows + 1] != NO_CELL,
-            next_cell=cell[rows + 1],
-            next_values=values[rows + 1],
-            next_available=memory["available"][rows + 1],
-        )
-        low, self.ceiling = reward_range(table, agent.gamma)
+        live = memory["cell"] != NO_CELL
+        values = np.where(live[:, None], self._values(memory["observation"]), 0)
+        low, self.ceiling = reward_range(memory, agent.gamma)
         reach = max(-low, self.ceiling) / (1 - agent.gamma)
         if not (size := np.abs(values).max()) <= _DIVERGED * max(reach, self.scale):
             raise ConvergenceError(
@@ -174,5 +165,5 @@ class Trial:
                 "or check that the network gives finite values of moderate size."
             )
         self.plan, memory["target"][rows] = replan(
-            table, self.visits, self.plan, xi=agent.xi, gamma=agent.gamma, rng=rng
+            memory, values, self.visits, self.plan, xi=agent.xi, gamma=agent.gamma, rng=rng
         )

@@ -1,40 +1,29 @@
-"""Saving runs, and loading runs and agents."""
+"""Resuming a saved run, and loading a saved agent."""
 
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from torchup import domains
 from torchup.data.scalars import check_whole
+from torchup.domains.environment import has_vectors
 from torchup.errors import InputError, TorchupError, TorchupWarning
-from torchup.io.container import Container, load_container, save_container
+from torchup.io.container import Container, load_container
 from torchup.io.files import PathLike
 from torchup.online import formats
 from torchup.online.agents import Auto, agent_class, check_settings
-from torchup.online.base import BaseAgent, agent_name, describe
+from torchup.online.base import BaseAgent, agent_name
+from torchup.online.driver import Progress, complete
 from torchup.online.neural.agent import Neural
+from torchup.online.run import Run
 from torchup.online.session import Session
 
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
-
-
-def save_run(session: Session, path: PathLike) -> None:
-    record = session.trajectory.until(session.agent.steps)
-    tensors = session.state_dict() | formats.prefixed("run", record)
-    metadata = describe(session.agent)
-    metadata["run"] = {"spelling": session.spelling, "planned": session.planned}
-    if trials := session.tabular:
-        parts = {each.name: getattr(trials.domain, each.name) for each in fields(trials.domain)}
-        tensors |= {f"domain.{k}": part for k, part in parts.items() if isinstance(part, Tensor)}
-        metadata["domain"] = {k: part for k, part in parts.items() if not isinstance(part, Tensor)}
-    save_container(path, formats.KIND, formats.VERSION, tensors, metadata)
 
 
 def load_agent(
@@ -54,18 +43,34 @@ def load_agent(
         return _restore(saved, agent, device=device, compiled=compiled, network=network)
 
 
-def load_session(
+def resume(
     path: PathLike,
-    steps: int | None,
-    domain: Any,
-    agent: type[BaseAgent] | None,
-    **given: Any,
-) -> Session:
-    """A saved run, ready to go on until `steps`. `given` holds settings that no file has."""
+    *,
+    steps: int | None = None,
+    domain: Any = None,
+    agent: type[BaseAgent] | None = None,
+    network: torch.nn.Module | None = None,
+    device: torch.device | str = "cpu",
+    compiled: bool | None = None,
+    logdir: PathLike | None = None,
+    log_every: int | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Continue a saved run. The result equals that of a run that never stopped.
+
+    Args:
+        path: A file from `Run.save`, or a logged run's folder.
+        steps: The length of the whole run; by default as first planned.
+        domain, agent, network: Needed only for what a file cannot hold: a function that makes a
+            Gymnasium environment, the class of an agent that is not built in, and the layers of
+            your own network.
+        logdir: As in `explore`. The saved run's own folder stays as it is.
+    """
     with _opened(path) as saved:
         if "run" not in saved.metadata:
             raise InputError(f"{path} holds an agent without a run. load_agent reads it.")
-        restored, run = _restore(saved, agent, **given), saved.metadata["run"]
+        restored = _restore(saved, agent, device=device, compiled=compiled, network=network)
+        run = saved.metadata["run"]
         planned = check_whole("steps", run["planned"] if steps is None else steps)
         if planned < restored.steps:
             raise InputError(
@@ -73,7 +78,7 @@ def load_session(
                 f"beginning, so it cannot be {planned:,}."
             )
         simulator = _simulator(saved, domain)
-        sizes = {"n_states", "shape", "n_actions"} & restored.settings.keys()
+        sizes = "n_actions", "shape" if has_vectors(restored) else "n_states"
         if any(getattr(simulator, size, None) != getattr(restored, size) for size in sizes):
             raise InputError(f"{simulator.name} does not have the saved states and actions.")
         kept = formats.group_of("run", saved.tensors)
@@ -86,7 +91,7 @@ def load_session(
         session.load_positions(kept)
     if not session.tabular:
         session.replay()
-    return session
+    return complete(session, logdir, log_every, progress)
 
 
 @contextmanager
@@ -126,7 +131,7 @@ def _restore(saved: Container, kind: type[BaseAgent] | None, **given: Any) -> An
             "This agent was saved by torchup 0.1, whose auto could stay on a worse action for "
             f"ever. It keeps all its {agent.steps:,} observations, and goes on under the new rule.",
             TorchupWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
     return agent
 
