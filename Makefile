@@ -57,7 +57,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 # Only a data file of icu-sepsis and one class of the plant are used, so the old gym stays out.
 # The tests import few of the installed modules, so compiling them all would waste a minute.
+# The pip that comes with Python 3.11 takes twice as long as a recent one.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(PIP) install "pip>=26"
 	$(PIP) install --no-compile --editable ".[dev]"
 	$(PIP) install --no-deps icu-sepsis industrial-benchmark-python
 	touch $@ $(VENV)/.installed
