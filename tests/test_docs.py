@@ -3,14 +3,11 @@
 import doctest
 import re
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
 from support import manual
-
-ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+from support.manual import PAGES, ROOT
 
 
 def name_of(page):

@@ -8,20 +8,32 @@ from release.figures import figures
 from support import manual
 
 HERE = Path(__file__).parent
+# The size of these logs is not the point, and today's tutorial runs on 30,000 episodes.
+SMALLER_LOGS = {
+    "episodes=10_000": "episodes=2000",
+    "episodes=100_000": "episodes=2000",
+    "--episodes 10000": "--episodes 2000",
+}
 
 
 def record(name):
     return json.loads((HERE / name).read_text(encoding="utf-8"))
 
 
+def with_smaller_logs(block):
+    for large, small in SMALLER_LOGS.items():
+        block = block.replace(large, small)
+    return block
+
+
 def pages_that_have_changed():
-    """The tests of today's manual run the others."""
+    """The tests of today's manual run a page whose statements all stand on one of today's."""
+    today = [manual.statements(manual.examples(page)) for page in manual.PAGES]
     for path in sorted(HERE.glob("manual-*.json")):
         for name, blocks in record(path.name).items():
-            page = HERE.parents[1] / name
-            today = manual.examples(page) if page.exists() else []
-            if not set(map(tuple, blocks)) <= set(today):
-                yield pytest.param(blocks, id=f"{path.stem}/{name}")
+            if not any(map(manual.statements(blocks).issubset, today)):
+                smaller = [(kind, with_smaller_logs(block)) for kind, block in blocks]
+                yield pytest.param(smaller, id=f"{path.stem}/{name}")
 
 
 @pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")

@@ -1,10 +1,14 @@
 """The examples of a page of the manual: its Python blocks and torchup commands."""
 
+import ast
 import re
 import shlex
+from pathlib import Path
 
 import torch
 
+ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|bash|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -17,6 +21,17 @@ def examples(page):
     """Each block as (kind, text), or none if the page has nothing to run."""
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
     return blocks if any(kind == "python" or commands(text) for kind, text in blocks) else []
+
+
+def statements(blocks):
+    """The set of commands and of Python statements, whatever their comments and layout."""
+    found = set()
+    for kind, block in blocks:
+        if kind == "python":
+            found |= {ast.unparse(statement) for statement in ast.parse(block).body}
+        elif kind == "bash":
+            found |= {shlex.join(command) for command in commands(block)}
+    return found
 
 
 def run(blocks, name, cli):
