@@ -88,7 +88,7 @@ def table(logdir):
 def test_the_documented_flags_keep_every_port_on_this_machine(cluster):
     import psutil
 
-    page = Path(__file__).parents[2] / "docs/how-to/sweep-on-a-cluster.md"
+    page = Path(__file__).parents[2] / "docs/how-to/run-a-sweep.md"
     manual = page.read_text(encoding="utf-8")
     assert manual.count(" ".join(LOCAL)) == 2
     for process in (cluster.scheduler, *cluster.workers):

@@ -1,4 +1,4 @@
-"""The versioned file of an agent or a run. docs/reference/exploration.md describes it."""
+"""The versioned file of an agent or a run. docs/reference/model-file.md describes it."""
 
 from torch import Tensor
 
