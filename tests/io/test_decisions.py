@@ -48,6 +48,20 @@ def test_an_empty_reward_is_refused_with_both_ways_on(file):
         tu.read_log(file(TRIAL), **OPTIONS, one_decision=True)
 
 
+def test_categories_that_look_alike_are_weighed_as_labels_are():
+    def read(towns, **options):
+        rows = {"age": range(len(towns)), "town": towns, "arm": [0] * len(towns)}
+        return tu.read_log(rows | {"y": rows["arm"]}, **OPTIONS, one_decision=True, **options)
+
+    with pytest.warns(tu.TorchupWarning, match="'ULM', 'Ulm'"):
+        log = read(["Ulm", "ULM", None, "Ulm", "Bonn"])
+    assert log.features["town"] == ["Bonn", "Ulm"]
+    same(log.state[:, 1], [1, 1, NAN, 1, 0])
+    with pytest.raises(tu.InputError, match=r"'town'.*--exact-labels"):
+        read(["Ulm", "ulm"] * 9)
+    assert read(["Ulm", "ulm"] * 9, exact_labels=True).features["town"] == ["Ulm", "ulm"]
+
+
 def test_features_of_several_files_share_categories_and_chain_over_gaps(file):
     head = "episode,x,kind,action,reward,done\n"
     paths = [file(head + "1,1,z,a,0,0\n1,,,a,1,1\n"), file(head + "2,3,b,a,0,0\n2,4,z,a,1,1\n")]

@@ -5,11 +5,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable
 
+import numpy as np
+
 from torchup.data.labels import Labels
 from torchup.data.streamed import PiecewiseLog, total_by_key
+from torchup.data.transitions import Transitions
 from torchup.errors import first_few
 from torchup.io.doubts import note, weigh
 from torchup.io.plain_cells import MISSING
+from torchup.io.roles import ColumnRoles
 
 _NUMBER = re.compile(r"[+-]?[0-9]*([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -20,29 +24,27 @@ _FOR_NUMBERS = {
 
 
 def usual_spellings(
-    log: PiecewiseLog, kind: str, labels: Labels, source: str, exact: bool
+    log: PiecewiseLog, kind: str, labels: Labels, roles: ColumnRoles
 ) -> list[Hashable]:
-    """Each label of the state or the action, with slips in a few rows spelled as in the rest."""
-    parts: list = [*zip(*labels, strict=True)] if len(labels.columns) > 1 else [list(labels)]
-    for i, (column, part) in enumerate(zip(labels.columns, parts, strict=False)):
-        distinct = set(part)
-        texts = [label for label in distinct if isinstance(label, str)]
-        gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
-        numbers = [text for text in texts if text not in gaps] if gaps else texts
-        numeric = all(map(_NUMBER.fullmatch, numbers))
-        # Among words, None is a usual name, and so is any of these for doing nothing.
-        if gaps and ((numbers and numeric) or (kind == "state" and gaps != ["None"])):
-            note(source, f"{column!r} has {first_few(gaps)}, which is one more {kind}.")
-        if numeric and _looks_continuous(numbers, len(distinct), len(log)):
-            note(
-                source,
-                f"{column!r} looks continuous: it has {len(distinct):,} different numbers in "
-                f"{len(log):,} rows, and each is a label. {_FOR_NUMBERS[kind].format(column)}.",
-            )
-        elif not exact and (groups := _alike(texts)):
+    """Each label, with slips in a few rows spelled as in the rest.
+
+    `kind` is state or action, or state0, state1 and so on for a feature's categories.
+    """
+    source, feature = roles.table.name, None if kind.isalpha() else int(kind.removeprefix("state"))
+    columns = labels.columns if feature is None else [roles.names("state")[feature]]
+
+    def codes(piece: Transitions) -> tuple[np.ndarray, None]:
+        found = getattr(piece, kind) if feature is None else piece.state[:, feature]
+        return found[found >= 0].long().numpy(), None
+
+    parts: list = [*zip(*labels, strict=True)] if len(columns) > 1 else [list(labels)]
+    for i, (column, part) in enumerate(zip(columns, parts, strict=False)):
+        texts = [label for label in set(part) if isinstance(label, str)]
+        if feature is None and _note_odd_labels(source, kind, column, set(part), len(log)):
+            continue
+        if not roles.options.exact_labels and (groups := _alike(texts)):
             rows: Counter = Counter()
-            each = ((getattr(piece, kind).numpy(), None) for piece in log.pieces())
-            for text, count in zip(part, total_by_key(each), strict=False):
+            for text, count in zip(part, total_by_key(map(codes, log.pieces())), strict=False):
                 rows[text] += int(count)
             usual = {text: max(group, key=rows.__getitem__) for group in groups for text in group}
             doubt = (
@@ -55,6 +57,25 @@ def usual_spellings(
     return list(zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
 
 
+def _note_odd_labels(source: str, kind: str, column: str, labels: set, n_rows: int) -> bool:
+    """Warns of labels that look missing, or continuous. True for the latter."""
+    texts = [label for label in labels if isinstance(label, str)]
+    gaps = sorted(t for t in texts if t in MISSING or _SPREADSHEET_ERROR.fullmatch(t))
+    numbers = [text for text in texts if text not in gaps] if gaps else texts
+    numeric = all(map(_NUMBER.fullmatch, numbers))
+    # Among words, None is a usual name, and so is any of these for doing nothing.
+    if gaps and ((numbers and numeric) or (kind == "state" and gaps != ["None"])):
+        note(source, f"{column!r} has {first_few(gaps)}, which is one more {kind}.")
+    most = max(min(n_rows / 10, 1_000), 19) if _has_fractions(numbers) else max(0.9 * n_rows, 1_000)
+    if continuous := numeric and len(labels) > most:
+        note(
+            source,
+            f"{column!r} looks continuous: it has {len(labels):,} different numbers in "
+            f"{n_rows:,} rows, and each is a label. {_FOR_NUMBERS[kind].format(column)}.",
+        )
+    return continuous
+
+
 def are_amounts(actions: Labels) -> bool:
     """Whether all their columns are numbers, and one has fractions and twenty or more values."""
     parts = zip(*actions, strict=True) if len(actions.columns) > 1 else [actions]
@@ -65,12 +86,6 @@ def are_amounts(actions: Labels) -> bool:
 
 def _has_fractions(numbers: list[str]) -> bool:
     return any(re.search(r"[.,]0*[1-9]", text) for text in numbers)
-
-
-def _looks_continuous(numbers: list[str], n_distinct: int, n_rows: int) -> bool:
-    if _has_fractions(numbers):
-        return n_distinct > max(min(n_rows / 10, 1_000), 19)
-    return n_distinct > max(0.9 * n_rows, 1_000)
 
 
 def _alike(texts: list[str]) -> list[list[str]]:

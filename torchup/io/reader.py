@@ -67,10 +67,10 @@ def read_sources(
     if options.features and are_amounts(next(log.pieces()).actions):
         amounts = replace(options, continuous_actions=True)
         return read_sources(sources, amounts, hold=hold, others=others)
-    labelled = [] if options.continuous_actions else ["state", "action"]
-    for kind in (kind for kind in labelled if kind in parts[0].labels):
+    checked = "state" if options.continuous_actions else ("state", "action")
+    for kind in [kind for kind in parts[0].labels if kind.startswith(checked)]:
         old = parts[0].labels[kind]
-        new = usual_spellings(log, kind, old, files[0].table.name, options.exact_labels)
+        new = usual_spellings(log, kind, old, files[0])
         for part in parts if new and new != list(old) else ():
             part.relabel(kind, Labels(Labels.ordered(new), old.columns), Labels(new))
     if options.lags:
