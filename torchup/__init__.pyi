@@ -25,14 +25,14 @@ from .inference.auditing.result import Audit as Audit
 from .inference.auditing.result import Check as Check
 from .inference.auditing.result import Rung as Rung
 from .inference.comparison import Comparison as Comparison
+from .inference.comparison import compare as compare
 from .inference.doubts import Robustness as Robustness
 from .inference.fit import Fit as Fit
 from .inference.guards import Guard as Guard
 from .inference.learning import Learning as Learning
 from .inference.learning import Split as Split
-from .inference.questions import compare as compare
-from .inference.questions import rank as rank
 from .inference.ranking import Ranking as Ranking
+from .inference.ranking import rank as rank
 from .inference.scores import score as score
 from .inference.scores import thin_data as thin_data
 from .inference.side_results import SideResult as SideResult

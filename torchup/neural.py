@@ -16,7 +16,7 @@ from torchup.data.labels import Labels
 from torchup.data.other_columns import Column
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
-from torchup.inference import questions
+from torchup.inference import comparison
 from torchup.inference.comparison import Comparison
 from torchup.inference.evaluators import CrossFit
 from torchup.inference.fit import Fit
@@ -143,7 +143,7 @@ def compare(
     """
     options = _options(network, log, training, logdir)
     options |= {"level": level, "audit": audit, "ignore": ignore, "progress": progress}
-    result = questions.compare(
+    result = comparison.compare(
         log, new, old, gamma=gamma, start=start_states, xi=0, seed=seed, **options
     )
     for fit in result.old, result.new:

@@ -190,6 +190,29 @@ def test_a_bandit_needs_no_discount_and_its_policy_no_state(cli):
     ]
 
 
+FEATURES = "--features", "age", "--learner", "linear", "--horizon", 1
+
+
+def test_a_return_that_the_log_cannot_show_is_withheld_in_every_output(cli):
+    random = np.random.default_rng(0)
+    age, offered = random.integers(20, 80, 600), random.integers(2, size=600)
+    rows = zip(age, offered * (age < 50), random.normal(size=600), strict=True)
+    job = "evaluate", write("young.csv", "age,action,reward", rows), *FEATURES, "--policy=always=1"
+    assert "Return: cannot tell" in cli(*job, "--report", "r.html").stdout
+    assert "These data cannot tell" in Path("r.html").read_text(encoding="utf-8")
+    assert not as_json(cli(*job, "--json"))["audit"]["supported"]
+
+
+def test_a_rule_gets_no_interval_from_the_features_that_taught_it(cli):
+    random = np.random.default_rng(0)
+    rows = zip(range(300), random.integers(2, size=300), random.normal(size=300), strict=True)
+    log = write("noise.csv", "age,action,reward", rows), *FEATURES
+    cli("solve", *log, "--depth", 1, "--out", "rule.csv")
+    job = "evaluate", *log, "--policy", "rule.csv"
+    assert "95%" not in (shown := cli(*job).stdout) and "(optimistic)" in shown
+    assert as_json(cli(*job, "--json"))["return"]["interval"] is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

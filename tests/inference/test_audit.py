@@ -8,7 +8,7 @@ from support.episodes import always, episodic_log, trial
 
 import torchup as tu
 from torchup import domains
-from torchup.data import piecewise
+from torchup.data import streamed
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every episode that ends")
 FATIGUE = domains.make("fatigue")
@@ -304,12 +304,12 @@ class TestKindsOfLog:
         assert holds(result.gain, (1 - 2 * 0.98) / 0.02) and result.verdict == "worse"
 
     def test_a_large_log_is_audited_on_a_sample(self, monkeypatch):
-        monkeypatch.setattr(piecewise, "SAMPLE_ROWS", 6000)
+        monkeypatch.setattr(streamed, "SAMPLE_ROWS", 6000)
         log = wandering(ACTION, ACTION - 3 * np.pad(ACTION, ((0, 0), (1, 0)))[:, :-1])
-        result = compare(piecewise.PiecewiseLog(lambda _: [log[:5003], log[5003:]], len(log)))
+        result = compare(streamed.PiecewiseLog(lambda _: [log[:5003], log[5003:]], len(log)))
         assert re.search(r"saw \d\d% of the rows", result.audit.sentence)
         assert holds(result.gain, -1) and result.units.count == 1500
-        monkeypatch.setattr(piecewise, "ROWS_WORTH_HOLDING", 9000)
+        monkeypatch.setattr(streamed, "ROWS_WORTH_HOLDING", 9000)
         assert compare(log).audit.sentence == result.audit.sentence
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import torchup as tu
-from torchup.report import write_report
+from torchup import write_report
 
 STATES = ["<script>alert(1)</script>", "$x_1$", r"$\frac$", "{{ 7*7 }}", "]]>--> &amp;", "漢字"]
 ACTIONS = ["<img src=x>", "$y$"]

@@ -4,15 +4,12 @@ import difflib
 import functools
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torchup as tu
 from torchup.cli.reading import LogSource, open_source
 from torchup.errors import InputError
 from torchup.io.files import expand
-
-if TYPE_CHECKING:
-    from torchup.domains.domain import Domain
 
 # What a file's name has, and a domain's has not before its options.
 _LIKE_A_FILE = re.compile(r"[^:]*[./\\*]")
@@ -23,7 +20,7 @@ class DomainSource(LogSource):
     """A built-in domain, or a Gymnasium environment with a table. It has no files."""
 
     spelling: str
-    domain: "Domain"
+    domain: "tu.domains.Domain"
 
     def log(self) -> None:
         return None

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from torchup.cli.reading import LogSource
     from torchup.models.table import Estimator
 
-Level = Annotated[float, typer.Option("--level", help="The probability that an interval holds.")]
 LearningXi = Annotated[float, typer.Option("--xi", help="For learn: the caution, in σ.")]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, help="Seed of the random numbers.")
@@ -23,11 +22,19 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[
     Path | None, typer.Option("--out", help="Write the table to a .csv, .csv.gz or .parquet file.")
 ]
-Report = Annotated[Path | None, typer.Option("--report", help="Write an HTML report.")]
+SolutionOut = Annotated[
+    Path | None, typer.Option(help="Write the policy, or the table of its Q and σQ, to a file.")
+]
+Probes = Annotated[
+    int | None,
+    typer.Option(
+        min=2, help="Where a model is too large for exact σQ, estimate it for --out and --json."
+    ),
+]
 
 
-def _model_flag(flag: str, explanation: str, metavar: str | None = None) -> Any:
-    return typer.Option(flag, help=explanation, metavar=metavar, rich_help_panel="Model")
+def _model_flag(explanation: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=explanation, metavar=metavar, rich_help_panel="Model")
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,17 @@ class ModelFlags:
     """How a log becomes a model. A saved model keeps its own choices unless a flag is given."""
 
     alpha: Annotated[
-        float | None,
-        _model_flag("--alpha", "Use the Dirichlet estimator, with this prior count an outcome."),
+        float | None, _model_flag("Use the Dirichlet estimator, with this prior count an outcome.")
     ] = None
     reward_max: Annotated[
         float | None,
         _model_flag(
-            "--reward-max",
-            "With --alpha: σ of a reward seen at most once. By default the largest absolute one.",
+            "With --alpha: σ of a reward seen at most once. By default the largest absolute one."
         ),
     ] = None
     dead_ends: Annotated[
         str | None,
         _model_flag(
-            "--dead-ends",
             "States seen only as successors are unknown (the default) or terminal.",
             "unknown|terminal",
         ),
@@ -56,14 +60,13 @@ class ModelFlags:
     available: Annotated[
         str | None,
         _model_flag(
-            "--available",
             "The actions that a learned policy may choose: those tried in the state (the "
             "default), or all (the default with --alpha).",
             "tried|all",
         ),
     ] = None
-    device: Annotated[str, _model_flag("--device", "cpu, cuda or cuda:N.", "NAME")] = "cpu"
-    dtype: Annotated[str, _model_flag("--dtype", "The precision.", "float64|float32")] = "float64"
+    device: Annotated[str, _model_flag("cpu, cuda or cuda:N.", "NAME")] = "cpu"
+    dtype: Annotated[str, _model_flag("The precision.", "float64|float32")] = "float64"
 
     def estimator(self, source: "LogSource | None" = None) -> "Estimator | None":
         if self.alpha is not None:

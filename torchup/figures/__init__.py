@@ -1,9 +1,15 @@
 """Matplotlib figures for notebooks, the report and TensorBoard. None needs a display."""
 
-from torchup.figures.audits import ladder, observed_returns
 from torchup.figures.evidence import budget, coverage
-from torchup.figures.intervals import gain_by_share, q_values, returns, subgroups
 from torchup.figures.online import reward_against_xi, reward_traces
+from torchup.figures.results import (
+    gain_by_share,
+    ladder,
+    observed_returns,
+    q_values,
+    returns,
+    subgroups,
+)
 from torchup.figures.tables import heat_map, q_bands
 
 __all__ = [

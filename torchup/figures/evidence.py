@@ -3,8 +3,8 @@
 import torch
 from matplotlib.figure import Figure
 
-from torchup.errors import InputError
-from torchup.figures.focus import Focus, Policy, Result
+from torchup.errors import InputError, counted
+from torchup.figures.focus import Focus, Result, as_table
 from torchup.figures.style import (
     AMBER,
     BLUE,
@@ -14,12 +14,12 @@ from torchup.figures.style import (
     RED,
     label_rows,
     new_figure,
-    percent,
-    shorten,
     tidy,
 )
-from torchup.inference.wording import action_text, state_text
+from torchup.inference.reliance import time_shares
+from torchup.inference.wording import action_text, percent, shorten, state_text
 from torchup.numerics.safe import safe_divide
+from torchup.planning.solution import Solution
 
 MOST_PAIRS = 10
 # The most observations of each class but the last, its name, and its colour.
@@ -38,7 +38,7 @@ _NEGLIGIBLE = 5e-4
 def coverage(result: Result | Focus) -> Figure:
     """Each policy's discounted steps, split by how often the log shows their state and action."""
     policies = Focus.of(result).policies
-    shares = torch.stack([_by_visits(policy) for policy in policies]).numpy()
+    shares = torch.stack([_by_visits(as_table(each)) for each in policies.values()]).numpy()
     figure = new_figure(0.85 + 0.36 * len(policies))
     axes = tidy(figure.subplots())
     lefts = shares.cumsum(1) - shares
@@ -51,7 +51,7 @@ def coverage(result: Result | Focus) -> Figure:
             fontsize=FONT_SIZE,
             color="white" if colour in (RED, BLUE) else INK,
         )
-    label_rows(axes, [shorten(policy.name) for policy in policies])
+    label_rows(axes, [*map(shorten, policies)])
     axes.set(xlim=(0, 1), xticks=[])
     axes.spines[:].set_visible(False)
     figure.legend(
@@ -66,12 +66,12 @@ def coverage(result: Result | Focus) -> Figure:
     return figure
 
 
-def _by_visits(policy: Policy) -> torch.Tensor:
-    visits = policy.table.model.visits
+def _by_visits(policy: Solution) -> torch.Tensor:
+    visits, time = policy.model.visits, time_shares(policy)
     if visits is None:
         raise InputError("Coverage needs a model with counts, such as one estimated from a log.")
     classes = torch.bucketize(visits.detach().flatten(), visits.new_tensor(_CLASS_LIMITS))
-    return policy.time.new_zeros(len(_CLASSES)).index_add(0, classes, policy.time.flatten()).cpu()
+    return time.new_zeros(len(_CLASSES)).index_add(0, classes, time.flatten()).cpu()
 
 
 def budget(result: Result | Focus) -> Figure:
@@ -92,7 +92,7 @@ def budget(result: Result | Focus) -> Figure:
     ]
     if others := int((plan.variance > 0).sum()) - len(rows):
         rest = plan.share.sum().item() - sum(table["share"])
-        rows.append((f"{others:,} other pair{'s' if others > 1 else ''}", rest, "", MUTED))
+        rows.append((counted(others, "other pair"), rest, "", MUTED))
     logged = safe_divide(plan.logged_variance, plan.estimate.std**2).item()
     if logged > _NEGLIGIBLE:
         rows.append(("estimating the logged policy", logged, "", MUTED))

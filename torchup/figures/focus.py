@@ -1,11 +1,8 @@
 """What a figure or a page shows of each kind of result."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-
-from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated
@@ -14,7 +11,6 @@ from torchup.inference.allocation import Budget, budget
 from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.ranking import Ranking
-from torchup.inference.reliance import time_shares
 from torchup.inference.scores import from_start
 from torchup.inference.wording import Outcome, figure, is_exact
 from torchup.planning.solution import Solution
@@ -22,46 +18,23 @@ from torchup.planning.solution import Solution
 Result = Evaluated | Comparison | Ranking | Budget
 
 MOST_POLICIES = 12
-DEFAULT_LEVEL = 0.95
 NOTABLE_PROBABILITY = 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class Policy:
-    """One evaluated policy under the name that it is shown by, with the return to act on."""
-
-    name: Hashable
-    solution: Evaluated
-    expected_return: Estimate
-
-    @property
-    def is_table(self) -> bool:
-        return isinstance(self.solution, Solution)
-
-    @property
-    def table(self) -> Solution:
-        """For what only a table of states and actions has."""
-        if not isinstance(self.solution, Solution):
-            raise InputError("This shows states and actions, so it needs a table, not features.")
-        return self.solution
-
-    @cached_property
-    def time(self) -> Tensor:
-        """(S, A) each pair's share of the discounted steps."""
-        return time_shares(self.table)
 
 
 @dataclass(frozen=True, eq=False)
 class Focus:
     """The policies of a result, the one that it is about first.
 
-    `subject` is the return or the gain whose variance the budget takes apart, and `audit` its own.
-    `unit` names what tells the audit's units apart.
+    Attributes:
+        policies, returns: by the name that a policy is shown by. The returns are those to act on.
+        audit: that of the gain, or of the first policy's return.
+        unit: what tells the audit's units apart.
     """
 
     result: Result
-    subject: Any
-    policies: tuple[Policy, ...]
+    comparison: Comparison[Any] | None
+    policies: dict[Any, Evaluated]
+    returns: dict[Any, Estimate]
     level: float
     audit: Audit | None
     outcome: Outcome = field(default_factory=Outcome)
@@ -77,43 +50,38 @@ class Focus:
         if isinstance(about, Comparison):
             if level not in (None, about.level):
                 raise InputError("A comparison has its own level. Pass level to compare.")
-            policies = [
-                Policy("New policy", about.new, about.new_return),
-                Policy(
-                    "Today's policy" if about.old.logged else "Old policy",
-                    about.old,
-                    about.old_return,
-                ),
-            ]
             level, audit = about.level, about.audit
+            old = "Today's policy" if about.old.logged else "Old policy"
+            policies = {"New policy": about.new, old: about.old}
+            returns = [about.new_return, about.old_return]
         elif isinstance(about, Ranking):
             _check_single(about.order.ndim > 1)
             order = about.leaders()[:MOST_POLICIES]
-            policies = [
-                Policy(about.names[i], about.solutions[i], about.returns.member(i)) for i in order
-            ]
-            audit = about.audits[order[0]]
+            policies = {about.names[i]: about.solutions[i] for i in order}
+            returns, audit = [*map(about.returns.member, order)], about.audits[order[0]]
         else:
             about = from_start(about, None, "evaluate, solve, compare, rank or budget")
-            estimate = audit.estimate if audit else about.expected_return()
-            policies = [Policy(_name_of(about), about, estimate)]
-        _check_single(any(policy.expected_return.value.ndim for policy in policies))
-        subject = about if isinstance(about, Comparison) else policies[0].solution
-        level = DEFAULT_LEVEL if level is None else level
-        return Focus(result, subject, tuple(policies), level, audit)
+            name = "Policy found" if was_found(about) else "Policy"
+            policies = {"Logged policy" if about.logged else name: about}
+            returns = [audit.estimate if audit else about.expected_return()]
+        _check_single(any(each.value.ndim for each in returns))
+        comparison = about if isinstance(about, Comparison) else None
+        named = dict(zip(policies, returns, strict=True))
+        return Focus(result, comparison, policies, named, 0.95 if level is None else level, audit)
 
     @property
-    def lead(self) -> Policy:
-        return self.policies[0]
+    def name(self) -> Any:
+        """That of the first policy."""
+        return next(iter(self.policies))
+
+    @property
+    def lead(self) -> Evaluated:
+        return self.policies[self.name]
 
     @cached_property
     def is_exact(self) -> bool:
         """Whether the model is given, so that there is no σ to show."""
-        return all(is_exact(policy.solution) for policy in self.policies)
-
-    @property
-    def comparison(self) -> Comparison[Any] | None:
-        return self.subject if isinstance(self.subject, Comparison) else None
+        return all(map(is_exact, self.policies.values()))
 
     def text(self, estimate: Estimate) -> str:
         return figure(estimate, self.is_exact)
@@ -123,21 +91,21 @@ class Focus:
         """The result's own budget, or else the plan for as much data again."""
         if isinstance(self.result, Budget):
             return self.result
-        visits = self.lead.table.model.visits
-        return budget(
-            self.subject, observations=0 if visits is None else round(visits.sum().item())
-        )
+        table = as_table(self.lead)
+        more = 0 if table.model.visits is None else round(table.model.visits.sum().item())
+        return budget(self.comparison or table, observations=more)
+
+
+def as_table(policy: Evaluated) -> Solution:
+    """For what only a table of states and actions has."""
+    if not isinstance(policy, Solution):
+        raise InputError("This shows states and actions, so it needs a table, not features.")
+    return policy
 
 
 def was_found(solution: Evaluated) -> bool:
     """Whether it is the result of a search."""
     return bool(getattr(solution, "scheme", None)) or hasattr(solution, "crossing")
-
-
-def _name_of(solution: Evaluated) -> str:
-    if solution.logged:
-        return "Logged policy"
-    return "Policy found" if was_found(solution) else "Policy"
 
 
 def _check_single(is_batch: bool) -> None:

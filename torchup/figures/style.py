@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from torchup.data.estimate import Estimate
-from torchup.data.labels import label_text
 
 INK = "#1f2933"
 MUTED = "#7b8794"
@@ -46,26 +44,6 @@ def tidy(axes: Axes, *, title: str = "", grid: str | None = None) -> Axes:
     return axes
 
 
-def shorten(label: object, width: int = 28) -> str:
-    """A label on one line, with its middle left out if it is long."""
-    text = "".join(c if c.isprintable() else " " for c in label_text(label))
-    if len(text) <= width:
-        return text
-    return text[: width // 2] + "…" + text[len(text) - (width - 1) // 2 :]
-
-
-def percent(share: Any) -> str:
-    """A share, which shows as 0% or 100% only if it is."""
-    share = float(share)
-    if 1e-9 < share < 0.001:
-        return "<0.1%"
-    if 0.999 < share < 1 - 1e-6:
-        return ">99.9%"
-    return (
-        f"{share:.1%}" if 0.001 <= share < 0.0995 or 0.99 < share <= 0.999 else f"{abs(share):.0%}"
-    )
-
-
 def label_rows(
     axes: Axes, names: Sequence[str], notes: Iterable[str] | None = None, *, rows: int = 0
 ) -> None:
@@ -80,33 +58,32 @@ def label_rows(
         right.spines["right"].set_visible(False)
 
 
-def interval_bars(
-    axes: Axes, estimates: Sequence[Estimate], colours: Sequence[str], level: float, ticks: int = 6
+def interval_rows(
+    axes: Axes,
+    title: str,
+    rows: Sequence[tuple[str, Estimate, str]],
+    level: float,
+    *,
+    notes: Iterable[str] | None = None,
+    room: int = 0,
 ) -> None:
-    """A row for each: a dot, a thick bar of ± σ, and a thin one for the interval."""
-    for row, (estimate, colour) in enumerate(zip(estimates, colours, strict=True)):
+    """For each name, estimate and colour: a dot, a thick bar of ± σ, a thin one for the interval.
+
+    On the right stand the estimates, or else the `notes`. A small panel has `room` for so
+    many rows.
+    """
+    tidy(axes, title=title, grid="x")
+    for row, (_, estimate, colour) in enumerate(rows):
         value, std = estimate.value.item(), estimate.std.item()
         low, high = (end.item() for end in estimate.interval(level))
         axes.plot([low, high], [row, row], color=colour, lw=1.4)
         axes.plot([value - std, value + std], [row, row], color=colour, lw=5, solid_capstyle="butt")
         axes.plot([value], [row], "o", color="white", mec=colour, mew=1.6, ms=6.5)
     axes.margins(x=0.08)
-    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5]))
+    axes.xaxis.set_major_locator(MaxNLocator(4 if room else 6, steps=[1, 2, 5]))
     axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 10))
-
-
-def name_ticks(axis: Axis, labels: Sequence[Any], *, room: int) -> None:
-    """Label positions 0, 1, ... of a horizontal axis, as many as fit in `room` characters."""
-    width = max(len(shorten(labels[i], 14)) for i in spread(len(labels), 50))
-    locator = MaxNLocator(max(room // (width + 2), 1), steps=[1, 2, 5], integer=True, min_n_ticks=1)
-    ticks = locator.tick_values(0, len(labels) - 1)
-    shown = [int(tick) for tick in ticks if 0 <= tick < len(labels) and tick == int(tick)]
-    axis.set_ticks(shown, [shorten(labels[i], 14) for i in shown], **PLAIN)
-
-
-def spread(count: int, most: int) -> list[int]:
-    """At most `most` of the indices below `count`, evenly spaced."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+    names, estimates, _ = zip(*rows, strict=True)
+    label_rows(axes, names, map(str, estimates) if notes is None else notes, rows=room)
 
 
 def as_array(values: Any) -> np.ndarray:

@@ -5,23 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from torchup.errors import InputError
-from torchup.figures.style import (
-    FAINT,
-    FONT_SIZE,
-    PALETTE,
-    PLAIN,
-    as_array,
-    name_ticks,
-    new_figure,
-    shorten,
-    spread,
-    tidy,
-)
+from torchup.figures.style import FAINT, FONT_SIZE, PALETTE, PLAIN, as_array, new_figure, tidy
+from torchup.inference.wording import shorten
 
 _MOST_COLUMNS = 250
 _MOST_ROWS = 100
@@ -44,7 +35,7 @@ def q_bands(
     """
     mean, states, actions = _table(q, states, actions)
     std = _table(q_std, states, actions)[0]
-    shown = spread(len(states), _MOST_COLUMNS)
+    shown = _evenly(len(states), _MOST_COLUMNS)
     wins = np.bincount(np.nan_to_num(mean, nan=-np.inf).argmax(1), minlength=len(actions))
     drawn = np.sort(np.argsort(-wins, kind="stable")[: len(PALETTE)])
 
@@ -56,7 +47,7 @@ def q_bands(
         centre, width = mean[shown, action], std[shown, action]
         axes.fill_between(shown, centre - width, centre + width, color=colour, alpha=0.18, lw=0)
         lines += axes.plot(shown, centre, color=colour, lw=1.4, marker=marker, ms=3.5)
-    name_ticks(axes.xaxis, states, room=80)
+    _name_states(axes, states)
     axes.set_xlabel("state" + _part(len(shown), len(states)))
     legend = figure.legend(
         lines,
@@ -105,8 +96,8 @@ def heat_map(
     if log_scale:
         bar.ax.yaxis.set_major_formatter("{x:,g}")
         bar.ax.yaxis.set_minor_formatter(LogFormatter())
-    name_ticks(axes.xaxis, states, room=80)
-    rows = spread(len(actions), _MOST_NAMED_ROWS)
+    _name_states(axes, states)
+    rows = _evenly(len(actions), _MOST_NAMED_ROWS)
     axes.set_yticks(rows, [shorten(actions[row], 16) for row in rows], **PLAIN)
     axes.set_xlabel("state" if len(states) <= _MOST_COLUMNS else "state (neighbours averaged)")
     axes.set_ylabel("action" if len(actions) <= _MOST_ROWS else "action (neighbours averaged)")
@@ -142,3 +133,17 @@ def _block_means(table: np.ndarray, most: int) -> np.ndarray:
 
 def _part(shown: int, total: int) -> str:
     return "" if shown == total else f" ({shown:,} of {total:,})"
+
+
+def _name_states(axes: Axes, labels: Sequence[Any]) -> None:
+    """Label positions 0, 1, ... of the horizontal axis, as many as fit in 80 characters."""
+    width = max(len(shorten(labels[i], 14)) for i in _evenly(len(labels), 50))
+    locator = MaxNLocator(max(80 // (width + 2), 1), steps=[1, 2, 5], integer=True, min_n_ticks=1)
+    ticks = locator.tick_values(0, len(labels) - 1)
+    shown = [int(tick) for tick in ticks if 0 <= tick < len(labels) and tick == int(tick)]
+    axes.set_xticks(shown, [shorten(labels[i], 14) for i in shown], **PLAIN)
+
+
+def _evenly(count: int, most: int) -> list[int]:
+    """At most `most` of the indices below `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

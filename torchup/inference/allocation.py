@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.data.estimate import Estimate, rounded
+from torchup.data.estimate import Estimate
 from torchup.errors import InputError
 from torchup.inference.comparison import Comparison
 from torchup.inference.crossing import CrossedSolution
 from torchup.inference.scores import from_start
+from torchup.inference.wording import sigma
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.numerics.buffers import trim_heap
@@ -65,10 +66,9 @@ class Budget:
         """A remark if the σ that is acted on, clustered or corrected, is well above this one."""
         if not acted_on.std > _NOTICEABLE * self.estimate.std:
             return ""
-        std = self.estimate.std.item()
         return (
-            f"This budget covers the model's own σ, {rounded(std, std)}, which takes all steps as "
-            "independent. The rest needs more units, or a state that leaves out less."
+            f"This budget covers the model's own σ, {sigma(self.estimate.std)}, which takes all "
+            "steps as independent. The rest needs more units, or a state that leaves out less."
         )
 
     def table(self, *, top: int | None = None) -> dict[str, list[Any]]:

@@ -1,7 +1,7 @@
 """Is the new policy better than the old one?"""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -10,23 +10,32 @@ from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated, ThinData
-from torchup.data.rules import Rules, spelled_out
+from torchup.data.folds import Progress
+from torchup.data.rules import spelled_out
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupWarning
 from torchup.inference.auditing.result import Audit
 from torchup.inference.doubts import Robustness, robustness, unseen_outcome
-from torchup.inference.evaluators import Evaluator
+from torchup.inference.evaluators import Evaluator, evaluator_for
 from torchup.inference.fit import Fit
 from torchup.inference.guards import FITS_THE_NOISE, VERDICTS, Guard, judge, pick, reason_for
-from torchup.inference.learning import Learning, Split, is_learn, learn
+from torchup.inference.learning import Learning, Split, evaluated, is_learn, learn, may_be_searched
 from torchup.inference.measuring import Measured, Standards, measure
-from torchup.inference.side_results import Further, SideResult
+from torchup.inference.side_results import (
+    SideResult,
+    by_outcome,
+    by_subgroup,
+    check_side_questions,
+    outcome_columns,
+)
 from torchup.inference.wishes import LOGGED, Wishes
 from torchup.inference.wording import learned_text, method_text
-from torchup.learners.table import Table
+from torchup.learners.table import Data, Table
+from torchup.planning.solution import Solution
 
 Assessed = TypeVar("Assessed", bound=Evaluated)
+REUSE_GUARDS = ("reused log", "fits the noise")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,7 +71,6 @@ class Comparison(Generic[Assessed]):
     stated: Any
     also: Mapping[str, SideResult]
     by: Mapping[Any, SideResult]
-    _evaluator: Evaluator
     _measured: Measured
 
     def __repr__(self) -> str:
@@ -125,9 +133,9 @@ class Comparison(Generic[Assessed]):
 
     def policy_by_label(self) -> dict[Any, dict[Any, float]]:
         """The new policy as {state: {action: probability}}, for the states of the whole log."""
-        if not isinstance(self._evaluator, Table):
+        if not isinstance(self.new, Solution):
             raise InputError("Vector states have no labels. Call new.policy(states) instead.")
-        found = self._evaluator.by_label(self.new)
+        found = self.new.policy_by_label()
         vars(found)["learned_on"] = getattr(self.stated, "learned_on", None)
         return found
 
@@ -142,42 +150,113 @@ class Comparison(Generic[Assessed]):
         return not self.direction.ndim and bool(self.direction)
 
 
-def compare_on(
-    evaluator: Evaluator,
+def compare(
+    log: Data,
     new: Any,
     old: Any,
     *,
-    standards: Standards,
-    further: Further | None = None,
+    gamma: float | Tensor | None = None,
+    horizon: int | None = None,
+    average: bool = False,
+    start: Any = None,
+    level: float = 0.95,
+    method: str = "full",
+    xi: float = 1.5,
     seed: int = 0,
-    wishes: Wishes | None = None,
+    min_count: int | None = None,
+    forbid: Any = None,
+    depth: int | None = None,
+    limit: Any = None,
+    progress: Progress | None = None,
+    also: str | Iterable[str] = (),
+    by: str | None = None,
+    audit: bool = True,
+    ignore: Collection[str] = (),
+    learner: Any = "auto",
+    folds: int | None = None,
+    memory: int | str = "auto",
+    randomised: bool = False,
+    reward_range: tuple[float, float] | None = None,
+    **options: Any,
 ) -> Comparison[Any]:
-    """All of `compare`, once the log has its evaluator. The `wishes` are for "learn"."""
+    """The gain of one policy over another, its interval, and a verdict.
+
+    Each return is J + Σ wδ: a learner's own figure, corrected by its TD errors δ with the weights w
+    that turn the logged rows into the policy's. σ is the spread of that sum over independent units.
+    The interval is honest only for policies that were not chosen on this log; "learn" sees to that.
+
+    Args:
+        log: Transitions, with labels or real numbers as states. For a table, Statistics or a Model
+            also do, except for "learn".
+        new, old: "logged", "always=ACTION", `Rules`, or on a table any policy that `evaluate`
+            takes, and on real-valued states a function from a batch of them to (N, A)
+            probabilities. `new` may be "learn".
+        gamma, horizon, average, start, method: as in `evaluate`. Under a horizon, the end of a
+            study, at which all terminated episodes stop, counts as a cut. On real-valued states,
+            `start` is a batch of them.
+        learner, folds: on real-valued states, what supplies Q, and over how many folds. It is
+            "auto", another name, a scikit-learn regressor or a torch module.
+        memory: how many past steps may matter beside the state. 0 declares the state Markov, and
+            "all" takes whole episodes. "auto" allows for what the log is too small to rule out.
+        randomised: the actions were drawn with chances that depend on nothing.
+        reward_range: the lowest and the highest reward that could occur, seen or not.
+        xi, min_count, forbid: for "learn", as in `solve`: its caution, and what it may not choose.
+        depth: for "learn", the greatest depth of a tree, which is then all that it may find.
+        limit: for "learn", the largest share of an action, as in "treat<=20%", or a list of those.
+        seed: that of the folds and of the learner.
+        also: further outcomes: names of the log's `other_columns`, or formulas of them.
+            "cost per conversion" is the ratio of two.
+        by: one such column or formula, whose values at the episodes' starts make subgroups.
+        audit, ignore: whether to check the model against the episodes, as `audit` does, and the
+            unused columns to pass over.
+        options: those of `estimate`, such as `estimator`, `dead_ends` and `device`.
+
+    >>> import torchup as tu
+    >>> log = tu.domains.sample(tu.domains.make("fatigue", cost=0), episodes=1000, seed=0)
+    >>> tu.compare(log, {0: 1, 1: 1, 2: 1}, "logged", gamma=0.9).verdict
+    'better'
+    >>> import numpy as np
+    >>> age, treated = np.linspace(20, 80, 400), np.arange(400) % 2
+    >>> trial = tu.Transitions({"age": age}, treated, age / 10 + 2 * treated + np.sin(age**2))
+    >>> tu.compare(trial, "always=1", "always=0", horizon=1, learner="linear").verdict
+    'better'
+    """
+    wishes = Wishes(xi, depth, limit, forbid, min_count, progress)
+    if wishes.restricts and not is_learn(new):
+        raise InputError(
+            'depth, limit, min_count and forbid restrict what is learned, so they need new="learn".'
+        )
     if is_learn(old):
         raise InputError('Only the new policy can be "learn".')
-    further = further or Further()
-    further.check(evaluator.given)
-    standards, assessing, learning = further.passing_over_outcomes(standards), evaluator, None
-    searched = [may_be_searched(new), may_be_searched(old)]
+    also, ignore = ([each] if isinstance(each, str) else [*each] for each in (also, ignore))
+    if not all(isinstance(text, str) for text in (*also, "" if by is None else by)):
+        raise InputError("also and by take the names of the log's other_columns, or formulas.")
+    standards = Standards(audit, [*ignore, *outcome_columns(also)], memory, reward_range, level)
+    standards.check(log)
+    options |= {"gamma": gamma, "horizon": horizon, "average": average, "start": start}
+    options |= {"method": method, "learner": learner, "folds": folds, "randomised": randomised}
+    evaluator: Evaluator = evaluator_for(log, seed=seed, progress=progress, **options)
+    check_side_questions(evaluator.given, also, by)
+    learning = None
     if is_learn(new):
-        learning, assessing = learn(evaluator, wishes or Wishes(), seed=seed, standards=standards)
-        new = learning
-    before = assessing.evaluate(old)
-    after = assessing.evaluate(new)
-    measured = measure(assessing.log, (after, before), standards)
-    claim, guards = judge(measured, (after, before), standards.level, searched=searched)
+        learning, evaluator = learn(evaluator, wishes, seed=seed, standards=standards)
+    policies = learning or new, old
+    before, after = evaluator.evaluate(old), evaluated(evaluator, policies[0])
+    measured = measure(evaluator.log, (after, before), standards)
+    searched = [*map(may_be_searched, policies)]
+    claim, guards = judge(measured, (after, before), level, searched=searched)
     if learning is not None and learning.kind == LOGGED and before.logged:
         guards = (Guard("nothing learned", learned_text(learning), claim == 0), *guards)
     fits_the_noise = (after.fits_the_noise & searched[0]) | (before.fits_the_noise & searched[1])
-    if fits_the_noise.any() and not any(x.name in _REUSE and x.applies.all() for x in guards):
-        warnings.warn(FITS_THE_NOISE, TorchupWarning, stacklevel=3)
+    if fits_the_noise.any() and not any(x.name in REUSE_GUARDS and x.applies.all() for x in guards):
+        warnings.warn(FITS_THE_NOISE, TorchupWarning, stacklevel=2)
     warn_of_cautions({"The new policy": after, "The old policy": before}, guards)
-    also, by = further.results(assessing, (new, old), standards, searched)
+    advise_horizon(evaluator, measured.audit)
     return Comparison(
         gain=measured.estimate,
         direction=claim,
         guards=guards,
-        level=standards.level,
+        level=level,
         new=after,
         old=before,
         new_return=measured.returns[0],
@@ -185,20 +264,11 @@ def compare_on(
         audit=measured.audit,
         optimistic=fits_the_noise | after.learned_here | before.learned_here,
         learning=learning,
-        also=also,
-        by=by,
-        _evaluator=evaluator,
+        also=by_outcome(evaluator, policies, standards, also),
+        by=by_subgroup(evaluator, policies, standards, by),
         _measured=measured,
         stated=learning.policy if learning else spelled_out(new),
     )
-
-
-_REUSE = ("reused log", "fits the noise")
-
-
-def may_be_searched(policy: Any) -> bool:
-    """A few rules cannot follow the noise of each state, and "learn" is assessed on other rows."""
-    return not (is_learn(policy) or isinstance(spelled_out(policy), Rules))
 
 
 def warn_of_cautions(policies: Mapping[str, Evaluated], guards: tuple[Guard, ...] = ()) -> None:
@@ -207,4 +277,10 @@ def warn_of_cautions(policies: Mapping[str, Evaluated], guards: tuple[Guard, ...
     for name, policy in policies.items():
         for caution in policy.cautions if isinstance(policy, Fit) else ():
             if caution.sentence != said:
-                warnings.warn(f"{name}: {caution.sentence}", TorchupWarning, stacklevel=4)
+                warnings.warn(f"{name}: {caution.sentence}", TorchupWarning, stacklevel=3)
+
+
+def advise_horizon(evaluator: Evaluator, audit: Audit) -> None:
+    """A table warns of a study's end that it takes for a risk, unless the audit has found that."""
+    if isinstance(evaluator, Table) and "clock" not in (check.name for check in audit.failures):
+        evaluator.advise_horizon()

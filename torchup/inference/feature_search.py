@@ -59,7 +59,7 @@ class _Greedy:
 
 @dataclass(frozen=True, eq=False)
 class FeatureSearch:
-    """The `Search` of a log with discrete actions, whose rows know their fold."""
+    """As `TableSearch`, for a log with discrete actions whose rows know their fold."""
 
     evaluator: CrossFit
     wishes: Wishes
@@ -74,8 +74,10 @@ class FeatureSearch:
             return self._is_users_network
         return np.log(task.logging.taken / shares).sum() < np.log(20)
 
-    def evaluate(self, policy: Any) -> Fit:
-        return following(self.evaluator, self._greedy).evaluate(policy)
+    @property
+    def judge(self) -> CrossFit:
+        """It evaluates the candidates on all rows, as cheaply as is sound."""
+        return following(self.evaluator, self._greedy)
 
     def candidates(self, fold: int | None) -> dict[str, Any]:
         log, wishes = self.evaluator.log, self.wishes

@@ -6,10 +6,10 @@ that held-out return, and then learned from all rows.
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import stamped
 from torchup.data.folds import FOLDS, Folds
-from torchup.data.rules import Rules
-from torchup.data.streamed import StreamedLog
+from torchup.data.rules import Rules, spelled_out
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupError, TorchupWarning
@@ -27,8 +26,12 @@ from torchup.inference.crossing import Crossing, spread_of
 from torchup.inference.evaluators import CrossFit, Evaluator
 from torchup.inference.fit import Fit
 from torchup.inference.measuring import Standards, measure
-from torchup.inference.wishes import CANNOT_KEEP, LOGGED, SINGLE, Search, Wishes
+from torchup.inference.table_search import TableSearch
+from torchup.inference.wishes import CANNOT_KEEP, LOGGED, SINGLE, Wishes
 from torchup.learners.table import Table
+
+if TYPE_CHECKING:
+    from torchup.inference.feature_search import FeatureSearch
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,15 @@ def is_learn(policy: Any) -> bool:
     return isinstance(policy, str) and policy == "learn"
 
 
+def may_be_searched(policy: Any) -> bool:
+    """A few rules cannot follow the noise of each state, and "learn" is assessed on other rows."""
+    return not isinstance(spelled_out(policy), Rules | Learning)
+
+
 def learn(
     evaluator: Evaluator, wishes: Wishes, *, seed: int, standards: Standards
 ) -> tuple[Learning, Evaluator]:
-    """A policy, and the evaluator that judges it by rows that did not choose it."""
+    """A policy, and the evaluator whose rows know the folds that chose it."""
     if not isinstance(given := evaluator.given, Transitions):
         raise InputError(
             '"learn" splits the log, so it needs the log itself with its transitions, not '
@@ -85,9 +93,8 @@ def learn(
     evaluator, search = _dealt(evaluator, wishes, seed)
     log: Any = evaluator.log
     count = int(log.fold.max()) + 1
-    with warnings.catch_warnings():
-        # They would speak of policies that nobody gets.
-        warnings.simplefilter("ignore", TorchupWarning)
+    # The warnings would speak of policies that nobody gets.
+    with warnings.catch_warnings(action="ignore", category=TorchupWarning):
         found = []
         for fold in (None, *range(count)):
             found.append(search.candidates(fold))
@@ -95,23 +102,11 @@ def learn(
                 wishes.progress(len(found), count + 1)
         whole, *by_fold = found
         logged, kinds = evaluator.evaluate(LOGGED), [k for k in whole if all(k in x for x in found)]
-        viable = _viable(search, kinds, by_fold)
+        viable = _viable(search.judge, kinds, by_fold)
         crossings = {kind: Crossing(parts, log, logged) for kind, parts in viable.items()}
         gains = {kind: each.gain(logged) for kind, each in crossings.items()}
-
-        def luck(kind: str) -> float:
-            return _luck(kind, [*gains], log.n_actions, search.cautious)
-
-        @cache
-        def survives_the_audit(kind: str) -> bool:
-            own = replace(crossings[kind], luck=luck(kind)).handing_over(viable[kind][0])
-            return bool(measure(log, (own, logged), standards).estimate.interval()[0] > 0)
-
-        def is_as_sure(kind: str, cautious: str) -> bool:
-            is_clear = bool(gains[kind].value > luck(kind) * gains[kind].std)
-            return is_clear and (survives_the_audit(kind) or not survives_the_audit(cautious))
-
-        kind = _choose(crossings, gains, search, wishes, is_as_sure)
+        luck = {x: _luck(x, [*gains], log.n_actions, search.cautious) for x in (*gains, LOGGED)}
+        kind = _choose(crossings, gains, luck, search, standards)
     stay = Rules({}, otherwise=LOGGED)
     policy, size = search.handed_over(whole.get(kind, stay)), int(log.repeats.sum())
     by = "transition" if (units := Units.of(log)).are_rows else units.kind
@@ -121,16 +116,34 @@ def learn(
         candidates=gains,
         split=Split(by, round(size * (count - 1) / count), size, count),
         by_fold=[*(each.get(kind, stay) for each in by_fold), policy],
-        luck=luck(kind),
+        luck=luck[kind],
     )
-    return learning, _Judging(evaluator)
+    return learning, evaluator
 
 
-def _dealt(evaluator: Any, wishes: Wishes, seed: int) -> tuple[Any, Search]:
+def evaluated(evaluator: Evaluator, policy: Any) -> Evaluated:
+    """Any policy. A `Learning` is judged by the rows that did not choose it."""
+    if not isinstance(policy, Learning):
+        return evaluator.evaluate(policy)
+    # The last one is the policy before it was stamped with this log, which would then refuse it.
+    *by_fold, final = policy.by_fold
+    whole = evaluator.evaluate(final)
+    if policy.kind == LOGGED:
+        return whole
+    if isinstance(evaluator, CrossFit) and isinstance(whole, Fit):
+        from torchup.inference.feature_search import following
+
+        evaluator = following(evaluator, whole)
+    with warnings.catch_warnings(action="ignore", category=TorchupWarning):
+        parts = _each_once(evaluator, by_fold, {})
+    log: Any = evaluator.log
+    usual = evaluator.evaluate(LOGGED) if isinstance(evaluator, Table) else None
+    return Crossing(parts, log.sample(), usual, policy.luck).handing_over(whole)
+
+
+def _dealt(evaluator: Any, wishes: Wishes, seed: int) -> tuple[Any, "TableSearch | FeatureSearch"]:
     """The evaluator of rows that know their fold, and its search."""
     if isinstance(evaluator, Table):
-        from torchup.inference.table_search import TableSearch
-
         evaluator.check_can_choose()
         log = _with_folds(evaluator.log, FOLDS, seed)
         given: Any = evaluator.given
@@ -170,23 +183,21 @@ def _with_folds(log: Any, count: int, seed: int) -> Transitions:
 
 
 def _viable(
-    search: Search, kinds: list[str], by_fold: list[dict[str, Any]]
+    judge: Evaluator, kinds: list[str], by_fold: list[dict[str, Any]]
 ) -> dict[str, list[Evaluated]]:
     found, known = {}, dict[Any, Evaluated]()
     failure: TorchupError = InputError(CANNOT_KEEP)
     for kind in kinds:
         try:
-            parts = _evaluated(search, [each[kind] for each in by_fold], known)
+            found[kind] = _each_once(judge, [each[kind] for each in by_fold], known)
         except TorchupError as error:  # Such as episodes that never end.
             failure = error
-        else:
-            found[kind] = parts
     if not found:
         raise failure
     return found
 
 
-def _evaluated(evaluator: Any, policies: Sequence[Any], known: dict[Any, Any]) -> list[Evaluated]:
+def _each_once(evaluator: Any, policies: Sequence[Any], known: dict[Any, Any]) -> list[Evaluated]:
     """Folds often agree on their rules, which are then evaluated once."""
     keys = [repr(policy) if isinstance(policy, Rules) else id(policy) for policy in policies]
     for key, policy in zip(keys, policies, strict=True):
@@ -198,24 +209,33 @@ def _evaluated(evaluator: Any, policies: Sequence[Any], known: dict[Any, Any]) -
 def _choose(
     crossings: Mapping[str, Crossing],
     gains: Mapping[str, Estimate],
-    search: Search,
-    wishes: Wishes,
-    is_as_sure: Callable[[str, str], bool],
+    luck: Mapping[str, float],
+    search: "TableSearch | FeatureSearch",
+    standards: Standards,
 ) -> str:
     """The simplest kind within one σ of the best (Breiman and others, 1984).
 
     To replace the logged policy takes a gain of ξσ, unless that policy is a mere lottery. To
     replace a kind that is cautious by itself takes a gain beyond luck, and no worse a verdict.
     """
-    if wishes.search is not None:
+    if (wishes := search.wishes).search is not None:
         return next(iter(gains))
     may_stay = not (wishes.restricts or search.logged_at_random)
     cautious = search.cautious if search.cautious in gains else None
 
+    @cache
+    def survives_the_audit(kind: str) -> bool:
+        own: Any = replace(crossings[kind], luck=luck[kind])
+        measured = measure(own.log, (own.handing_over(own.parts[0]), own.usual), standards)
+        return bool(measured.estimate.interval()[0] > 0)
+
     def will_do(kind: str) -> bool:
-        if cautious is not None:
-            return kind == cautious or is_as_sure(kind, cautious)
-        return not may_stay or bool(gains[kind].value > wishes.xi * gains[kind].std)
+        if cautious is None:
+            return not may_stay or bool(gains[kind].value > wishes.xi * gains[kind].std)
+        is_clear = bool(gains[kind].value > luck[kind] * gains[kind].std)
+        return kind == cautious or (
+            is_clear and (survives_the_audit(kind) or not survives_the_audit(cautious))
+        )
 
     best = next(filter(will_do, sorted(gains, key=lambda x: -float(gains[x].value))), None)
     if best is None or (may_stay and gains[best].value < -gains[best].std):
@@ -242,39 +262,3 @@ def _luck(kind: str, kinds: list[str], n_actions: int, cautious: str | None) -> 
         return normal_quantile(1 - 0.05 / (2 * pairs))
     rivals = 1 if kind == cautious else rivals if cautious in kinds else rivals * pairs
     return 2**0.5 * normal_quantile(1 - 0.05 / rivals)
-
-
-@dataclass(frozen=True, eq=False)
-class _Judging:
-    """An `Evaluator` that takes a `Learning` too."""
-
-    inner: Evaluator
-
-    @property
-    def log(self) -> StreamedLog | None:
-        return self.inner.log
-
-    @property
-    def given(self) -> StreamedLog | None:
-        return self.inner.given
-
-    def anew(self, log: StreamedLog) -> Evaluator:
-        return _Judging(self.inner.anew(log))
-
-    def evaluate(self, policy: Any) -> Evaluated:
-        if not isinstance(policy, Learning):
-            return self.inner.evaluate(policy)
-        *by_fold, final = policy.by_fold
-        inner, whole = self.inner, self.inner.evaluate(final)
-        if policy.kind == LOGGED:
-            return whole
-        if isinstance(inner, CrossFit) and isinstance(whole, Fit):
-            from torchup.inference.feature_search import following
-
-            inner = following(inner, whole)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", TorchupWarning)
-            parts = _evaluated(inner, by_fold, {})
-        log: Any = inner.log
-        usual = inner.evaluate(LOGGED) if isinstance(inner, Table) else None
-        return Crossing(parts, log.sample(), usual, policy.luck).handing_over(whole)

@@ -21,7 +21,7 @@ from torchup.data.units import Units
 from torchup.errors import InputError, TorchupError
 from torchup.inference.auditing.causes import propensities_fit
 from torchup.inference.auditing.result import Audit, Check
-from torchup.inference.auditing.running import Auditor
+from torchup.inference.auditing.running import run_audit
 from torchup.inference.auditing.steps import LEAST_EPISODES, Steps, signed
 from torchup.inference.auditing.subject import Subject
 from torchup.inference.pooled import without_rows
@@ -204,8 +204,7 @@ def _audited(
                 rest = float(_plain(alone, batch, member).std) ** 2 - share * terms @ terms
                 shown = _plain(model, batch, member), max(rest, 0.0)
                 subjects.append(Subject(steps, part, *shown, standards.level, standards.room(log)))
-            auditor = Auditor(order, subjects, logged, memory, standards.audit, standards.ignore)
-            found.append(auditor.run())
+            found.append(run_audit(subjects, logged, memory, standards.audit, standards.ignore))
     audits, estimates = zip(*found, strict=True)
     place = torch.arange(batch.numel(), device="cpu").reshape(batch)
     joined = [Estimate.stack(each).member(place) for each in zip(*estimates, strict=True)]

@@ -32,7 +32,7 @@ Array = np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class TableSearch:
-    """The `Search` of a table whose rows know their fold."""
+    """The candidates of a table whose rows know their fold. `FeatureSearch` is its like."""
 
     table: Table
     log: Transitions
@@ -41,21 +41,24 @@ class TableSearch:
 
     @property
     def cautious(self) -> str | None:
+        """The kind that seldom does harm even where its gain cannot be shown, if there is one."""
         return RANDOM if self.wishes.xi > 0 and not self._one_decision else None
 
     @property
     def logged_at_random(self) -> bool:
+        """Whether the logged policy only mixes single actions, so that one of them is as good."""
         from scipy.stats import chi2_contingency
 
         visits = _array(self.table.model.visits)
         visits = visits[visits.any(1)][:, visits.any(0)]
         return self._one_decision and chi2_contingency(visits).pvalue > 0.05
 
-    def evaluate(self, policy: Any) -> Solution:
-        return self.table.evaluate(policy)
+    @property
+    def judge(self) -> Table:
+        return self.table
 
     def handed_over(self, policy: Any) -> Any:
-        """Probabilities go by label."""
+        """A candidate in the form that a user can keep: probabilities go by label."""
         if not isinstance(policy, ResolvedPolicy):
             return policy
         steps = policy.table if policy.by_step else policy.table[None]
@@ -64,13 +67,13 @@ class TableSearch:
         return ByStep([by_label(self.table.model, each) for each in steps])
 
     def candidates(self, fold: int | None) -> dict[str, Any]:
+        """Each kind that can keep the wishes, the simplest first, from all rows but the fold's."""
         wishes, part = self.wishes, self.table
         if fold is not None:
             part = part.on(self.log[self.log.fold != fold])
-        options = {"xi": wishes.xi, "forbid": wishes.forbid, "min_count": wishes.min_count}
         if wishes.search is not None:
-            return {RANDOM: self._completed(part.solve(**options, **wishes.search))}
-        options |= {"method": "full", "scheme": "safe" if wishes.xi > 0 else None}
+            return {RANDOM: self._completed(part.solve(**wishes.of_solve, **wishes.search))}
+        options = wishes.of_solve | {"method": "full", "scheme": "safe" if wishes.xi > 0 else None}
 
         @cache
         def solved(*prices: float) -> Solution:

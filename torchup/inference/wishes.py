@@ -1,12 +1,11 @@
-"""What a user asks of a learned policy, and what a search offers in return."""
+"""What a user asks of a learned policy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from torchup.data.evaluated import Evaluated
 from torchup.data.folds import Progress
 from torchup.data.labels import Labels
 from torchup.data.scalars import check_whole
@@ -49,6 +48,11 @@ class Wishes:
         return any(x is not None for x in (self.depth, self.limit, self.forbid, self.min_count))
 
     @property
+    def of_solve(self) -> dict[str, Any]:
+        """Those that `solve` takes as they are."""
+        return {"xi": self.xi, "forbid": self.forbid, "min_count": self.min_count}
+
+    @property
     def trees(self) -> dict[str, int]:
         """The depths to try, by the name of their kind."""
         depths = range(1 + (USUAL_DEPTH if self.depth is None else self.depth))
@@ -58,27 +62,3 @@ class Wishes:
         """No leaf may exceed a limit by itself, whatever the price."""
         least = np.full(len(actions), float(least_count or 1))
         return LeafTerms(max(float(self.xi), 0.0), least, read_limits(self.limit, actions))
-
-
-class Search(Protocol):
-    """The candidates of one log."""
-
-    @property
-    def cautious(self) -> str | None:
-        """The kind that seldom does harm even where its gain cannot be shown, if there is one."""
-
-    @property
-    def logged_at_random(self) -> bool:
-        """Whether the logged policy only mixes single actions, so that one of them is as good."""
-
-    def candidates(self, fold: int | None) -> dict[str, Any]:
-        """A policy of each kind, the simplest first, from all rows but those of the fold.
-
-        A kind that cannot keep the wishes is left out.
-        """
-
-    def handed_over(self, policy: Any) -> Any:
-        """A candidate in the form that a user can keep."""
-
-    def evaluate(self, policy: Any) -> Evaluated:
-        """On all rows, as cheaply as is sound."""

@@ -9,10 +9,28 @@ from torchup.data.labels import Labels, label_text
 from torchup.data.policies import is_logged
 from torchup.data.rules import Rules
 from torchup.errors import counted
-from torchup.inference.side_results import SideResult
 from torchup.inference.wishes import FLEXIBLE, LOGGED, RANDOM, SINGLE
+from torchup.planning.solution import Solution
 
-RESTARTS = "An episode that ends starts again."
+
+def shorten(label: object, width: int = 28) -> str:
+    """A label on one line, with its middle left out if it is long."""
+    text = "".join(c if c.isprintable() else " " for c in label_text(label))
+    if len(text) <= width:
+        return text
+    return text[: width // 2] + "…" + text[len(text) - (width - 1) // 2 :]
+
+
+def percent(share: Any) -> str:
+    """A share, which shows as 0% or 100% only if it is."""
+    share = float(share)
+    if 1e-9 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1 - 1e-6:
+        return ">99.9%"
+    return (
+        f"{share:.1%}" if 0.001 <= share < 0.0995 or 0.99 < share <= 0.999 else f"{abs(share):.0%}"
+    )
 
 
 def heading(labels: Labels, kind: str) -> str:
@@ -75,7 +93,7 @@ def split_text(split: Any) -> str:
 
 def method_text(evaluated: Any) -> str:
     """What supplied a policy's Q and weights."""
-    return "a table" if hasattr(evaluated, "model") else evaluated.method
+    return "a table" if isinstance(evaluated, Solution) else evaluated.method
 
 
 def is_exact(evaluated: Any) -> bool:
@@ -94,37 +112,33 @@ def span(estimate: Estimate, level: float) -> str:
     return f"{low} to {high}"
 
 
-def side_table(
-    results: Mapping[Any, SideResult], by: str | None, *, paired: bool
-) -> tuple[list[str], list[list[str]], list[str]]:
-    """The header, rows and notes of further outcomes, or of the subgroups of the column `by`."""
-    level = next(iter(results.values())).level
-    kinds = [
-        "row" if each.audit.units.are_rows else each.audit.units.kind
-        for each in results.values()
-        if each.audit
-    ]
-    header = ["outcome"] if by is None else [by, f"{(*kinds, 'unit')[0]}s"]
-    header += ["new", "old", "new − old"] if paired else ["return" if by else "amount"]
-    header += [f"{100 * level:.4g}% interval"] + ["verdict"] * paired
-    rows, remarks = [], dict[str, list[str]]()
-    for label, each in results.items():
-        cells = [label_text(label)] + ([] if by is None else [f"{each.size:,}"])
-        if each.estimate is not None:
-            trusted = each.audit is None or each.audit.supported
-            cells += [*map(str, (each.returns or ("", "")) if paired else ()), str(each.estimate)]
-            cells.append(span(each.estimate, level) if trusted else "unreliable")
-        cells += [""] * (len(header) - paired - len(cells))
-        rows.append(cells + [each.verdict] * paired)
-        low, high = each.interval or (0, 0)
-        is_withheld = paired and each.verdict == "cannot tell" and not low <= 0 <= high
-        remarks.setdefault(each.remark or (each.reason if is_withheld else ""), []).append(
-            label_text(label)
-        )
-    notes = [f"{', '.join(labels)}: {remark}" for remark, labels in remarks.items() if remark]
-    if by is not None:
-        notes.insert(0, "The intervals are widened for their number, so that they hold together.")
-    return header, rows, notes
+def sigma(std: Any) -> str:
+    return rounded(float(std), float(std))
+
+
+def level_text(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def start_text(solution: Any) -> str:
+    if not isinstance(solution, Solution):
+        if solution.task.start_rows is None:
+            return counted(len(solution.task.starts), "given state")
+        if solution.log.first.all() or not solution.log.first.any():
+            return "each row's own case"
+        return f"as the log's {counted(len(solution.task.starts), 'episode')} begin"
+    starts, model = solution.start > 0, solution.model
+    if (count := int(starts.sum())) > 1 and model.statistics and solution.start is model.start:
+        if model.statistics.start_counts.any():
+            return f"as the log's episodes begin, in {count:,} states"
+        return f"the log's {count:,} states, as often as they occur"
+    return "all states equally" if count == len(starts) > 1 else model.states.first_few(starts)
+
+
+def restarts(evaluated: Any) -> str:
+    """What the long-run average makes of episodes."""
+    applies = isinstance(evaluated, Solution) and evaluated.average and evaluated.model.episodic
+    return "An episode that ends starts again." if applies else ""
 
 
 def period_text(evaluated: Any) -> str:
@@ -133,7 +147,7 @@ def period_text(evaluated: Any) -> str:
     discount = f"discounted by {gamma:.7g} a step"
     if getattr(evaluated, "average", False):
         return "a step, in the long run"
-    if (horizon := getattr(evaluated, "horizon", None)) == 1 or gamma == 0:
+    if (horizon := evaluated.horizon) == 1 or gamma == 0:
         return "per decision"
     if horizon is not None:
         return f"over {counted(horizon, 'step')}" + (f", {discount}" if gamma < 1 else "")

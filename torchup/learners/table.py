@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from torchup.data.fingerprint import chosen_on
-from torchup.data.policies import ByStep
 from torchup.data.statistics import Statistics
 from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.study_end import pays_at_the_end, study_length, with_study_end_as_cut
@@ -19,7 +18,7 @@ from torchup.models.model import Model
 from torchup.numerics.buffers import trim_heap
 from torchup.numerics.torch_private import outside_transforms
 from torchup.planning.evaluation import evaluate, read_problem
-from torchup.planning.policies import by_label, resolve_policy
+from torchup.planning.policies import resolve_policy
 from torchup.planning.solution import Solution
 from torchup.planning.solving import solve
 
@@ -137,11 +136,6 @@ class Table:
                 "that is. To choose a policy, use --features in place of --state, or add the "
                 "step's column to the state."
             )
-
-    def by_label(self, evaluated: Any) -> Any:
-        if evaluated.depends_on_step:
-            return ByStep([by_label(self.model, each) for each in evaluated.policy])
-        return by_label(self.model, evaluated.at_step(0).policy)
 
     def advise_horizon(self) -> None:
         """Warn if the model takes the end of a study, which the state does not show, for a risk."""

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
-from torchup.data.fingerprint import stamped
+from torchup.data.fingerprint import fingerprint
 from torchup.data.influence import Influence
 from torchup.data.policies import ByStep
 from torchup.data.scalars import check_whole
+from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TooLargeError
 from torchup.models.arguments import as_start
@@ -56,7 +57,7 @@ class Solution:
         learned_here: whether the policy's own record says that it was learned on this log.
 
     `point`, `modified` (DUIPI-QM's Q and σQ²), `one_step` and `breakdown` are the engine's own.
-    So are `evidence` and `along`, which `Evaluated` explains.
+    So are `record`, and `evidence` and `along`, which `Evaluated` explains.
     """
 
     point: FixedPoint
@@ -260,8 +261,13 @@ class Solution:
             table: Any = ByStep([by_label(self.model, each) for each in self.point.policy])
         else:
             table = by_label(self.model, self.point.criterion.first(self.point.policy))
-        data = self.model.statistics
-        return stamped(table, data) if self.optimistic and data is not None else table
+        vars(table)["learned_on"] = self.record()
+        return table
+
+    def record(self, rows: StreamedLog | None = None) -> str | None:
+        """The `learned_on` of a policy that its log chose. The `rows` tell more than the model."""
+        data = self.model.statistics if rows is None else rows
+        return fingerprint(data) if self.optimistic and data is not None else None
 
     def at_step(self, step: int) -> "Solution":
         """What is left of a horizon from this step on, with that step's Q, V and policy alone.

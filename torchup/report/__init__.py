@@ -1,5 +1,1 @@
-"""One offline HTML page about a result."""
-
-from torchup.report.page import write_report
-
-__all__ = ["write_report"]
+"""One offline HTML page about a result, and the tables that it shares with the terminal."""

@@ -3,9 +3,8 @@
 from torchup.data.evaluated import Evaluated
 from torchup.errors import counted
 from torchup.figures.focus import Focus
-from torchup.figures.style import shorten
 from torchup.inference.ranking import Ranking
-from torchup.inference.wording import RESTARTS, method_text, state_text
+from torchup.inference.wording import method_text, period_text, restarts, shorten, start_text
 from torchup.models.empirical import Empirical
 from torchup.models.model import Model
 from torchup.planning.solution import Solution
@@ -28,7 +27,7 @@ _SCORES = {
 
 def assumptions(focus: Focus) -> dict[str, str]:
     """What any reader can judge."""
-    solution, listed = focus.lead.solution, {}
+    solution, listed = focus.lead, {}
     if focus.is_exact:
         return {}
     rows = focus.comparison.rows if focus.comparison else getattr(solution, "log", None)
@@ -55,10 +54,10 @@ def assumptions(focus: Focus) -> dict[str, str]:
 
 def method(focus: Focus) -> dict[str, str]:
     """What an analyst needs to repeat it."""
-    solution = focus.lead.solution
-    listed = {"Return": _criterion(solution)}
-    if focus.lead.is_table:
-        listed |= _of_table(focus.lead.table)
+    solution = focus.lead
+    listed = {"Return": _criterion(solution), "Start states": shorten(start_text(solution), 200)}
+    if isinstance(solution, Solution):
+        listed |= _of_table(solution)
     else:
         listed["Learner"] = (
             f"Values come from {method_text(solution)}. Each row is judged by fits that never saw "
@@ -66,7 +65,7 @@ def method(focus: Focus) -> dict[str, str]:
         )
         listed["Error bars"] = _SIGMA
     if focus.is_exact:
-        return {name: listed[name] for name in ("Return", "Start", "Model")}
+        return {name: listed[name] for name in ("Return", "Start states", "Model")}
     if focus.audit is not None:
         listed["Units"] = focus.audit.units.sentence
     if isinstance(focus.result, Ranking):
@@ -79,7 +78,6 @@ def method(focus: Focus) -> dict[str, str]:
 
 def _of_table(solution: Solution) -> dict[str, str]:
     listed = {
-        "Start": _start(solution),
         "Model": _model(solution.model),
         "Error bars": f"{_SIGMA} It is propagated to first order, {_METHODS[solution.method]}.",
         "Dead ends": _dead_ends(solution.model),
@@ -94,31 +92,13 @@ def score_text(ranking: Ranking) -> str:
 
 
 def _criterion(solution: Evaluated) -> str:
-    gamma = float(solution.gamma)
-    if isinstance(solution, Solution) and solution.average:
-        restarts = f" {RESTARTS}" if solution.model.episodic else ""
-        return f"The reward a step, on average in the long run.{restarts}"
-    if (horizon := solution.horizon) == 1:
-        return "The reward of one decision."
-    if horizon is not None:
-        how = "without discount" if gamma == 1 else f"discounted by γ = {gamma:.7g} a step"
-        return f"The sum of the rewards of the first {counted(horizon, 'step')}, {how}."
-    if gamma == 1:
-        return "The sum of an episode's rewards, without discount (γ = 1)."
-    reach = counted(round(1 / (1 - gamma)), "step")
-    return (
-        f"The sum of rewards, discounted by γ = {gamma:.7g} a step, so it looks about {reach} "
-        "ahead. Shares of time and of steps are discounted alike."
-    )
-
-
-def _start(solution: Solution) -> str:
-    start, states = solution.start, solution.model.states
-    possible = start[start > 0]
-    if len(possible) == 1:
-        return f"Every run starts at “{shorten(state_text(states, int(start.argmax())), 80)}”."
-    how = "equally likely" if possible.min() == possible.max() else "with fixed probabilities"
-    return f"A run starts in one of {len(possible):,} states, {how}."
+    said = f"The reward {period_text(solution)}. {restarts(solution)}"
+    if solution.horizon is None and 0 < (gamma := float(solution.gamma)) < 1:
+        reach = counted(round(1 / (1 - gamma)), "step")
+        said += (
+            f"So it looks about {reach} ahead. Shares of time and of steps are discounted alike."
+        )
+    return said
 
 
 def _model(model: Model) -> str:

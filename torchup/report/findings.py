@@ -1,17 +1,17 @@
 """The verdict in a sentence, the key figures, and what to be careful of."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.evaluated import Evaluated
 from torchup.errors import counted
-from torchup.figures.focus import Focus, Policy, was_found
-from torchup.figures.style import percent, shorten
+from torchup.figures.focus import Focus, was_found
 from torchup.inference.allocation import Budget
-from torchup.inference.comparison import Comparison
+from torchup.inference.comparison import REUSE_GUARDS, Comparison
 from torchup.inference.ranking import Ranking
 from torchup.inference.reliance import reliance
-from torchup.inference.wording import period_text, span
+from torchup.inference.wording import level_text, percent, period_text, shorten, sigma, span
+from torchup.planning.solution import Solution
 
 _NOTABLE_THIN_SHARE = 0.05
 _MISFIT = (
@@ -19,17 +19,11 @@ _MISFIT = (
     "end say what, and how far the figures allow for it."
 )
 _HONEST_WAY = "For an honest figure, run torchup compare with --new learn, or use fresh data."
+# A label, a figure, and a line below it.
+Card = tuple[str, str, str]
 
 
-@dataclass(frozen=True)
-class Card:
-    label: str
-    value: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class Headline:
+class Headline(NamedTuple):
     """`tone` is good, bad, unsure or neutral."""
 
     title: str
@@ -53,31 +47,28 @@ def finding(focus: Focus) -> Headline:
 
 def measured(focus: Focus) -> str:
     """What the figures are amounts of."""
-    sentence = f"Measured: {focus.outcome.text(focus.lead.solution)}."
+    sentence = f"Measured: {focus.outcome.text(focus.lead)}."
     return f"{sentence} A return is minus that cost." if focus.outcome.is_cost else sentence
 
 
 def cautions(focus: Focus) -> list[str]:
     """What a reader must know before trusting the verdict."""
     found = [_MISFIT] if focus.audit and focus.audit.failures else []
-    policies = focus.policies if focus.comparison else focus.policies[:1]
-    for policy in policies:
-        name = _called(focus, policy)
-        if is_optimistic(policy.solution) and not _is_the_reason(focus):
-            chosen = "was" if policy.solution.optimistic else "fits the noise, so was probably"
+    policies = focus.policies if focus.comparison else {focus.name: focus.lead}
+    guards = focus.comparison.guards if focus.comparison else ()
+    is_the_reason = next((x.name for x in guards if x.applies), "") in REUSE_GUARDS
+    for name, policy in policies.items():
+        name = _called(focus, name)
+        if is_optimistic(policy) and not is_the_reason:
+            chosen = "was" if policy.optimistic else "fits the noise, so was probably"
             found.append(f"{name} {chosen} chosen on these data, which flatter it. {_HONEST_WAY}")
-        if policy.is_table and (thin := thin_share(policy)) >= _NOTABLE_THIN_SHARE:
+        if isinstance(policy, Solution) and (thin := policy.thin.share) >= _NOTABLE_THIN_SHARE:
             found.append(
                 f"{name} takes {percent(thin)} of its steps where the log has one observation or "
                 "none. Those steps are valued by assumption more than by evidence."
             )
-        found += [caution.sentence for caution in policy.solution.cautions]
-    return [*reliance(*(policy.solution for policy in policies)), *found]
-
-
-def _is_the_reason(focus: Focus) -> bool:
-    guards = focus.comparison.guards if focus.comparison else ()
-    return next((x.name for x in guards if x.applies), "") in ("reused log", "fits the noise")
+        found += [caution.sentence for caution in policy.cautions]
+    return [*reliance(*policies.values()), *found]
 
 
 def is_optimistic(solution: Evaluated) -> bool:
@@ -86,41 +77,28 @@ def is_optimistic(solution: Evaluated) -> bool:
     )
 
 
-def thin_share(policy: Policy) -> float:
-    return policy.solution.thin.share.item()
-
-
 def number(estimate: Estimate) -> str:
     return rounded(estimate.value.item(), estimate.std.item())
-
-
-def level_text(level: float) -> str:
-    return f"{100 * level:.6g}%"
-
-
-def sigma(std: float) -> str:
-    return rounded(std, std)
 
 
 def _continued(text: str) -> str:
     return text[0].lower() + text[1:]
 
 
-def _called(focus: Focus, policy: Policy) -> str:
+def _called(focus: Focus, name: str) -> str:
     if isinstance(focus.result, Ranking):
-        return f"The policy “{shorten(policy.name, 60)}”"
-    name = str(policy.name)
+        return f"The policy “{shorten(name, 60)}”"
     return name if name == "Today's policy" else f"The {name.lower()}"
 
 
 def _card(focus: Focus, label: str, estimate: Estimate, *behind: Evaluated) -> Card:
     """`behind` are the policies that the estimate is of; by default the leading one."""
-    flattered = any(map(is_optimistic, behind or [focus.lead.solution]))
+    flattered = any(map(is_optimistic, behind or [focus.lead]))
     detail = f"{level_text(focus.level)}: {span(estimate, focus.level)}"
     if flattered or (focus.audit and not focus.audit.supported):
         detail = "optimistic" if flattered else "unreliable"
     detail = "exact" if focus.is_exact else detail
-    return Card(label, focus.text(estimate), detail)
+    return (label, focus.text(estimate), detail)
 
 
 def _return_card(focus: Focus, whose: object, estimate: Estimate, *behind: Evaluated) -> Card:
@@ -130,16 +108,15 @@ def _return_card(focus: Focus, whose: object, estimate: Estimate, *behind: Evalu
 
 
 def _data_cards(focus: Focus) -> tuple[Card, ...]:
-    if not focus.lead.is_table:
+    if not isinstance(focus.lead, Solution):
         return _units_card(focus)
-    model = focus.lead.table.model
-    if model.visits is None:
+    if (model := focus.lead.model).visits is None:
         return ()
     size = f"{counted(model.n_states, 'state')}, {counted(model.n_actions, 'action')}"
-    thin = percent(thin_share(focus.lead))
+    thin = percent(focus.lead.thin.share)
     return (
-        Card("Observations", f"{model.visits.sum().item():,.0f}", size),
-        Card("Steps on thin data", thin, "observed once or never"),
+        ("Observations", f"{model.visits.sum().item():,.0f}", size),
+        ("Steps on thin data", thin, "observed once or never"),
         *_units_card(focus),
     )
 
@@ -150,11 +127,11 @@ def _units_card(focus: Focus) -> tuple[Card, ...]:
     label = "Cases" if units.are_rows else f"{units.kind.capitalize()}s"
     if focus.unit and units.kind != "block" and units.kind not in focus.unit.lower():
         label += f", by {shorten(focus.unit)}"
-    return (Card(label, f"{units.count:,}", "taken as independent"),)
+    return ((label, f"{units.count:,}", "taken as independent"),)
 
 
 def _of_solution(focus: Focus, solution: Evaluated) -> Headline:
-    estimate, name = focus.lead.expected_return, _called(focus, focus.lead)
+    estimate, name = focus.returns[focus.name], _called(focus, focus.name)
     is_cost, estimate = focus.outcome.is_cost, focus.outcome.amount(estimate)
     kind, verb, worse = ("cost", "costs", "more") if is_cost else ("return", "returns", "less")
     sentence = f"{name} has an expected {kind} of {number(estimate)}."
@@ -168,7 +145,7 @@ def _of_solution(focus: Focus, solution: Evaluated) -> Headline:
         detail = "The model leaves no uncertainty in it."
     if focus.audit and not focus.audit.supported:
         sentence = f"These data cannot tell what {_continued(name)} {verb}."
-        detail = f"The model says {number(estimate)}, but it does not fit the episodes."
+        detail = f"The model says {number(estimate)}, but that figure cannot be trusted."
     title = "Policy search" if was_found(solution) else "Policy evaluation"
     cards = (_card(focus, f"Expected {kind}", estimate), *_data_cards(focus))
     doubtful = cautions(focus) or (focus.audit and not focus.audit.supported)
@@ -202,14 +179,14 @@ def _of_comparison(focus: Focus, comparison: Comparison) -> Headline:
     cards = (
         _card(focus, "Saving" if outcome.is_cost else "Gain", gain, comparison.new, comparison.old),
         _return_card(focus, "New policy", comparison.new_return),
-        _return_card(focus, focus.policies[1].name, comparison.old_return, comparison.old),
+        _return_card(focus, [*focus.policies][1], comparison.old_return, comparison.old),
         *_units_card(focus),
     )
     return Headline("Policy comparison", sentence, detail, tone, cards, reason)
 
 
 def _of_ranking(focus: Focus, ranking: Ranking) -> Headline:
-    name, estimate = _called(focus, focus.lead), focus.lead.expected_return
+    name, estimate = _called(focus, focus.name), focus.returns[focus.name]
     total, passing = len(ranking.names), int(ranking.passes.sum())
     sentence, tone = f"{name} ranks first of {total:,}.", "neutral"
     detail = (
@@ -231,13 +208,13 @@ def _of_ranking(focus: Focus, ranking: Ranking) -> Headline:
             detail = highest
         else:
             sentence, tone, detail = f"No policy reaches the required {minimum}.", "bad", highest
-    cards = (_card(focus, f"Return of {shorten(focus.lead.name)}", estimate), *_data_cards(focus))
+    cards = (_card(focus, f"Return of {shorten(focus.name)}", estimate), *_data_cards(focus))
     return Headline("Policy ranking", sentence, detail, tone, cards)
 
 
 def _of_budget(focus: Focus, plan: Budget) -> Headline:
-    what = "gain" if isinstance(plan.subject, Comparison) else "expected return"
-    now, after = sigma(plan.estimate.std.item()), sigma(plan.std_after.item())
+    what = "gain" if focus.comparison else "expected return"
+    now, after = sigma(plan.estimate.std), sigma(plan.std_after)
     estimate = focus.audit.estimate if focus.audit else plan.estimate
     cards = (_card(focus, what.capitalize(), estimate), *_data_cards(focus))
     sentence, detail = concentration(plan), f"The {what} is {estimate}."
@@ -249,11 +226,11 @@ def _of_budget(focus: Focus, plan: Budget) -> Headline:
         )
         cards = (
             cards[0],
-            Card("σ as advised", after, f"after {more}"),
-            Card("σ with more of the same", sigma(plan.std_after_logging.item()), "after as many"),
+            ("σ as advised", after, f"after {more}"),
+            ("σ with more of the same", sigma(plan.std_after_logging), "after as many"),
         )
-    if isinstance(plan.subject, Comparison):
-        detail += f" The verdict on the new policy so far: {plan.subject.verdict}."
+    if focus.comparison:
+        detail += f" The verdict on the new policy so far: {focus.comparison.verdict}."
     return Headline("Uncertainty budget", sentence, detail, "neutral", cards)
 
 

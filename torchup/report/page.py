@@ -1,9 +1,9 @@
-"""Put the findings, figures and tables of a result on one page."""
+"""Put the findings and the sections of a result on one page."""
 
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,25 +14,15 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 import torchup
-from torchup import figures
 from torchup.data.estimate import normal_quantile
-from torchup.errors import counted
 from torchup.figures.focus import Focus, Result
-from torchup.inference.allocation import Budget
 from torchup.inference.auditing.result import Audit
-from torchup.inference.comparison import Comparison
-from torchup.inference.ranking import Ranking
 from torchup.inference.side_results import SideResult
-from torchup.inference.wording import Outcome, split_text
+from torchup.inference.wording import Outcome
 from torchup.io.files import PathLike, atomic_write, check_output
-from torchup.report import tables
+from torchup.report import sections
 from torchup.report.assumptions import assumptions, method
-from torchup.report.choices import choice_sections, group_sections
-from torchup.report.findings import cautions, concentration, finding, level_text, measured, sigma
-from torchup.report.side_results import audit_sections, side_sections
-from torchup.report.tables import Section
-
-_BUDGET = "Where the uncertainty comes from"
+from torchup.report.findings import cautions, finding, measured
 
 
 def write_report(
@@ -77,10 +67,10 @@ def write_report(
             finding=found,
             measured=measured(focus),
             cautions=_once(given, f"{found.detail} {found.reason}"),
-            sections=[*_answer(focus), *side_sections(focus, also, by)],
+            sections=[*sections.answer(focus), *sections.side_results(focus, also, by)],
             doubts=focus.comparison.doubts if focus.comparison else [],
             assumptions=assumptions(focus),
-            details=[*_details(focus)],
+            details=[*sections.details(focus)],
             method=method(focus),
             version=torchup.__version__,
         )
@@ -120,116 +110,3 @@ def _once(sentences: list[str], said: str) -> list[str]:
         if not any(sentence.split("policy: ", 1)[-1] in x for x in (said, *kept)):
             kept.append(sentence)
     return kept
-
-
-def _answer(focus: Focus) -> Iterator[Section]:
-    if isinstance(focus.result, Budget):
-        yield _budget(focus)
-    yield from group_sections(focus)
-    yield from _intervals(focus)
-    if focus.lead.is_table:
-        yield from choice_sections(focus, _whose(focus))
-
-
-def _details(focus: Focus) -> Iterator[Section]:
-    if focus.comparison and (learning := focus.comparison.learning):
-        rows: list[tuple[str, ...]] = [
-            (kind.capitalize(), str(gain), "chosen" if kind == learning.kind else "")
-            for kind, gain in learning.candidates.items()
-        ]
-        table = tables.Listing(("Kind", "Gain over the logged policy", ""), rows, (1,), "")
-        yield Section("The policies that were tried", split_text(learning.split), table=table)
-    yield from audit_sections(focus)
-    if not focus.lead.is_table:
-        return
-    yield _q_values(focus)
-    if focus.lead.table.model.visits is not None:
-        yield _coverage(focus)
-        if focus.lead.table.method == "duipi":
-            yield Section(_BUDGET, "A budget needs the method full, not DUIPI.")
-        elif not isinstance(focus.result, Budget):
-            yield _budget(focus)
-
-
-def _whose(focus: Focus) -> str:
-    if isinstance(focus.result, Ranking):
-        held_back = focus.lead.solution is not focus.result.solutions[int(focus.result.order[0])]
-        return "the best passing policy" if held_back else "the first policy"
-    return "the new policy" if focus.comparison else "the policy"
-
-
-def _intervals(focus: Focus) -> list[Section]:
-    text, result = "", focus.result
-    table = tables.ranks(result, focus.is_exact) if isinstance(result, Ranking) else None
-    if focus.is_exact:
-        return [] if table is None else [Section("Returns", text, table=table)]
-    if focus.comparison and getattr(focus.lead.solution, "method", "") != "duipi":
-        text = "Both figures share errors, so go by the gain, not by whether their bars overlap."
-    caption = (
-        "The dot is the estimate, the thick bar one standard error (σ) each way, and the thin bar "
-        f"the {level_text(focus.level)} range."
-    )
-    if (compared := focus.comparison) and any(guard.applies for guard in compared.guards):
-        caption += " Why it gives no verdict stands at the top."
-    return [Section("Return and its uncertainty", text, figures.returns(focus), caption, table)]
-
-
-def _q_values(focus: Focus) -> Section:
-    text = f"Q is the return from taking an action once and then following {_whose(focus)}."
-    if (horizon := focus.lead.table.horizon) is not None:
-        text += f" This is the first step, with all {horizon:,} ahead."
-    if focus.lead.table.average:
-        text = "Q is how much more than the average an action earns over time, if it is taken once."
-    if not focus.lead.table.q_is_return:
-        text = "This Q is DUIPI-QM's, which has ξσ built in. It is not an expected return."
-    if hasattr(focus.lead.solution, "crossing"):
-        text += " The same rows chose the policy, so these values are optimistic."
-    if focus.audit and focus.audit.failures:
-        text += " These are the model's own values, which the audit does not correct."
-    caption = (
-        f"The states where {_whose(focus)} spends most time, each on its own scale and with up to "
-        "five actions. Blue actions are the policy's, with their probabilities on the right."
-    )
-    if focus.is_exact:
-        return Section("Value of each action, Q", text, figures.q_values(focus), caption)
-    caption += " Their differences are often better known than the bars suggest."
-    return Section("Value of each action, Q ± σQ", text, figures.q_values(focus), caption)
-
-
-def _coverage(focus: Focus) -> Section:
-    model = focus.lead.table.model
-    assert model.visits is not None
-    visits = model.visits[~model.terminal]
-    data = "The data"
-    if any(policy.table.model is not model for policy in focus.policies):
-        data = f"The data of {_whose(focus)}"
-    text = (
-        f"{data} hold "
-        f"{counted(round(visits.sum().item()), 'observation')}. They show "
-        f"{int((visits > 0).sum()):,} of the {counted(visits.numel(), 'state-action pair')}, "
-        f"{int((visits == 1).sum()):,} of them only once. What counts is how well they cover the "
-        "steps that a policy would take."
-    )
-    return Section("Data coverage", text, figures.coverage(focus))
-
-
-def _budget(focus: Focus) -> Section:
-    plan, asked = focus.budget, isinstance(focus.result, Budget)
-    if not plan.estimate.std > 0:
-        return Section(_BUDGET, concentration(plan))
-    what = "the gain" if isinstance(plan.subject, Comparison) else f"{_whose(focus)}'s return"
-    text = f"The variance of {what} is a sum with one term for each state and action."
-    if not asked:
-        text = (
-            f"{concentration(plan)} Twice the data would bring the σ of {what} from "
-            f"{sigma(plan.estimate.std.item())} to about {sigma(plan.std_after_logging.item())}."
-        )
-        if sigma(plan.std_after.item()) != sigma(plan.std_after_logging.item()):
-            text += (
-                " Gathered pair by pair as torchup budget advises, it would give about "
-                f"{sigma(plan.std_after.item())}."
-            )
-    if focus.audit is not None:
-        text = f"{text} {plan.limit(focus.audit.estimate)}"
-    table = tables.advice(plan) if asked else None
-    return Section(_BUDGET, text, figures.budget(focus), table=table)

@@ -20,24 +20,19 @@ def command(
         Path, typer.Argument(metavar="ROWS", help="A table with the columns that the policy uses.")
     ],
     out: Annotated[
-        Path | None,
-        typer.Option("--out", help="Write all rows to a .csv, .csv.gz or .parquet file."),
+        Path | None, typer.Option(help="Write all rows to a .csv, .csv.gz or .parquet file.")
     ] = None,
     keep: Annotated[
-        str | None,
-        typer.Option("--keep", metavar="COLUMNS", help="Further columns to copy, such as an id."),
+        str | None, typer.Option(metavar="COLUMNS", help="Further columns to copy, such as an id.")
     ] = None,
     otherwise: Annotated[
-        str | None,
-        typer.Option("--otherwise", metavar="logged|ACTION", help="Where the policy says nothing."),
+        str | None, typer.Option(metavar="logged|ACTION", help="Where the policy says nothing.")
     ] = None,
     seed: options.Seed = 0,
     json: options.Json = False,
-    decimal: Annotated[
-        str | None, typer.Option("--decimal", metavar="MARK", help="The decimal mark.")
-    ] = None,
+    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark.")] = None,
     encoding: Annotated[
-        str | None, typer.Option("--encoding", metavar="NAME", help="The encoding, if not UTF-8.")
+        str | None, typer.Option(metavar="NAME", help="The encoding, if not UTF-8.")
     ] = None,
 ) -> None:
     """The action that a policy takes for each of some new rows."""

@@ -38,7 +38,7 @@ vars(_log_or_domain)["__signature__"] = inspect.Signature(
 def command(
     source: LogSource | str,
     flags: options.ModelFlags,
-    gamma: Annotated[float, typer.Option("--gamma", help="The discount, from 0 to 1.")] = 0.95,
+    gamma: Annotated[float, typer.Option(help="The discount, from 0 to 1.")] = 0.95,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:

@@ -1,37 +1,42 @@
 """torchup evaluate"""
 
-from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from torchup.cli import output
-from torchup.cli.solutions import Outputs, delivers_solution
-from torchup.cli.study import Study, asks
+from torchup.cli import options, output
+from torchup.cli.questions import OF_LEARNING, asks
+
+if TYPE_CHECKING:
+    from torchup.cli.study import Study
 
 
-@asks("stated", "extras", "inputs")
-@delivers_solution
+@asks(without=OF_LEARNING)
 def command(
-    study: Study,
-    outputs: Outputs,
+    study: "Study",
     policy: Annotated[
         str,
         typer.Option(
-            "--policy",
             metavar="FILE|always=ACTION|logged",
             help="A file of a policy or of rules, one action for all, or the log's own policy.",
         ),
     ] = "logged",
+    out: options.SolutionOut = None,
+    probes: options.Probes = None,
 ) -> None:
     """The return, Q and σQ of a given policy."""
-    study.check_outputs([policy], outputs.out, outputs.report)
-    study.check_policy_file(outputs.out, learns=False)
-    study, further = replace(study, seed=outputs.seed), study.extras.further()
-    with study.noting_warnings(), output.progress_bar("Evaluating") as progress:
-        given, evaluator = study.policy(policy), study.evaluator(progress)
-        further.check(evaluator.given)
-        solution = evaluator.evaluate(given)
-        audit = study.audited(evaluator, solution)
-        sides = further.results(evaluator, [given], study.standards)
-    outputs.deliver(study, solution, audit, f"policy: {policy}", *sides)
+    from torchup.cli import solutions
+    from torchup.inference.side_results import by_outcome, by_subgroup, check_side_questions
+    from torchup.inference.single import assess
+
+    study.check_outputs([policy], out)
+    study.check_without_learning(out)
+    with output.progress_bar("Evaluating") as progress:
+        stated, evaluator = study.policy(policy), study.evaluator(progress)
+        check_side_questions(evaluator.given, study.outcomes, study.by)
+        found = evaluator.evaluate(stated)
+        audit = assess(evaluator, found, study.standards)
+        also = by_outcome(evaluator, [stated], study.standards, study.outcomes)
+        by = by_subgroup(evaluator, [stated], study.standards, study.by)
+    about = f"policy: {policy}"
+    solutions.deliver(study, found, audit, about, out=out, probes=probes, sides=(also, by))

@@ -9,19 +9,18 @@ import typer
 from torchup.cli import output
 from torchup.cli.options import Json, ModelFlags, fits_model
 from torchup.cli.reading import LogSource, reads_log
+from torchup.io.files import check_output, digest, locked
 
 
 @reads_log
 @fits_model
 def command(
     source: LogSource,
-    out: Annotated[Path, typer.Option("--out", help="The model file, as in model.safetensors.")],
+    out: Annotated[Path, typer.Option(help="The model file, as in model.safetensors.")],
     flags: ModelFlags,
     json: Json = False,
 ) -> None:
     """Keep a log's statistics and estimator in a file that commands take in place of the log."""
-    from torchup.io import check_output
-
     check_output(out, source.paths)
     store(source, flags, out, json)
 
@@ -31,7 +30,6 @@ def store(source: LogSource, flags: ModelFlags, path: Path, json: bool) -> None:
 
     Whatever can fail comes before the file is replaced, so exit status 0 means that it was.
     """
-    from torchup.io.files import locked
     from torchup.io.saved import contents_of, write_saved
     from torchup.io.summary import summarize
 
@@ -59,7 +57,6 @@ def store(source: LogSource, flags: ModelFlags, path: Path, json: bool) -> None:
 def _digests(paths: list[Path]) -> tuple[str, ...]:
     """Those of the logs, and of the logs in saved models. A repeat gets a warning."""
     from torchup.io.container import is_container
-    from torchup.io.files import digest
     from torchup.io.saved import read_saved
 
     known: dict[str, Path] = {}

@@ -1,86 +1,71 @@
 """torchup solve"""
 
-from dataclasses import replace
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import torchup as tu
-from torchup.cli import output
-from torchup.cli.commands import compare
-from torchup.cli.solutions import Outputs, delivers_solution, fit_json
-from torchup.cli.study import Study, asks
-from torchup.errors import InputError, TorchupError
+from torchup.cli import options, output
+from torchup.cli.questions import OF_POLICY_FILES, OF_SIDE_RESULTS, asks
+from torchup.errors import InputError
+
+if TYPE_CHECKING:
+    from torchup.cli.study import Study
 
 
-@asks("limits", "inputs")
-@delivers_solution
+@asks(without=OF_POLICY_FILES + OF_SIDE_RESULTS)
 def command(
-    study: Study,
-    outputs: Outputs,
+    study: "Study",
     xi: Annotated[
         float | None,
         typer.Option(
-            "--xi",
             help="The weight of σ: positive is cautious, negative explores. It is 0, but 1.5 with "
-            "--features, --depth or --limit.",
+            "--features, --depth or --limit."
         ),
     ] = None,
     scheme: Annotated[
         str | None,
         typer.Option(
-            "--scheme",
             metavar="NAME",
             help="How to search: policy-iteration, mirror-ascent, safe, damped, deterministic or "
             "duipi-qm. By default it follows from --xi and --method.",
         ),
     ] = None,
     max_iterations: Annotated[
-        int | None, typer.Option("--max-iterations", help="The limit of the search's steps.")
+        int | None, typer.Option(help="The limit of the search's steps.")
     ] = None,
+    out: options.SolutionOut = None,
+    probes: options.Probes = None,
 ) -> None:
     """Find a policy, with its held-out return, Q and σQ."""
-    study, limits = replace(study, seed=outputs.seed), study.limits
-    search = {"scheme": scheme, "method": study.goal.method, "max_iterations": max_iterations}
-    if study.has_features:
-        study.check_no_table_flags(**search)
-    if study.has_features or limits.depth is not None or limits.limit:
-        if scheme or max_iterations:
-            raise InputError("--depth and --limit search in their own way, without --scheme.")
-        return _learn(study, outputs, {} if xi is None else {"xi": xi})
-    study.check_outputs((), outputs.out, outputs.report)
-    asked: dict[str, Any] = {"xi": xi or 0.0, "min_count": limits.min_count}
-    asked["forbid"] = limits.options()["forbid"]
-    with study.noting_warnings(), output.progress_bar("Solving") as progress:
-        table: Any = study.evaluator(progress)
-        solution = table.solve(progress=progress, **asked, **search)
-        audit = study.audited(table, solution)
-        held_out = _held_out(study, table, {"search": search, "progress": progress, **asked})
-    outputs.deliver(study, solution, audit, f"ξ = {asked['xi']:g}", {}, {}, held_out)
-
-
-def _learn(study: Study, outputs: Outputs, options: dict[str, Any]) -> None:
-    """It is compare --new learn, whose JSON here has a policy's own keys too."""
-    result = compare.run(study, "learn", "logged", outputs.out, outputs.report, **options)
-    own = fit_json(result.new, result.audit) if isinstance(result.new, tu.Fit) else {}
-    own["return"] = own["held_out_return"] = compare.as_json(result)["new"]["return"]
-    compare.deliver(study, result, "learn", "logged", own if outputs.json else None)
-
-
-def _held_out(study: Study, table: Any, wishes: dict[str, Any]) -> "tuple[Any, tu.Audit] | None":
-    """The same search on four folds, judged on the fifth. That takes rows, and all in memory."""
-    from torchup.inference.learning import learn
-    from torchup.inference.measuring import measure
+    from torchup.cli import solutions
+    from torchup.inference.single import assess, held_out
     from torchup.inference.wishes import Wishes
 
-    if table.log is None or len(rows := table.log.sample()) < len(table.log):
-        return None
-    table = replace(table, log=rows, problem=table.problem | {"method": "full"})
-    try:
-        learning, judging = learn(
-            table, Wishes(**wishes), seed=study.seed, standards=study.standards
-        )
-        found = judging.evaluate(learning)
-    except TorchupError:  # A part of the log may be too short to solve.
-        return None
-    return found, measure(judging.log, [found], study.standards).audit
+    if study.has_features or study.depth is not None or study.limit:
+        if scheme or max_iterations is not None:
+            raise InputError(
+                "--features, --depth and --limit search in their own way, without --scheme or "
+                "--max-iterations."
+            )
+        return _learn(study, out, {} if xi is None else {"xi": xi})
+    study.check_outputs((), out)
+    search = {"scheme": scheme, "method": study.method, "max_iterations": max_iterations}
+    with output.progress_bar("Solving") as progress:
+        table = study.evaluator(progress)
+        wishes = Wishes(xi or 0.0, progress=progress, search=search, **study.wishes)
+        solution = table.solve(progress=progress, **wishes.of_solve, **search)
+        audit = assess(table, solution, study.standards)
+        fair = held_out(table, wishes, study.seed, study.standards)
+    about = f"ξ = {wishes.xi:g}"
+    solutions.deliver(study, solution, audit, about, out=out, probes=probes, held_out=fair)
+
+
+def _learn(study: "Study", out: Path | None, options: dict[str, Any]) -> None:
+    """It is compare --new learn, whose JSON here has a policy's own keys too."""
+    from torchup.cli import comparisons, describing, solutions
+
+    result = comparisons.compare_and_write(study, "learn", "logged", out, **options)
+    own = solutions.policy_json(result.new, result.audit) if study.has_features else {}
+    own["return"] = own["held_out_return"] = describing.estimate_json(result.new_return)
+    comparisons.deliver(study, result, "learn", "logged", **own)

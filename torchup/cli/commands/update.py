@@ -9,6 +9,8 @@ import typer
 from torchup.cli.commands.save import store
 from torchup.cli.options import Json, ModelFlags, fits_model
 from torchup.cli.reading import LogSource, reads_log
+from torchup.errors import InputError
+from torchup.io.files import check_output, expand
 
 
 @reads_log
@@ -17,16 +19,11 @@ def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The saved model to add to.")],
     source: LogSource,
     flags: ModelFlags,
-    out: Annotated[
-        Path | None, typer.Option("--out", help="Write here, and leave MODEL as it is.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write here, and leave MODEL as it is.")] = None,
     json: Json = False,
 ) -> None:
     """Add new logs to a saved model. A log that is added again counts twice, with a warning."""
-    from torchup.errors import InputError
-    from torchup.io import check_output
     from torchup.io.container import is_container
-    from torchup.io.files import expand
 
     paths = expand([model, *source.paths])
     if not is_container(model):

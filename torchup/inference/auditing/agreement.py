@@ -1,17 +1,14 @@
 """In a Markov log, the model agrees with the episodes, and the log shows what the policy does."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
 from torchup.data.estimate import Estimate, rounded
-from torchup.data.evaluated import RowValues
 from torchup.inference.auditing.dependence import by_group, group_test, strongest
-from torchup.inference.auditing.findings import Finding, Need, failed, passed, skipped
-from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS, Chances, Height, Ladder
+from torchup.inference.auditing.findings import Case, Finding, Need, failed, passed, skipped
+from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS, Chances, Ladder
 from torchup.inference.auditing.result import ObservedReturns, memory_text
-from torchup.inference.auditing.steps import Array, Steps, combined
+from torchup.inference.auditing.steps import Array, combined
 from torchup.inference.auditing.subject import Subject
 
 # A difference that is this small a share of σ cannot matter, however sure it is.
@@ -21,8 +18,11 @@ _FIXED = 0.01
 _ADD = "Add to the state what it leaves out."
 
 
-def ladder_agrees(subject: Subject, heights: Sequence[Height]) -> Finding:
-    steps, lowest = subject.steps, subject.terms(heights[0].weights)
+def ladder_agrees(case: Case) -> Finding:
+    subject, steps, heights = case.subject, case.subject.steps, case.heights
+    if not heights:
+        return skipped("ladder", "The log has no steps to reweight.")
+    lowest = subject.terms(heights[0].weights)
     deeper = {memory_text(each.memory): each for each in heights[1:] if each.supported}
     if not deeper:
         return skipped("ladder", "Too few rows resemble the policy to test this.")
@@ -38,16 +38,16 @@ def ladder_agrees(subject: Subject, heights: Sequence[Height]) -> Finding:
         f"{rounded(float(subject.model.value), float(other.std))} ({found.z:.1f} standard errors "
         f"apart). {_ADD}"
     )
-    return Finding(failed("ladder", sentence), Need.MEMORY)
+    return failed("ladder", sentence, Need.MEMORY)
 
 
-def episodes_agree(logged: Subject | None) -> tuple[Finding, ObservedReturns | None]:
+def episodes_agree(case: Case) -> Finding:
     """The logged policy's return by the model, and in the episodes themselves."""
-    if logged is not None:
+    if (logged := case.logged) is not None:
         steps, (values,), ones = logged.steps, logged.values, np.ones(len(logged.steps))
         ladder = Ladder(steps, [values], Chances(ones, ones, steps.cell))
     if logged is None or not ladder.has_whole_episodes:
-        return skipped("return", "The episodes' own return could not be compared."), None
+        return skipped("return", "The episodes' own return could not be compared.")
     whole = ladder.at(None)
     observed, terms = logged.by_unit(whole), logged.terms(whole.weights)
     paired = by_group(steps, terms - values.weight * values.error)
@@ -61,21 +61,21 @@ def episodes_agree(logged: Subject | None) -> tuple[Finding, ObservedReturns | N
     model = Estimate(logged.model.value, logged.model.std)
     shown = ObservedReturns(torch.from_numpy(values.value + returns), observed, model)
     if not found.is_clear:
-        return passed("return", f"{sentence}."), shown
-    check = failed("return", f"{sentence} ({found.z:.1f} standard errors apart). {_ADD}")
-    return Finding(check, Need.MEMORY), shown
+        return passed("return", f"{sentence}.", observed=shown)
+    sentence += f" ({found.z:.1f} standard errors apart). {_ADD}"
+    return failed("return", sentence, Need.MEMORY, observed=shown)
 
 
-def keeps_to_the_pattern(steps: Steps, policies: Sequence[RowValues]) -> Finding:
+def keeps_to_the_pattern(case: Case) -> Finding:
     """Fails where the previous action all but fixes the next, and a policy departs from that."""
-    follows, action = steps.follows, steps.action
+    steps, follows, action = case.steps, case.steps.follows, case.steps.action
     if not follows.any():
         return skipped("support", "No row is known to follow another.")
     usual = _most_frequent(steps.previous_action[follows], action[follows]) == action[follows]
     by_state = _most_frequent(steps.state[follows], action[follows]) != action[follows]
     exceptions = 1 - usual.mean()
     if exceptions <= _FIXED and by_state.sum() >= LEAST_EFFECTIVE_ROWS + 10 * (~usual).sum():
-        for values in policies:
+        for values in case.values:
             arriving = steps.before(values.weight)[follows] * usual * ~values.logged[follows]
             departs = arriving @ (1 - values.policy[follows]) / (arriving.sum() or 1)
             if departs > 3 * exceptions + 1e-6:
@@ -85,7 +85,7 @@ def keeps_to_the_pattern(steps: Steps, policies: Sequence[RowValues]) -> Finding
                     "No data show what such a change does. Assess a policy that keeps to the "
                     "pattern, or log some changes."
                 )
-                return Finding(failed("support", sentence), Need.MORE_THAN_THE_LOG_HAS)
+                return failed("support", sentence, Need.MORE_THAN_THE_LOG_HAS)
     return passed("support", "The log shows sequences of actions like the policy's.")
 
 

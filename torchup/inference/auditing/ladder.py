@@ -9,13 +9,14 @@ so it trusts the model only for where the policy was k steps ago. The last rung 
 the per-decision doubly robust estimate of Jiang and Li (2016).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dtbtrs
 
 from torchup.data.evaluated import RowValues
 from torchup.inference.auditing.dependence import indicators, predicts_action, shapes
@@ -49,13 +50,6 @@ class Weighting(NamedTuple):
     second_moment: float
     lost: float = 0.0
 
-    def plus(self, other: "Weighting") -> "Weighting":
-        return Weighting(
-            self.weights + other.weights,
-            self.second_moment + other.second_moment,
-            self.lost + other.lost,
-        )
-
     @property
     def effective_rows(self) -> float:
         squares = max(self.weights @ self.weights, self.second_moment)
@@ -75,8 +69,8 @@ class Height:
     effective_rows: float
     lost: float
 
-    def of(self, policies: slice) -> "Height":
-        return replace(self, weights=self.weights[policies], missing=self.missing[policies])
+    def of(self, policy: int) -> "Height":
+        return replace(self, weights=(self.weights[policy],), missing=(self.missing[policy],))
 
     @property
     def supported(self) -> bool:
@@ -133,13 +127,11 @@ class Ladder:
     @cached_property
     def heights(self) -> list[Height]:
         """Up to the first that the log cannot support, and then the last."""
-        deepest = int(self._steps.step.max()) - self.has_whole_episodes
+        deepest = max(int(self._steps.step.max()) - self.has_whole_episodes, 0)
         found = []
-        for memory, climbed in enumerate(
-            islice(self._climb(), min(MEMORIES[-1], max(deepest, 0)) + 1)
-        ):
+        for memory, each in enumerate(islice(self._climb(), min(MEMORIES[-1], deepest) + 1)):
             if memory in MEMORIES:
-                found.append(_height(memory, [each() for each in climbed]))
+                found.append(_height(memory, each))
                 # The logged policy's own episodes leave nothing for the rungs between to add.
                 if not found[-1].supported or (self._only_logged and self.has_whole_episodes):
                     break
@@ -149,14 +141,14 @@ class Ladder:
         if memory is None:
             return _height(None, [each.whole_episodes() for each in self._flows])
         climbed = next(islice(self._climb(), min(memory, int(self._steps.step.max())), None))
-        return _height(memory, [each() for each in climbed])
+        return _height(memory, climbed)
 
     def effective_units(self, height: Height) -> float:
         """How many units carry the variance, and so how well it is known."""
         sizes = np.bincount(self._steps.unit, signed(height.weights) ** 2)
         return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else len(sizes)
 
-    def _climb(self) -> Iterator[tuple[Callable[[], Weighting], ...]]:
+    def _climb(self) -> Iterator[tuple[Weighting, ...]]:
         return zip(*(flow.rungs() for flow in self._flows), strict=True)
 
 
@@ -183,24 +175,23 @@ class _Flow:
         shown = shares[np.unique(steps.cell[steps.first])].sum()
         self.from_beginnings = bool(steps.has_episodes and shown > 0.99 * shares.sum() > 0)
 
-    def rungs(self) -> Iterator[Callable[[], Weighting]]:
-        """Rungs 0, 1, 2, and so on, each put together only if it is called before the next.
-
-        With few episodes, every visit to the start begins one.
-        """
+    def rungs(self) -> Iterator[Weighting]:
+        """Rungs 0, 1, 2, and so on. With few episodes, every visit to the start begins one."""
         values, chances = self._values, self._chances
         weights = values.weight * np.where(values.logged, 1, chances.rescale)
         settled = Weighting(weights, weights @ weights)
-        yield lambda: settled
+        yield settled
         start = self._start_weights(self._steps.first if self.from_beginnings else True)
         opening = np.where(values.logged, 1, values.policy / chances.opening)
         rows, ratio = np.flatnonzero(start), self._ratio if self.from_beginnings else opening
-        begun, early = self._taken(start[rows], rows, ratio), Weighting(0 * weights, 0.0)
+        # Rows in the first steps of an episode count from its beginning, and later ones from d(s).
+        begun, early, moment = self._taken(start[rows], rows, ratio), 0 * weights, 0.0
         while True:
-            early.weights[rows] += begun.weights
-            early = Weighting(early.weights, early.second_moment + begun.second_moment, begun.lost)
+            early[rows] += begun.weights
+            moment += begun.second_moment
             settled = self._advanced(settled, slice(None), slice(None))
-            yield partial(early.plus, settled)
+            lost = begun.lost + settled.lost
+            yield Weighting(early + settled.weights, moment + settled.second_moment, lost)
             onward = (rows + 1) % len(weights)
             begun, rows = self._advanced(begun, rows, onward), onward
 
@@ -261,11 +252,5 @@ def _quotient(top: Array, bottom: Array) -> Array:
 
 
 def _recurrence(factor: Array, source: Array) -> Array:
-    """w with wₜ = factorₜ · wₜ₋₁ + sourceₜ, in passes that each double the reach."""
-    factor, weights, reach = factor.copy(), source.copy(), 1
-    while factor.any():
-        weights[reach:] += factor[reach:] * weights[:-reach]
-        factor[reach:] = factor[reach:] * factor[:-reach]
-        factor[:reach] = 0
-        reach *= 2
-    return weights
+    """w with wₜ = factorₜ · wₜ₋₁ + sourceₜ, which is a triangular system with two diagonals."""
+    return dtbtrs([np.ones(len(factor)), -np.roll(factor, -1)], source, uplo="L")[0]

@@ -59,6 +59,7 @@ class Steps:
     """
 
     def __init__(self, order: Order, lead: RowValues, units: Units, horizon: int | None) -> None:
+        self.order = order
         self.log = log = order.log
         self.discount, self.horizon, self.in_time = lead.discount, horizon, order.in_time
         self.step, self.episode = order.step.numpy(), order.episode.numpy()
@@ -87,6 +88,11 @@ class Steps:
     def previous_action(self) -> Array:
         """One more than the index of the action before, or 0 where there is none."""
         return self.before(self.action + 1)
+
+    @cached_property
+    def situation(self) -> Array:
+        """The rows that have the same cell and the same previous action."""
+        return combined(self.cell, self.previous_action)
 
     @cached_property
     def group(self) -> Array:

@@ -1,4 +1,4 @@
-"""Returns, gains and Q-values with their error bars."""
+"""Returns, gains, Q-values and an audit's estimates, with their error bars."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,32 +7,33 @@ import torch
 from matplotlib.figure import Figure
 
 from torchup.errors import InputError
-from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result
+from torchup.figures.focus import NOTABLE_PROBABILITY, Focus, Result, as_table
 from torchup.figures.style import (
     AMBER,
     BLUE,
+    FAINT,
     FONT_SIZE,
     GREEN,
     INK,
     MUTED,
     RED,
     ROW_HEIGHT,
-    interval_bars,
-    label_rows,
+    interval_rows,
     new_figure,
-    percent,
-    shorten,
     tidy,
 )
+from torchup.inference.auditing.result import Audit
 from torchup.inference.comparison import Comparison
 from torchup.inference.groups import gain_curve
 from torchup.inference.ranking import Ranking
+from torchup.inference.reliance import time_shares
 from torchup.inference.side_results import SideResult
-from torchup.inference.wording import action_text, state_text
+from torchup.inference.wording import action_text, percent, shorten, state_text
 from torchup.planning.solution import Solution
 
 MOST_PANELS = 6
 MOST_ACTIONS = 5
+_MOST_BINS = 40
 # The characters of a state and an action that fit beside a second panel.
 _HALF_ROW = 30
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED, "cannot tell": AMBER}
@@ -44,30 +45,28 @@ def returns(result: Result | Focus, *, level: float | None = None) -> Figure:
     Thick bars are ± σ, and thin ones the interval at `level` (0.95, or a comparison's own).
     """
     focus = Focus.of(result, level)
-    count, subject = len(focus.policies), focus.subject
+    count = len(focus.policies)
     height = 0.7 + ROW_HEIGHT * count
-    if isinstance(subject, Comparison):
+    if compared := focus.comparison:
         figure = new_figure(height + 0.9 + ROW_HEIGHT, gap=0.2)
         top, axes = figure.subplots(2, height_ratios=(1, count))
-        tidy(top, title="Gain of the new policy over the old", grid="x")
         top.axvline(0, color=INK, lw=1)
-        interval_bars(top, [subject.gain], [_VERDICT_COLOURS[subject.verdict]], focus.level)
-        label_rows(top, ["New − old"], [focus.text(subject.gain)])
+        gain = "New − old", compared.gain, _VERDICT_COLOURS[compared.verdict]
+        title = "Gain of the new policy over the old"
+        interval_rows(top, title, [gain], focus.level, notes=[focus.text(compared.gain)])
     else:
         figure = new_figure(height)
         axes = figure.subplots()
     title = "Expected return"
     if isinstance(ranking := focus.result, Ranking):
-        scores = [ranking.scores[ranking.names.index(each.name)].item() for each in focus.policies]
+        scores = [ranking.scores[ranking.names.index(name)].item() for name in focus.policies]
         axes.plot(scores, range(count), "D", color=INK, ms=4.5, zorder=3)
         title += ", and the score (◆)"
         if ranking.minimum is not None:
             axes.axvline(ranking.minimum, color=INK, lw=1, ls="--")
             title += " against its minimum (dashed)"
-    tidy(axes, title=title, grid="x")
-    estimates = [policy.expected_return for policy in focus.policies]
-    interval_bars(axes, estimates, [BLUE] + [MUTED] * (count - 1), focus.level)
-    label_rows(axes, [shorten(each.name) for each in focus.policies], map(focus.text, estimates))
+    rows = [(shorten(k), x, BLUE if k is focus.name else MUTED) for k, x in focus.returns.items()]
+    interval_rows(axes, title, rows, focus.level, notes=map(focus.text, focus.returns.values()))
     return figure
 
 
@@ -97,22 +96,23 @@ def gain_by_share(result: Comparison[Any]) -> Figure:
 
 def subgroups(results: Mapping[Any, SideResult], *, title: str = "") -> Figure:
     """The estimate in each subgroup that has one, as in `Comparison.by`, with its own interval."""
-    known = {label: each for label, each in results.items() if each.estimate is not None}
-    if not known:
+    paired = any(len(each.returns) > 1 for each in results.values())
+    rows = [
+        (shorten(label), each.estimate, _VERDICT_COLOURS[each.verdict] if paired else BLUE)
+        for label, each in results.items()
+        if each.estimate is not None
+    ]
+    if not rows:
         raise InputError("No subgroup has an estimate to show.")
-    estimates = [each.estimate for each in known.values() if each.estimate is not None]
-    first = next(iter(known.values()))
-    figure = new_figure(0.7 + ROW_HEIGHT * len(known))
-    axes = tidy(figure.subplots(), title=title, grid="x")
-    colours = [BLUE] * len(known)
-    if len(first.returns) > 1:
+    figure = new_figure(0.7 + ROW_HEIGHT * len(rows))
+    axes = figure.subplots()
+    if paired:
         axes.axvline(0, color=INK, lw=1)
-        colours = [_VERDICT_COLOURS[each.verdict] for each in known.values()]
-    interval_bars(axes, estimates, colours, first.level)
-    label_rows(axes, [*map(shorten, known)], map(str, estimates))
+    interval_rows(axes, title, rows, next(iter(results.values())).level)
     return figure
 
 
+@torch.no_grad()
 def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     """Q ± σQ in the six states where the policy spends most time. σ is exact at any model size.
 
@@ -120,7 +120,7 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     the best of the others. The bars are those of `returns`. Under a horizon, it is the first step.
     """
     focus = Focus.of(result, level)
-    solution, time = focus.lead.table.at_step(0), focus.lead.time.sum(-1)
+    solution, time = as_table(focus.lead).at_step(0), time_shares(as_table(focus.lead)).sum(-1)
     states = time.argsort(descending=True, stable=True)[: int((time > 0).sum())][:MOST_PANELS]
     panels = {state: _actions_to_show(solution, state) for state in states.tolist()}
     titles = {state: shorten(state_text(solution.model.states, state), 48) for state in panels}
@@ -134,16 +134,52 @@ def q_values(result: Result | Focus, *, level: float | None = None) -> Figure:
     most = max(map(len, panels.values()), default=1)
     figure = new_figure(rows * (0.8 + 0.22 * most), gap=0.14)
     for place, (state, actions) in enumerate(panels.items(), 1):
+        shares, bars, notes = solution.policy[state, actions].tolist(), [], []
+        for action, name, share in zip(actions, names[state], shares, strict=True):
+            is_taken = share >= min(NOTABLE_PROBABILITY, max(shares))
+            bars.append((name, solution.pair_q(state, action), BLUE if is_taken else MUTED))
+            notes.append(percent(share) if is_taken else "")
         axes = figure.add_subplot(rows, columns, place)
-        tidy(axes, title=f"{titles[state]} · {percent(time[state])} of the time", grid="x")
-        shares = solution.policy[state, actions].tolist()
-        taken = [share >= min(NOTABLE_PROBABILITY, max(shares)) for share in shares]
-        with torch.no_grad():
-            estimates = [solution.pair_q(state, action) for action in actions]
-        colours = [BLUE if each else MUTED for each in taken]
-        interval_bars(axes, estimates, colours, focus.level, ticks=4)
-        notes = [percent(share) if each else "" for share, each in zip(shares, taken, strict=True)]
-        label_rows(axes, names[state], notes, rows=most)
+        title = f"{titles[state]} · {percent(time[state])} of the time"
+        interval_rows(axes, title, bars, focus.level, notes=notes, room=most)
+    return figure
+
+
+def observed_returns(audit: Audit, *, level: float = 0.95) -> Figure:
+    """The logged episodes' own returns, and their mean beside the model's for the logged policy."""
+    if (found := audit.observed) is None:
+        raise InputError("This audit has no returns of episodes: the log has too few, or none.")
+    figure = new_figure(2.9, gap=0.12)
+    top, bottom = figure.subplots(2, height_ratios=(2, 1))
+    returns = found.returns.numpy()
+    tidy(top, title=f"Returns of the {len(returns):,} logged episodes")
+    distinct = len(set(returns[:10_000].round(9)))
+    top.hist(returns, min(distinct, _MOST_BINS), color=FAINT, edgecolor=MUTED, lw=0.4)
+    model_colour = BLUE if audit.check("return").passed else RED
+    top.axvline(found.observed.value.item(), color=INK, lw=1.4, label="their mean")
+    top.axvline(found.model.value.item(), color=model_colour, lw=1.4, ls="--", label="the model")
+    top.legend(frameon=False, fontsize=FONT_SIZE)
+    rows = [("Episodes", found.observed, INK), ("Model", found.model, model_colour)]
+    interval_rows(bottom, "The mean, enlarged", rows, level)
+    return figure
+
+
+def ladder(audit: Audit, *, level: float = 0.95) -> Figure:
+    """The model's estimate, each correction that the log supports, and the result."""
+    if not audit.ladder:
+        raise InputError("This audit has no ladder: nothing was checked, or it is of a batch.")
+    rows = [("The model alone", audit.model_estimate, MUTED if audit.rung else BLUE)]
+    rows += [
+        (rung.name.removeprefix("a ").capitalize(), rung.estimate, MUTED)
+        for rung in audit.ladder
+        if rung.supported
+    ]
+    if audit.rung is not None:
+        rows.append(("Result", audit.estimate, BLUE))
+    figure = new_figure(0.7 + ROW_HEIGHT * len(rows))
+    axes = figure.subplots()
+    axes.axvline(audit.model_estimate.value.item(), color=INK, lw=0.8, ls=":")
+    interval_rows(axes, "Estimates that rely less and less on the model", rows, level)
     return figure
 
 
