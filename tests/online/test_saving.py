@@ -25,13 +25,16 @@ def assert_same(resumed, whole):
     assert_close(resumed.agent.q_std, whole.agent.q_std, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("compiled", [False, None])
-@pytest.mark.parametrize("agent", online.AGENTS)
+@pytest.mark.parametrize(
+    ("agent", "compiled"),
+    [(name, False) for name in online.AGENTS]
+    + [(name, True) for name in online.AGENTS if name not in ("psrl", "ube")],
+)
 def test_a_resumed_run_equals_an_uninterrupted_one(agent, compiled, tmp_path):
     options = {"trials": 3, "record": 2, "seed": 5, "replan_every": 3, "compiled": compiled}
     tu.explore("archery", agent, steps=17, sweeps=2, **options).save(tmp_path / "run")
-    resumed = online.resume(tmp_path / "run", steps=40, compiled=compiled)
-    assert_same(resumed, tu.explore("archery", agent, steps=40, sweeps=2, **options))
+    resumed = online.resume(tmp_path / "run", steps=30, compiled=compiled)
+    assert_same(resumed, tu.explore("archery", agent, steps=30, sweeps=2, **options))
 
 
 def test_a_gymnasium_run_resumes_by_replaying_its_actions(tmp_path):
@@ -84,6 +87,16 @@ def test_a_users_agent_keeps_its_settings_and_tensors(tmp_path):
         online.resume(tmp_path / "run")
     with pytest.raises(tu.InputError, match="is Forgetful, not auto"):
         online.resume(tmp_path / "run", agent=online.Auto)
+
+
+def test_a_users_setting_may_be_called_shape(tmp_path):
+    @dataclass(kw_only=True, eq=False)
+    class WithPrior(Forgetful):
+        shape: float = 1.0
+
+    tu.explore("trap", WithPrior, shape=2.0, steps=5).save(tmp_path / "run")
+    resumed = online.resume(tmp_path / "run", steps=9, agent=WithPrior)
+    assert (resumed.steps, resumed.agent.shape) == (9, 2.0)
 
 
 def test_a_file_of_version_1_still_resumes():

@@ -70,9 +70,9 @@ class Simulator(Protocol):
     ) -> Environment: ...
 
 
-def has_vectors(owner: object) -> bool:
-    """Whether the states of a simulator or an agent are arrays, which no table can hold."""
-    return getattr(owner, "shape", None) is not None
+def has_vectors(simulator: object) -> bool:
+    """Whether its states are arrays of numbers, which no table can hold."""
+    return getattr(simulator, "shape", None) is not None
 
 
 def allowing_some(mask: Tensor) -> Tensor:

@@ -99,8 +99,8 @@ class Agent(BaseAgent):
         an int. `available` is the state's (N, A) or (A,) action mask.
         """
         single = self._checks and self.trials == 1 and np.ndim(state) == 0
-        state = self._states("state", state)
-        self._see_mask(state, self._mask(available))
+        state = self._read_states("state", state)
+        self._see_mask(state, self._read_mask(available))
         row = self.experience.state_row(state)
         scores, allowed = (
             table.flatten(0, 1).index_select(0, row) for table in (self.scores(), self.available)
@@ -161,7 +161,7 @@ class Agent(BaseAgent):
         return self.q.is_cuda
 
     @classmethod
-    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def _settings_from(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
         check_explorable(simulator.n_states, simulator.n_actions)
         task = {"n_states": simulator.n_states, "episodic": simulator.episodic}
         if "reward_bounds" not in settings:
@@ -169,7 +169,7 @@ class Agent(BaseAgent):
             task["reward_bounds"] = simulator.reward_bounds or pilot_bounds(simulator, seed)
         return task
 
-    def _states(self, name: str, states: Any) -> Tensor:
+    def _read_states(self, name: str, states: Any) -> Tensor:
         return self._indices(name, states, self.n_states) if self._checks else states
 
     def _learn(self, *transition: Any) -> None:
@@ -177,7 +177,7 @@ class Agent(BaseAgent):
         if self._checks and not self.episodic and terminated.any():
             raise InputError("An episode ended, but the agent was made with episodic=False.")
         self._see_mask(next_state, next_available)
-        self._count(state, action, reward, next_state.masked_fill(terminated, self.n_states))
+        self._remember(state, action, reward, next_state.masked_fill(terminated, self.n_states))
         if self.episodic:
             row, ended_in = self.experience.state_row(next_state), self.ended_in.view(-1)
             ended_in.index_copy_(0, row, ended_in.take(row) | terminated)
@@ -188,7 +188,7 @@ class Agent(BaseAgent):
             else:
                 self.plan()
 
-    def _count(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
+    def _remember(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
         self.experience.add(state, action, reward, outcome)
 
     def _see_mask(self, state: Tensor, mask: Tensor | None) -> None:

@@ -20,8 +20,6 @@ from torchup.online.arguments import as_indices, as_numbers
 
 # These say where and how an agent computes, not what.
 _PLACEMENT = ("device", "dtype", "compiled")
-# The settings that a domain decides.
-SIZES = ("n_states", "shape", "n_actions", "episodic")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,9 +48,10 @@ class BaseAgent:
     @classmethod
     def for_task(cls, simulator: Any, **settings: Any) -> Self:
         """An agent with the sizes of a domain or simulator."""
-        if fixed := sorted(settings.keys() & SIZES):
+        task = {"n_actions": simulator.n_actions} | cls._settings_from(simulator, settings)
+        if fixed := sorted(task.keys() & settings.keys()):
             raise InputError(f"{fixed[0]} comes from the domain. Leave it out.")
-        return cls(n_actions=simulator.n_actions, **cls._task(simulator, settings), **settings)
+        return cls(**task, **settings)
 
     def act(self, state: Any, available: Any = None) -> Any:
         """Each trial's action."""
@@ -69,12 +68,13 @@ class BaseAgent:
         next_available: Any = None,
     ) -> None:
         """Learn from one transition of each trial. A truncated one is not `terminated`."""
-        state, next_state = self._states("state", state), self._states("next_state", next_state)
+        state = self._read_states("state", state)
+        next_state = self._read_states("next_state", next_state)
         if self._checks:
             action = self._indices("action", action, self.n_actions)
             reward = as_numbers("reward", reward, (self.trials,), self._device)
             terminated = self._indices("terminated", terminated, 2).bool()
-        self._learn(state, action, reward, next_state, terminated, self._mask(next_available))
+        self._learn(state, action, reward, next_state, terminated, self._read_mask(next_available))
 
     def end_episode(self, ended: Tensor) -> None:
         """A hook that does nothing. `explore` calls it after `observe` wherever an episode has
@@ -111,11 +111,11 @@ class BaseAgent:
             self._checks = True
 
     @classmethod
-    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def _settings_from(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
         """The further settings that the agent takes from a simulator."""
         raise NotImplementedError
 
-    def _states(self, name: str, states: Any) -> Any:
+    def _read_states(self, name: str, states: Any) -> Any:
         """Each trial's state, as `_learn` takes it."""
         raise NotImplementedError
 
@@ -126,7 +126,7 @@ class BaseAgent:
     def _indices(self, name: str, values: Any, size: int) -> Tensor:
         return as_indices(name, values, size, self.trials, self._device)
 
-    def _mask(self, mask: Any) -> Tensor | None:
+    def _read_mask(self, mask: Any) -> Tensor | None:
         if mask is not None and self._checks:
             mask = as_numbers("available", mask, (self.trials, self.n_actions), self._device) != 0
         return None if mask is None else allowing_some(mask)

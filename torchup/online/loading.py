@@ -11,7 +11,6 @@ import torch
 
 from torchup import domains
 from torchup.data.scalars import check_whole
-from torchup.domains.environment import has_vectors
 from torchup.errors import InputError, TorchupError, TorchupWarning
 from torchup.io.container import Container, load_container
 from torchup.io.files import PathLike
@@ -78,7 +77,8 @@ def resume(
                 f"beginning, so it cannot be {planned:,}."
             )
         simulator = _simulator(saved, domain)
-        sizes = "n_actions", "shape" if has_vectors(restored) else "n_states"
+        takes_vectors = isinstance(restored, Neural) and restored.shape is not None
+        sizes = "n_actions", "shape" if takes_vectors else "n_states"
         if any(getattr(simulator, size, None) != getattr(restored, size) for size in sizes):
             raise InputError(f"{simulator.name} does not have the saved states and actions.")
         kept = formats.group_of("run", saved.tensors)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from torchup.errors import InputError, TooLargeError, check_choice
-from torchup.online.agents import check_settings, settings_of
-from torchup.online.base import SIZES, BaseAgent, agent_name
+from torchup.online.agents import SIZES, check_settings, settings_of
+from torchup.online.base import BaseAgent, agent_name
 
 MAX_CELLS = 100_000
 _NOT_SETTINGS = (*SIZES, "record", "log_every")

@@ -11,8 +11,8 @@ from typing import Any
 from torchup.data.scalars import check_seed, check_whole
 from torchup.domains import simulator
 from torchup.errors import ConvergenceError, InputError, TooLargeError, TorchupWarning
-from torchup.online.agents import agent_class, suited_to
-from torchup.online.base import SIZES, BaseAgent, agent_name
+from torchup.online.agents import SIZES, agent_class, suited_to
+from torchup.online.base import BaseAgent, agent_name
 from torchup.online.exploration import explore as explore_directly
 from torchup.sweeps import axes, identity
 from torchup.sweeps.cell import Cell, explore, failure

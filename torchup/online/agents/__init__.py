@@ -20,6 +20,8 @@ AGENTS: MappingProxyType[str, type[BaseAgent]] = MappingProxyType(
 )
 # AGENTS has the agents with tables, since released programs loop over it and read those.
 BUILT_IN = MappingProxyType({**AGENTS, agent_name(Neural): Neural})
+# The settings that a domain decides.
+SIZES = ("n_states", "shape", "n_actions", "episodic")
 # A user does not give these to an agent by name.
 _OF_THE_RUN = {each.name for each in fields(Agent)} - {"replan_every", "sweeps"} | {"shape"}
 

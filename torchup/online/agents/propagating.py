@@ -74,8 +74,8 @@ class _DirichletAgent(Agent):
     def _fit(self, slots: Iterable[Tensor]) -> ParameterNoise:
         return posterior.fit(slots, self._estimator, self._n_outcomes, self.dtype)
 
-    def _count(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
-        super()._count(state, action, reward, outcome)
+    def _remember(self, state: Tensor, action: Tensor, reward: Tensor, outcome: Tensor) -> None:
+        super()._remember(state, action, reward, outcome)
         if self._posterior is not None:
             rows, tables = self.experience.pair_row(state, action), self.experience.tables()
             fitted = self._fit(table.flatten(0, 2)[rows, None, None] for table in tables.values())

@@ -107,7 +107,7 @@ class Neural(BaseAgent):
         points, single = self._points("state", state, self.trials)
         estimates = (each.estimate(x[None]) for each, x in zip(self._trials, points, strict=True))
         scores = torch.from_numpy(np.concatenate([q - self.xi * std for q, std in estimates]))
-        allowed = self._allowed(self._mask(available))
+        allowed = self._allowed(self._read_mask(available))
         action = pick_best(scores, allowed, self._draws.at(self.steps, ACTION))
         return int(action) if single else action.to(self.device)
 
@@ -158,14 +158,15 @@ class Neural(BaseAgent):
             storing.restore(trial, formats.group_of(f"trial{index}", saved))
 
     @classmethod
-    def _task(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        size = "shape" if has_vectors(simulator) else "n_states"
-        return {size: getattr(simulator, size)}
+    def _settings_from(cls, simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        if has_vectors(simulator):
+            return {"shape": simulator.shape, "n_states": None}
+        return {"shape": None, "n_states": simulator.n_states}
 
     def _points(self, name: str, states: Any, count: int | None = None) -> tuple[np.ndarray, bool]:
         return as_points(name, states, self._shape, self.shape is None, count)
 
-    def _states(self, name: str, states: Any) -> np.ndarray:
+    def _read_states(self, name: str, states: Any) -> np.ndarray:
         return self._points(name, states, self.trials)[0]
 
     def _learn(self, *transition: Any) -> None:
