@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import pytest
@@ -41,7 +42,7 @@ def test_a_huge_domain_is_refused_at_once(spelling):
 
 
 def test_icu_sepsis_says_how_to_install_it(monkeypatch):
-    monkeypatch.setitem(domains.icu_sepsis.__globals__, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "icu_sepsis", None)
     with pytest.raises(MissingExtraError, match="pip install --no-deps icu-sepsis"):
         domains.make("icu-sepsis")
 

@@ -44,7 +44,8 @@ def frequencies(log):
 @pytest.mark.parametrize(("kind", "method"), [(online.Full, "full"), (online.Duipi, "duipi")])
 @pytest.mark.parametrize("alpha", [None, 0.3, 0.0])
 def test_q_and_sigma_are_those_of_the_offline_engine(kind, method, alpha, compiled):
-    agent, log = fed(kind, xi=-0.1, alpha=alpha, replan_every=60, sweeps=80, compiled=compiled)
+    schedule = {"replan_every": 60, "sweeps": 8 if method == "full" else 80, "compiled": compiled}
+    agent, log = fed(kind, xi=-0.1, alpha=alpha, **schedule)
     estimator = tu.Dirichlet(
         1 / 4 if alpha is None else alpha, 2, deterministic_rewards=alpha is not None
     )

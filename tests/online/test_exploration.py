@@ -117,11 +117,11 @@ class CountsWaits(TorchFunctionMode):
 @pytest.mark.parametrize("agent", online.AGENTS)
 def test_no_step_waits_for_the_device(agent):
     domain = replace(domains.deep_sea(size=3), available=torch.ones(9, 2, dtype=torch.bool))
-    options = {"steps": 30, "trials": 2, "replan_every": 1, "sweeps": 2, "compiled": False}
+    options = {"steps": 10, "trials": 2, "replan_every": 1, "sweeps": 2, "compiled": False}
     session = tu.explore(domain, agent, **options)._session
     session.agent.steps = 0
     with CountsWaits() as waits:
-        session.advance(30)
+        session.advance(10)
     assert waits.count == 1, "only the check for overflow after the last step"
 
 

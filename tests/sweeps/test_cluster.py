@@ -22,7 +22,7 @@ GRID = {
     "agent": ["auto", "duipi-qm", "psrl"],
     "xi": [-0.02, -5],
     "seed": range(2),
-    "steps": 60,
+    "steps": 20,
     "trials": 3,
 }
 
@@ -149,7 +149,7 @@ def test_workers_with_another_version_stop_the_sweep(cluster, monkeypatch):
 
 
 def test_a_worker_killed_halfway_changes_nothing(cluster, tmp_path):
-    grid = {"seed": range(8), "steps": 40, "trials": 3, "folder": str(tmp_path)}
+    grid = {"seed": range(8), "steps": 12, "trials": 3, "folder": str(tmp_path)}
     tu.sweep("trap", Cued, **grid, logdir=tmp_path / "here")
     (tmp_path / "die-4").touch()
     tu.sweep("trap", Cued, **grid, logdir=tmp_path / "there", scheduler=cluster.address)

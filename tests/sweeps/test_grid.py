@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import importlib
+import shutil
 import sys
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ import torchup as tu
 from torchup.sweeps import identity
 
 SMALL = {"steps": 40, "trials": 2}
+# Long enough for the cue, and short, since a subclass is not compiled.
+CUED = {"steps": 8, "trials": 2, "sweeps": 1}
 
 
 def column(rows, *names):
@@ -127,7 +130,7 @@ def test_a_late_divergence_is_saved_with_its_message(tmp_path):
 
 
 def test_a_passing_failure_is_recorded_and_tried_again(tmp_path):
-    grid = {"seed": range(3), "folder": str(tmp_path), "logdir": tmp_path / "sweep", **SMALL}
+    grid = {"seed": range(3), "folder": str(tmp_path), "logdir": tmp_path / "sweep", **CUED}
     (tmp_path / "fail-1").touch()
     first = tu.sweep("trap", Cued, **grid)
     assert [row["error"] for row in first.rows] == [None, "MemoryError: =no room", None]
@@ -138,7 +141,7 @@ def test_a_passing_failure_is_recorded_and_tried_again(tmp_path):
 
 @pytest.mark.parametrize("cue", ["interrupt", "terminate"])
 def test_a_signal_keeps_the_finished_cells_and_a_rerun_does_the_rest(cue, tmp_path):
-    grid = {"seed": range(4), "folder": str(tmp_path), **SMALL}
+    grid = {"seed": range(4), "folder": str(tmp_path), **CUED}
     (tmp_path / f"{cue}-2").touch()
     with pytest.raises(tu.SweepInterrupted, match="2 of 4") as stopped:
         tu.sweep("trap", Cued, logdir=tmp_path / "a", **grid)
@@ -162,6 +165,12 @@ def test_a_cell_is_on_disk_when_it_is_reported(tmp_path):
     assert seen == [(0, 2, 0), (1, 2, 1), (2, 2, 2)]
 
 
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    grid = {"domain": "trap", "agent": "duipi", "steps": 4, "trials": 2}
+    return grid, tu.sweep(**grid, logdir=tmp_path_factory.mktemp("swept")).logdir
+
+
 @pytest.mark.parametrize(
     ("change", "reused"),
     [
@@ -175,16 +184,16 @@ def test_a_cell_is_on_disk_when_it_is_reported(tmp_path):
         *(
             ({name: value}, 0)
             for name, value in {
-                **{"xi": -2, "alpha": 0.1, "gamma": 0.5, "steps": 41, "trials": 3, "seed": 1},
+                **{"xi": -2, "alpha": 0.1, "gamma": 0.5, "steps": 5, "trials": 3, "seed": 1},
                 **{"replan_every": 2, "sweeps": 2, "dtype": "float32", "reward_bounds": (-20, 20)},
             }.items()
         ),
     ],
 )
-def test_a_rerun_skips_exactly_the_same_cells(change, reused, tmp_path):
-    grid = {"domain": "trap", "agent": "duipi", "logdir": tmp_path, **SMALL}
-    tu.sweep(**grid)
-    assert tu.sweep(**grid | change).reused == reused
+def test_a_rerun_skips_exactly_the_same_cells(change, reused, swept, tmp_path):
+    grid, folder = swept
+    shutil.copytree(folder, tmp_path / "copy")
+    assert tu.sweep(**grid | change, logdir=tmp_path / "copy").reused == reused
 
 
 def test_a_changed_torchup_runs_the_cells_again(tmp_path, monkeypatch):
