@@ -11,7 +11,7 @@ from torchup.cli import output
 from torchup.cli.flag_groups import given_flags
 from torchup.cli.given_models import DomainSource
 from torchup.cli.options import ModelFlags
-from torchup.cli.questions import OF_LEARNING, Question
+from torchup.cli.questions import Question
 from torchup.cli.reading import LogSource
 from torchup.cli.stated import is_file, named, without_unknown_states
 from torchup.data.derived import columns_behind, is_formula
@@ -123,7 +123,8 @@ class Study(Question):
         """The arguments of `compare` that restrict "learn". Each `--forbid` has its own pairs."""
         texts = self.forbid or []
         forbid = " or ".join(f"({text})" if len(texts) > 1 else text for text in texts)
-        return {name: getattr(self, name) for name in OF_LEARNING} | {"forbid": forbid or None}
+        limits = {"min_count": self.min_count, "depth": self.depth, "limit": self.limit}
+        return limits | {"forbid": forbid or None}
 
     @cached_property
     def data(self) -> Data:

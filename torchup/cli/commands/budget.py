@@ -6,7 +6,7 @@ import typer
 
 import torchup as tu
 from torchup.cli import options
-from torchup.cli.questions import OF_FEATURES, OF_SIDE_RESULTS, asks
+from torchup.cli.asking import OF_FEATURES, OF_SIDE_RESULTS, asks
 from torchup.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchup.cli import options
-from torchup.cli.questions import asks
+from torchup.cli.asking import asks
 
 if TYPE_CHECKING:
     from torchup.cli.study import Study

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchup.cli import options, output
-from torchup.cli.questions import OF_LEARNING, asks
+from torchup.cli.asking import OF_LEARNING, asks
 
 if TYPE_CHECKING:
     from torchup.cli.study import Study

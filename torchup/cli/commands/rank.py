@@ -7,7 +7,7 @@ import typer
 
 import torchup as tu
 from torchup.cli import options, output
-from torchup.cli.questions import OF_LEARNING, OF_SIDE_RESULTS, asks
+from torchup.cli.asking import OF_LEARNING, OF_SIDE_RESULTS, asks
 from torchup.errors import InputError
 
 if TYPE_CHECKING:

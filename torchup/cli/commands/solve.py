@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from torchup.cli import options, output
-from torchup.cli.questions import OF_POLICY_FILES, OF_SIDE_RESULTS, asks
+from torchup.cli.asking import OF_POLICY_FILES, OF_SIDE_RESULTS, asks
 from torchup.errors import InputError
 
 if TYPE_CHECKING:
