@@ -14,9 +14,12 @@ TREAT_ALL = {"new": "always=1", "old": "always=0", "horizon": 1}
 
 
 class Drawn(NamedTuple):
+    """`earns` is the new policy's own return, where a design states it."""
+
     log: tu.Transitions
     asking: dict[str, Any]
     truth: float
+    earns: float = np.nan
 
 
 def coin(random: np.random.Generator, chance: Any, size: int) -> np.ndarray:
@@ -86,7 +89,7 @@ def two_stage(random: np.random.Generator, episodes: int = 2000) -> Drawn:
         terminated=np.tile([False, True], episodes),
         episode=np.arange(episodes).repeat(2),
     )
-    return Drawn(log, TREAT_ALL | {"horizon": 2}, 1.0)
+    return Drawn(log, TREAT_ALL | {"horizon": 2}, 1.0, earns=1.0)
 
 
 def small_arm(random: np.random.Generator, form: str = "conversions", rows: int = 20_000) -> Drawn:
@@ -156,3 +159,40 @@ def three_arms(random: np.random.Generator, rows: int = 2000) -> Drawn:
     usual = 2 * x[0] * x[1] + 1.5 * (x[2] > 0.3) + np.sin(3 * x[0])
     reward = usual + (action == 1) * x[3] + (1 + 0.5 * x[0]) * random.normal(size=rows)
     return Drawn(tu.Transitions(x.T, action, reward), TREAT_ALL, 0.0)
+
+
+def hainmueller(random: np.random.Generator, rows: int = 1500) -> Drawn:
+    """After Hainmueller (2012), with the weaker separation and the quadratic outcome."""
+    covariance = [[2, 1, -1], [1, 1, -0.5], [-1, -0.5, 1]]
+    normal = random.multivariate_normal(np.zeros(3), covariance, rows).T
+    others = random.uniform(-3, 3, rows), random.chisquare(1, rows), coin(random, 0.5, rows)
+    x = np.vstack([normal, *others])
+    action = 1 * (np.array([1, 2, -2, -1, -0.5, 1]) @ x + 10 * random.normal(size=rows) > 0)
+    reward = (x[0] + x[1] + x[4]) ** 2 + random.normal(size=rows)
+    return Drawn(tu.Transitions(x.T, action, reward), TREAT_ALL, 0.0)
+
+
+def clinic(random: np.random.Generator, rows: int = 4000) -> Drawn:
+    """The frail get a drug that does nothing, in 40 hospitals. The outcome is survival."""
+    age, mass = random.uniform(30, 90, rows), random.lognormal(3.25, 0.18, rows)
+    smokes, diabetic = coin(random, 0.25, rows), coin(random, expit(mass / 5 - 7), rows)
+    hospital, pressure = random.integers(40, size=rows), random.normal(110 + age / 3, 15)
+    frail = (age / 60) ** 3 / 2 + ((mass - 25) / 8) ** 2 + smokes * (0.4 + diabetic)
+    frail += 0.6 * (pressure > 150) + 0.4 * random.normal(size=40)[hospital]
+    action, reward = (
+        coin(random, expit(0.7 * frail - 1.5), rows),
+        coin(random, expit(2.5 - frail), rows),
+    )
+    features = {"age": age, "mass": mass, "smokes": smokes, "diabetic": diabetic}
+    features |= {"pressure": pressure, "hospital": np.char.add("H", hospital.astype(str))}
+    return Drawn(tu.Transitions(features, action, reward), TREAT_ALL, 0.0)
+
+
+def survey(random: np.random.Generator, rows: int = 2000) -> Drawn:
+    """Forty answers on a scale of five reflect four traits. Some of the answers confound."""
+    traits = random.normal(size=(4, rows)).repeat(10, 0)
+    x = (0.7 * traits + 0.7 * random.normal(size=(40, rows))).round().clip(-2, 2)
+    keen = x[::3].sum(0) / 8 + 0.4 * np.maximum(x[1], x[11]) - 0.2
+    action = coin(random, expit(0.8 * keen), rows)
+    reward = keen + 0.3 * x[25] + action * (0.2 + 0.2 * x[5]) + random.standard_t(5, rows)
+    return Drawn(tu.Transitions(x.T, action, reward), TREAT_ALL, 0.2)

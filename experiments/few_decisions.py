@@ -1,6 +1,6 @@
 """How often the intervals of `compare` hold on designs with one or two decisions.
 
-python -m experiments.few_decisions                        # about 25 minutes
+python -m experiments.few_decisions                        # about an hour
 python -m experiments.few_decisions two-stage --logs 50
 """
 
@@ -32,6 +32,9 @@ DESIGNS: dict[str, Callable[[np.random.Generator], Drawn]] = {
     "shop": designs.shop,
     "three-arms": designs.three_arms,
     "kang-schafer": designs.kang_schafer,
+    "hainmueller": designs.hainmueller,
+    "clinic": designs.clinic,
+    "survey": designs.survey,
     "dropout": designs.dropout,
     "dropout-dropped": complete_rows,
     **{
@@ -42,7 +45,7 @@ DESIGNS: dict[str, Callable[[np.random.Generator], Drawn]] = {
 
 
 def study(name: str, logs: int, seed: int) -> dict[str, float]:
-    errors, gains, verdicts = [], [], []
+    errors, gains, verdicts, missed = [], [], [], []
     for number in range(logs):
         drawn = DESIGNS[name](np.random.default_rng([seed, number]))
         result = tu.compare(drawn.log, **drawn.asking, seed=number)
@@ -51,12 +54,14 @@ def study(name: str, logs: int, seed: int) -> dict[str, float]:
         )
         gains.append(float(result.gain.std))
         verdicts.append(result.verdict)
+        missed.append(float(result.new_return.value) - drawn.earns)
     error, low, high = np.array(errors).T
     return {
         "truth": drawn.truth,
         "bias": error.mean(),
         "error": np.sqrt(np.mean(error**2)),
         "std": np.median(gains),
+        "return error": np.sqrt(np.mean(np.square(missed))),
         "holds": np.mean((low <= 0) & (high >= 0)),
         "better": verdicts.count("better") / logs,
         "worse": verdicts.count("worse") / logs,
@@ -67,17 +72,23 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="DESIGN", help=", ".join(DESIGNS))
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=8_100_000)
+    parser.add_argument("--seed", type=int, default=8_200_000)
     parser.add_argument("--out", type=Path, default=Path("runs/few-decisions"))
     args = parser.parse_args(argv)
     args.out.mkdir(parents=True, exist_ok=True)
-    print("| Design | Gain | Bias | Error | σ | Holds | better | worse |\n" + "|---" * 8 + "|")
+    print(
+        "| Design | Gain | Bias | Error | σ | Return's error | Holds | better | worse |\n"
+        + "|---" * 9
+        + "|"
+    )
     results = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tu.TorchupWarning)
         for name in args.names or DESIGNS:
             row = results[name] = study(name, args.logs, args.seed)
-            figures = (f"{row[each]:.3g}" for each in ("truth", "bias", "error", "std"))
+            figures = (
+                f"{row[each]:.3g}" for each in ("truth", "bias", "error", "std", "return error")
+            )
             shares = (f"{row[each]:.1%}" for each in ("holds", "better", "worse"))
             print(f"| {name} | {' | '.join([*figures, *shares])} |", flush=True)
             (args.out / f"{name}.json").write_text(json.dumps(row))

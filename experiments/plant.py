@@ -80,7 +80,9 @@ def with_lags(log: tu.Transitions, lags: int) -> tu.Transitions:
     """As the commands read it with --lags."""
     with tempfile.TemporaryDirectory() as folder:
         tu.write_log(path := Path(folder) / "log.parquet", log)
-        return tu.read_log(path, state=list(log.features), features=True, lags=lags)
+        read = tu.read_log(path, state=list(log.features), features=True, lags=lags)
+    # The reader sorts the actions, and the controllers count them in the plant's order.
+    return read.with_fields(action=log.action, actions=log.actions)
 
 
 def judging(logs: int, out: Path, names: Sequence[str] = ("default",)) -> None:

@@ -99,12 +99,42 @@ def test_where_a_log_shows_no_starts_its_states_count_as_they_occur():
     assert float(treat_all(log, estimator=tu.Frequentist()).gain.value) == pytest.approx(-0.25)
 
 
-def test_an_offset_a_skew_a_constant_and_empty_cells_change_little():
-    plain = treat_all(tu.Transitions({"age": AGE}, ACTION, REWARD), learner="kernel").gain
+def test_an_offset_a_skew_and_a_constant_change_nothing():
+    def gain(features, offset):
+        log = tu.Transitions(features, ACTION, REWARD + offset, propensity=CHANCE)
+        return treat_all(log, learner="boosting").gain
+
+    plain, odd = gain({"age": AGE}, 0), gain({"amount": np.exp(4 * AGE), "same": np.ones(600)}, 1e5)
+    torch.testing.assert_close([odd.value, odd.std], [plain.value, plain.std])
+
+
+def test_a_needless_feature_with_empty_cells_costs_little():
+    plain = treat_all(tu.Transitions({"age": AGE}, ACTION, REWARD)).gain
     extra = np.where(np.arange(600) % 7, np.sin(np.arange(600)), np.nan)
-    features = {"amount": np.exp(4 * AGE), "same": np.ones(600), "extra": extra}
-    odd = treat_all(tu.Transitions(features, ACTION, REWARD + 1e5), learner="kernel").gain
+    odd = treat_all(tu.Transitions({"age": AGE, "extra": extra}, ACTION, REWARD)).gain
     assert abs(odd.value - plain.value) < plain.std and odd.std < 1.3 * plain.std
+
+
+@pytest.mark.parametrize("kind", ["numbers", "categories"])
+def test_the_weights_alone_remove_a_confounder_that_the_propensities_half_learn(kind):
+    """Q is 0 and the reward is the confounder, so the estimate is the imbalance that is left."""
+    random = np.random.default_rng(0)
+    x, code = random.normal(size=(2000, 6)), random.integers(100, size=2000)
+    cause = x[:, 0] * x[:, 1].clip(-1, 1) if kind == "numbers" else random.normal(size=100)[code]
+    state = x if kind == "numbers" else {"shop": np.char.add("S", code.astype(str))}
+    action = designs.coin(random, expit(0.7 * cause), 2000)
+    result = treat_all(tu.Transitions(state, action, cause), learner=ZERO, audit=False)
+    ratio = 1 / result.new.task.logging.taken
+    treated, others = (np.average(cause, weights=ratio * (action == arm)) for arm in (1, 0))
+    assert abs(result.gain.value) < 0.4 * (treated - others)
+
+
+def test_a_trial_is_not_tilted():
+    action = designs.coin(np.random.default_rng(1), 0.4, 600)
+    result = treat_all(tu.Transitions({"age": AGE}, action, REWARD), learner=ZERO, audit=False)
+    ratio = 1 / result.new.task.logging.taken
+    treated, others = (np.average(REWARD, weights=ratio * (action == arm)) for arm in (1, 0))
+    assert float(result.gain.value) == pytest.approx(treated - others)
 
 
 def test_a_category_with_many_levels_is_allowed_for():

@@ -68,11 +68,9 @@ class FeatureSearch:
     @property
     def logged_at_random(self) -> bool:
         """Unless the states make the logged actions twenty times as likely as their shares do."""
-        task, action = self.evaluator.task, self.evaluator.log.action.numpy()
-        shares = np.bincount(action)[action] / len(action)
         if not self._stacks:
             return self._is_users_network
-        return np.log(task.logging.taken / shares).sum() < np.log(20)
+        return not self.evaluator.task.logging.confounding
 
     @property
     def judge(self) -> CrossFit:

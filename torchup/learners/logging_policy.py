@@ -21,6 +21,15 @@ def least_chance(n_rows: int) -> float:
     return min(5 / (np.sqrt(n_rows) * np.log(n_rows + 1)), 1 / 2)
 
 
+def evidence_of(chance: Array, arm: Array) -> float:
+    """How much better held-out chances predict the arms than their shares do, as a log likelihood.
+
+    What a randomised log reaches one time in twenty does not count (Markov's inequality).
+    """
+    gain = np.log(chance / (np.bincount(arm) / len(arm))[arm]).sum()
+    return max(float(gain - np.log(20)), 0.0)
+
+
 class LoggingPolicy:
     """Nothing is fitted until it is needed, and known propensities often make that needless."""
 
@@ -37,6 +46,11 @@ class LoggingPolicy:
             return self._log.propensity.numpy()
         action = self._log.action.numpy()
         return np.maximum(self.chances[np.arange(len(action)), action], self.floor[action])
+
+    @cached_property
+    def confounding(self) -> float:
+        """The `evidence_of` that the state sways the action."""
+        return evidence_of(self.taken, self._log.action.numpy())
 
     @cached_property
     def chances(self) -> Array:

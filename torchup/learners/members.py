@@ -145,6 +145,12 @@ def smooth_basis(inputs: Encoded, seed: int) -> Array:
     return np.hstack(parts)
 
 
+def gaussian_bumps(scores: Array, count: int, seed: int) -> Callable[[Array], Array]:
+    """Around some of the rows, and as wide as the typical distance between two."""
+    width = max(2 * scores.var(0).sum(), 1.0)
+    return Nystroem(gamma=1 / width, n_components=count, random_state=seed).fit(scores).transform
+
+
 def _ridge(sample: Sample, basis: Callable[[Encoded], Array]) -> Predict:
     """What the arms share, and then each arm's own departure from that, each with its penalty."""
     inputs, arm, level = basis(sample.inputs), sample.arm, mean(sample)
@@ -172,12 +178,9 @@ def _slopes(gram: Any, inputs: Array, target: Array) -> Array:
 
 
 def _kernel_basis(rows: Encoded, seed: int) -> Callable[[Encoded], Array]:
-    """The normal scores, and Gaussian bumps as wide as the typical distance between two rows."""
-    scores = rows.scores
-    width = max(2 * scores.var(0).sum(), 1.0)
-    count = min(_LANDMARKS, _LANDMARKS_A_COLUMN * scores.shape[1], len(scores))
-    bumps = Nystroem(gamma=1 / width, n_components=count, random_state=seed).fit(scores)
-    return lambda inputs: np.hstack([inputs.scores, bumps.transform(inputs.scores)])
+    count = min(_LANDMARKS, _LANDMARKS_A_COLUMN * rows.scores.shape[1], len(rows.scores))
+    bumps = gaussian_bumps(rows.scores, count, seed)
+    return lambda inputs: np.hstack([inputs.scores, bumps(inputs.scores)])
 
 
 def _boosted(kind: type, inputs: Array, target: Array, sample: Sample) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchup.learners.balancing import balanced
 from torchup.learners.encoding import Array
 from torchup.learners.members import Member, Sample
 from torchup.learners.overlap import overlap_cautions
@@ -90,7 +91,7 @@ class Stages:
 def stage_weights(task: Task, choices: Choices) -> tuple[Array, Array]:
     """(N,) the policy's discounted visits to each row's state, and to its state and action.
 
-    Learned propensities are scaled, so that each action gets as many visits as the policy gives it.
+    Learned propensities are `balanced`, for each stage and action.
     """
     log, step, follows = task.log, task.step.numpy(), task.order.follows.numpy()
     action, chances, own = log.action.numpy(), choices.chances.numpy(), ~choices.logged.numpy()
@@ -104,11 +105,10 @@ def stage_weights(task: Task, choices: Choices) -> tuple[Array, Array]:
             later = np.flatnonzero((step == t) & follows)
             arriving[later] = task.gamma * weight[later - 1]
         weight[step == t] = (arriving * ratio)[step == t]
-        if not task.logging.is_known and (rows := (step == t) & own).any():
-            found = np.bincount(action[rows], weight[rows], log.n_actions)
-            weight[rows] *= (arriving[rows] @ chances[rows] / np.where(found, found, 1))[
-                action[rows]
-            ]
+        rows = (step == t) & own & (not task.logging.is_known)
+        for arm in np.unique(action[rows]):
+            taken, visits = rows & (action == arm), rows * arriving * chances[:, arm]
+            weight[taken] = balanced(task, taken * weight, visits, task.logging.confounding)[taken]
     return arriving, weight
 
 

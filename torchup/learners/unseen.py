@@ -30,10 +30,11 @@ def filled_by_pair(log: Transitions) -> Transitions:
 
 
 def filled_by_features(task: Task) -> Task:
-    """r̂ and p are cross-fitted, with the action as more inputs."""
+    """r̂ and p are cross-fitted, with the action as more inputs, and 1/p is `balanced`."""
     if (unseen := task.log.unseen) is None or not unseen.any():
         return task
-    from torchup.learners.logging_policy import least_chance
+    from torchup.learners.balancing import balanced
+    from torchup.learners.logging_policy import evidence_of, least_chance
     from torchup.learners.members import CLASSIFIERS, REGRESSIONS, Sample
     from torchup.learners.stack import classify, regress
 
@@ -44,7 +45,11 @@ def filled_by_features(task: Task) -> Task:
     expected = regress(REGRESSIONS, Sample(inputs, one_arm, reward, 1, task.seed), task.folds, seen)
     staying = classify(CLASSIFIERS, Sample(inputs, 1 * seen, reward, 2, task.seed), task.folds)
     chance = staying.held_out[:, 1].clip(min=least_chance(len(log)))
-    filled = expected.held_out[:, 0] + seen * (reward - expected.held_out[:, 0]) / chance
+    group, weight = one_arm if log.continuous_actions else action, np.zeros(len(log))
+    evidence = evidence_of(np.where(seen, chance, 1 - chance).clip(1 / len(log)), 1 * seen)
+    for mass in (task.mass * (group == each) for each in np.unique(group)):
+        weight += balanced(task, mass * seen / chance, mass, evidence) / np.where(mass, mass, 1)
+    filled = expected.held_out[:, 0] + (reward - expected.held_out[:, 0]) * weight
     log = log.with_fields(reward=torch.from_numpy(filled), unseen=None)
     return replace(
         task, order=replace(task.order, log=log), never_seen=chance > staying.held_out[:, 1]
