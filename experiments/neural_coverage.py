@@ -1,6 +1,6 @@
 """How often the intervals hold over many steps, in environments with vector states.
 
-    python -m experiments.neural_coverage               # about 20 minutes
+    python -m experiments.neural_coverage               # about an hour
     python -m experiments.neural_coverage --practice    # the problems that shaped the method
 
 Each log assesses every policy of its task. Returns start from 200 fixed states, and the truth is
@@ -26,7 +26,7 @@ from experiments import neural_worlds as worlds
 
 Row = dict[str, Any]
 # Logs with lower seeds were seen while the method was made.
-FIRST_SEED = 6000
+FIRST_SEED = 7000
 
 
 def cached(path: Path, make: Callable[[], Any]) -> Any:

@@ -1,6 +1,6 @@
 """Judge, rank and learn controllers of the Industrial Benchmark without running them.
 
-    python -m experiments.plant               # about 20 minutes
+    python -m experiments.plant               # about an hour
     python -m experiments.plant learning      # one part
 
 Each log has 100 runs of 100 steps. A run that is stopped goes on from its finished logs.
@@ -53,23 +53,25 @@ def true_return(point: int, policy: worlds.Policy, repeats: int = 10) -> list[fl
 
 
 def truths_at(point: int, out: Path) -> list[float]:
-    found = cached(
-        out / f"truths {point}.json", lambda: [true_return(point, x) for x in CANDIDATES]
-    )
+    """Of the candidates, and then of the logging controller."""
+    every = [*CANDIDATES, LOGGING]
+    found = cached(out / f"truths {point}.json", lambda: [true_return(point, x) for x in every])
     return [value for value, _ in found]
 
 
 def ranked(log: tu.Transitions, truths: list[float], learner: Any, seed: int) -> dict[str, Any]:
-    ranking = tu.rank(log, CANDIDATES, gamma=GAMMA, learner=learner, seed=seed)
+    ranking = tu.rank(log, [*CANDIDATES, "logged"], gamma=GAMMA, learner=learner, seed=seed)
     signs = []
     for new, old in combinations(range(len(truths)), 2):
         gain = ranking.solutions[new].influence(log) - ranking.solutions[old].influence(log)
         claim = float(gain.value.sign() * (gain.value.abs() > 1.96 * gain.std))
         signs.append(claim * np.sign(truths[new] - truths[old]))
     low, high = ranking.best_interval()
+    *rows, logged = scored(ranking, truths)
     return {
-        "rows": scored(ranking, truths),
-        "correlation": float(spearmanr(ranking.returns.value, truths).statistic),
+        "rows": rows,
+        **{f"logged: {key}": logged[key] for key in ("error", "σ", "holds")},
+        "correlation": float(spearmanr(ranking.returns.value[:-1], truths[:-1]).statistic),
         "right sign": signs.count(1) / len(signs),
         "wrong sign": signs.count(-1) / len(signs),
         "the winner's interval holds": bool(low <= truths[ranking.leaders()[0]] <= high),
@@ -133,7 +135,7 @@ def learning(logs: int, out: Path) -> None:
             "the winner's interval holds": bool(low <= truths[ranking.leaders()[0]] <= high),
         }
 
-    usual = cached(out / "logging.json", lambda: true_return(50, LOGGING))[0]
+    usual = truths_at(50, out)[-1]
     print(f"The logging controller earns {usual:.4g}.")
     report("learning", run, 5 * logs, out)
 

@@ -15,13 +15,14 @@ _LEAF_ROWS, _MOST_ROWS = 30, 30_000
 
 
 class Habits:
-    """A split must pay for its parameters, as in the Bayesian information criterion."""
+    """A split's χ² must pay 2 for each parameter (Akaike), and 2 ln n as the best of n cuts."""
 
     def __init__(self, task: Task, space: Space, rows: Rows) -> None:
         self._actions, self._is_continuous = rows.action, task.log.continuous_actions
         code, taken = space.code(rows.state, rows.step), space.action_code(rows.action)
         some = np.random.default_rng(task.seed).permutation(len(code))[:_MOST_ROWS]
-        price = 2 * taken.var(0).mean() * np.log(len(some)) / len(some)
+        freedom = taken.shape[1] if self._is_continuous else max(taken.shape[1] - 1, 1)
+        price = 2 * taken.var(0).mean() * (1 + np.log(len(some)) / freedom) / len(some)
         tree = DecisionTreeRegressor(
             min_samples_leaf=_LEAF_ROWS, min_impurity_decrease=float(price), random_state=0
         )
