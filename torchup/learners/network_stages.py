@@ -1,17 +1,17 @@
 """A network over a few stages, where the propensities give the weights."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from torchup.learners.dynamics import Rows
 from torchup.learners.encoding import Array
-from torchup.learners.overlap import overlap_cautions
 from torchup.learners.rollouts import choices_at
 from torchup.learners.sources import Source
-from torchup.learners.stages import stage_weights
-from torchup.learners.steps import ManySteps, best_of
+from torchup.learners.stages import best_of, weighed
+from torchup.learners.steps import ManySteps
 from torchup.learners.task import HeldOut, Task
 from torchup.policies.choices import Policy
 
@@ -41,21 +41,6 @@ class NetworkStages:
 
         q, next_q = (fit() if has_next else task.shared(self, fit)).transpose(1, 0, 2)
         choices = task.choices(policy, log.state, task.step, fold) if policy else best_of(q)
-        v = (choices.chances.numpy() * q).sum(1)
         next_v = rows.goes_on * ((onward or best_of(next_q)).chances.numpy() * next_q).sum(1)
-        arriving, weight = stage_weights(task, choices)
-        own = (arriving * ~choices.logged.numpy())[:, None] * choices.chances.numpy()
-        missing = own * task.logging.impossible if own.any() else own
-        return HeldOut(
-            method=self.source.name,
-            choices=choices,
-            q=q[np.arange(len(log)), rows.action],
-            v=v,
-            next_v=next_v,
-            start_v=v[task.start_rows],
-            weight=weight,
-            q_function=lambda: ManySteps(self.source).q_function(task, policy),
-            unsupported=missing.sum() / arriving.sum(),
-            guess=missing.sum() ** 2 * (rows.reward + task.gamma * next_v).var(),
-            cautions=overlap_cautions(log, missing, arriving.sum()),
-        )
+        values = partial(ManySteps(self.source).q_function, task, policy)
+        return weighed(task, self.source.name, choices, q, next_v, values)

@@ -6,7 +6,7 @@ J + Σ wδ is then the augmented inverse-propensity estimate.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torchup.learners.encoding import Array
 from torchup.learners.members import Member, Sample
 from torchup.learners.overlap import overlap_cautions
 from torchup.learners.stack import Stack, regress
-from torchup.learners.task import HeldOut, Task
+from torchup.learners.task import HeldOut, QFunction, Task
 from torchup.policies.choices import Choices, Policy
 
 _NOTABLE_MEMBER = 0.05
@@ -37,8 +37,11 @@ class Stages:
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
         log, step, fold = task.log, task.step.numpy(), task.folds.fold
-        action, goes_on = log.action.numpy(), ~log.terminated.numpy()
-        last, follows = int(step.max()), task.order.follows.numpy()
+        last, follows, goes_on = (
+            int(step.max()),
+            task.order.follows.numpy(),
+            ~log.terminated.numpy(),
+        )
         q, next_v = np.zeros((len(log), log.n_actions)), np.zeros(len(log))
         stacks: list[Stack] = []
         for t in reversed(range(last + 1)):
@@ -54,25 +57,9 @@ class Stages:
             stacks.insert(0, own)
             q[rows] = stacks[0].held_out
         choices = _choices(task, policy, q, log.state, task.step, fold)
-        v = (choices.chances.numpy() * q).sum(1)
-        arriving, weight = stage_weights(task, choices)
-        own = (arriving * ~choices.logged.numpy())[:, None] * choices.chances.numpy()
-        missing = own * task.logging.impossible if own.any() else own
-        missing[np.arange(len(log)), action] += weight * task.never_seen
-        returns = log.reward.numpy() + task.gamma * next_v
-        return HeldOut(
-            method=_method(stacks),
-            choices=choices,
-            q=q[np.arange(len(log)), action],
-            v=v,
-            next_v=next_v,
-            start_v=v[task.start_rows],
-            weight=weight,
-            q_function=lambda: _ByStage(task, stacks),
-            stacks=stacks,
-            unsupported=missing.sum() / arriving.sum(),
-            guess=missing.sum() ** 2 * returns.var(),
-            cautions=overlap_cautions(log, missing, arriving.sum()),
+        values = _ByStage(task, stacks)
+        return replace(
+            weighed(task, _method(stacks), choices, q, next_v, lambda: values), stacks=stacks
         )
 
     def _stage(self, task: Task, rows: Array, next_v: Array, *, shared: bool) -> Stack:
@@ -86,6 +73,36 @@ class Stages:
             return regress(self.members, sample, task.folds[rows])
 
         return task.shared(self, fit) if shared else fit()
+
+
+def weighed(
+    task: Task,
+    method: str,
+    choices: Choices,
+    q: Array,
+    next_v: Array,
+    q_function: Callable[[], QFunction],
+) -> HeldOut:
+    """From held-out (N, A) Q and (N,) V(s′), with the `stage_weights` and what they cannot reach."""
+    log, chances = task.log, choices.chances.numpy()
+    taken, v = (np.arange(len(log)), log.action.numpy()), (chances * q).sum(1)
+    arriving, weight = stage_weights(task, choices)
+    own = (arriving * ~choices.logged.numpy())[:, None] * chances
+    missing = own * task.logging.impossible if own.any() else own
+    missing[taken] += weight * task.never_seen
+    return HeldOut(
+        method=method,
+        choices=choices,
+        q=q[taken],
+        v=v,
+        next_v=next_v,
+        start_v=v[task.start_rows],
+        weight=weight,
+        q_function=q_function,
+        unsupported=missing.sum() / arriving.sum(),
+        guess=missing.sum() ** 2 * np.var(log.reward.numpy() + task.gamma * next_v),
+        cautions=overlap_cautions(log, missing, arriving.sum()),
+    )
 
 
 def stage_weights(task: Task, choices: Choices) -> tuple[Array, Array]:
@@ -112,13 +129,16 @@ def stage_weights(task: Task, choices: Choices) -> tuple[Array, Array]:
     return arriving, weight
 
 
+def best_of(q: Array | Tensor) -> Choices:
+    """The greedy choices for (N, A) values."""
+    best = torch.from_numpy(np.eye(q.shape[1])[np.asarray(q).argmax(1)])
+    return Choices(best, torch.zeros(len(best), dtype=torch.bool, device="cpu"))
+
+
 def _choices(
     task: Task, policy: Policy | None, values: Array, states: Tensor, step: Tensor, fold: Array
 ) -> Choices:
-    if policy is not None:
-        return task.choices(policy, states, step, fold)
-    best = torch.from_numpy(np.eye(values.shape[1])[values.argmax(1)])
-    return Choices(best, torch.zeros(len(best), dtype=torch.bool, device="cpu"))
+    return best_of(values) if policy is None else task.choices(policy, states, step, fold)
 
 
 def _method(stacks: list[Stack]) -> str:

@@ -15,9 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import ndtr
-from torch import Tensor
 
 from torchup.errors import InputError
 from torchup.learners.dynamics import Rows
@@ -27,7 +25,7 @@ from torchup.learners.leaving import leaving_cautions
 from torchup.learners.q_functions import OfHalves, OfNetwork
 from torchup.learners.rollouts import ROUGH, Pilot, Runs, choices_at, joined
 from torchup.learners.sources import Network, Regression, Source
-from torchup.learners.stages import stage_weights
+from torchup.learners.stages import best_of, stage_weights
 from torchup.learners.task import HeldOut, QFunction, Task
 from torchup.learners.training import level_of
 from torchup.learners.values import Valuation, Values, drawn, lessons
@@ -191,12 +189,6 @@ class ManySteps:
             chance,
         )
         return _Part(*figures, valuation, runs), choices
-
-
-def best_of(q: Array | Tensor) -> Choices:
-    """The greedy choices for (N, A) values."""
-    best = torch.from_numpy(np.eye(q.shape[1])[np.asarray(q).argmax(1)])
-    return Choices(best, torch.zeros(len(best), dtype=torch.bool, device="cpu"))
 
 
 def _greedy(values: Values) -> Policy:
