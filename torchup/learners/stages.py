@@ -83,7 +83,7 @@ def weighed(
     next_v: Array,
     q_function: Callable[[], QFunction],
 ) -> HeldOut:
-    """From held-out (N, A) Q and (N,) V(s′), with the `stage_weights` and what they cannot reach."""
+    """From held-out (N, A) Q and (N,) V(s′), with the `stage_weights` and what they miss."""
     log, chances = task.log, choices.chances.numpy()
     taken, v = (np.arange(len(log)), log.action.numpy()), (chances * q).sum(1)
     arriving, weight = stage_weights(task, choices)
