@@ -44,3 +44,11 @@ def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = set(re.findall(r"`([\w/]+\.py)`", text_of(page)))
+    folders = ("torchup", "tests", "experiments")
+    found = [f"/{name_of(path)}" for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    assert {name for name in named if not any(x.endswith(f"/{name}") for x in found)} == set()
