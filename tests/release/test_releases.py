@@ -10,9 +10,9 @@ from support import manual
 HERE = Path(__file__).parent
 # The size of these logs is not the point, and today's tutorial runs on 30,000 episodes.
 SMALLER_LOGS = {
-    "episodes=10_000": "episodes=2000",
-    "episodes=100_000": "episodes=2000",
-    "--episodes 10000": "--episodes 2000",
+    "episodes=10_000": "episodes=500",
+    "episodes=100_000": "episodes=500",
+    "--episodes 10000": "--episodes 500",
 }
 
 
