@@ -95,7 +95,8 @@ def _show(study: Study, result: tu.Comparison, new: str, old: str) -> None:
         columns["seen once"] = [f"{each.once:.1%}" for each in thin]
     output.print_table([*columns], zip(*columns.values(), strict=True), right=[*columns][2:])
     if (learning := result.learning) is not None:
-        if learned_text(learning) != result.reason:
+        # Where nothing was learned, the verdict's reason has said so.
+        if not any(x.name == "nothing learned" and x.applies for x in result.guards):
             output.say(f"\n{learned_text(learning)}", bold=True)
             if isinstance(learning.policy, tu.Rules):
                 actions = (result.new.log if study.has_features else result.new.model).actions

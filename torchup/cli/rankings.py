@@ -9,6 +9,8 @@ from torchup.data.estimate import rounded
 from torchup.io.writing import write_table
 from torchup.report import listings
 
+_FORMULAS = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)", "return": "J"}
+
 
 def deliver(study: Study, ranking: tu.Ranking, stated: list[str], out: Path | None) -> None:
     order = ranking.order.tolist()
@@ -33,7 +35,8 @@ def deliver(study: Study, ranking: tu.Ranking, stated: list[str], out: Path | No
 
 def _show(study: Study, ranking: tu.Ranking) -> None:
     order, leader = ranking.order.tolist(), ranking.leaders()[0]
-    listing = listings.ranks(ranking, study.is_exact)
+    formula = _FORMULAS[ranking.score].format(xi=ranking.xi)
+    listing = listings.ranks(ranking, study.is_exact, formula)
     output.print_table(listing.header, listing.rows, right=listing.numeric)
     output.say()
     if ranking.best is None and ranking.minimum is None:

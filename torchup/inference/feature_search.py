@@ -4,7 +4,6 @@ Over a few stages, a row's score for an action is Γ(a) = Q(s,a) + 1[a = A] δ /
 any policy estimates its return. The stages go backward, with the later ones' scores in δ.
 """
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,7 +80,7 @@ class FeatureSearch:
         log, wishes = self.evaluator.log, self.wishes
         assert log.fold is not None
         seen = log.fold.numpy() != fold
-        values = _remembered(self._values(fold, seen))
+        values = self._values(fold, seen)
         q = self._held_out_q if self._stacks else values(log.state.flatten(1), self._step)
         terms = wishes.leaf_terms(log.actions, wishes.min_count)
         cases: dict[int, Scores] = {}
@@ -271,20 +270,3 @@ def following(evaluator: CrossFit, fit: Fit) -> CrossFit:
     if not isinstance(fit.learner, Stages):
         return evaluator
     return replace(evaluator, learner=replace(fit.learner, fixed=fit.held_out.stacks))
-
-
-def _remembered(values: Values) -> Values:
-    """The log's own states are asked for again and again."""
-    last: dict[int, Array] = {}
-
-    def remembering(states: Tensor, step: Tensor) -> Array:
-        key = zlib.crc32(
-            states.contiguous().numpy().data, zlib.crc32(step.contiguous().numpy().data)
-        )
-        if key not in last:
-            if len(last) > 1:
-                last.clear()
-            last[key] = values(states, step)
-        return last[key]
-
-    return remembering

@@ -13,7 +13,6 @@ from torchup.inference.side_results import SideResult
 from torchup.inference.wording import figure, heading, span, split_text
 
 Results = Mapping[Any, SideResult]
-_SCORES = {"bound": "J − {xi:g} σJ", "quantile": "Σ μ (V − {xi:g} σV)", "return": "J"}
 
 
 class Listing(NamedTuple):
@@ -34,11 +33,12 @@ def candidates(learning: Learning) -> Listing:
     return Listing(header, rows, header[1:2], [split_text(learning.split)])
 
 
-def ranks(ranking: Ranking, exact: bool) -> Listing:
+def ranks(ranking: Ranking, exact: bool, score: str = "score") -> Listing:
+    """`score` heads the column of the scores."""
     order, returns = ranking.order.tolist(), ranking.returns
     scores = [rounded(ranking.scores[i].item(), returns.std[i].item()) for i in order]
     columns = {"policy": [ranking.names[i] for i in order]}
-    columns |= {} if exact else {_SCORES[ranking.score].format(xi=ranking.xi): scores}
+    columns |= {} if exact else {score: scores}
     columns["return"] = [figure(returns.member(i), exact) for i in order]
     if not exact:
         columns["on thin data"] = [f"{ranking.thin.share[i]:.1%}" for i in order]

@@ -1,6 +1,6 @@
 """torchup check"""
 
-import inspect
+import functools
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,35 +9,27 @@ import typer
 
 import torchup as tu
 from torchup.cli import options, output
-from torchup.cli.reading import LogSource, open_source
+from torchup.cli.reading import open_source
 
 _DEFAULT_DOMAIN = "garnet:states=8,reward_noise=0.5"
 _STEPS = 1000
-_Subject = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[LOG... | DOMAIN]", help="A log, or a built-in domain (a garnet)."),
-]
 
 
-def _log_or_domain(log: list[str] | None, **flags: Any) -> LogSource | str:
-    names = log or [_DEFAULT_DOMAIN]
-    is_word = re.fullmatch(r"[\w-]{2,}(:.*)?", names[0])
-    if len(names) == 1 and is_word and not Path(names[0]).exists():
-        return names[0]
-    return open_source(names, **flags)
+@functools.wraps(open_source)
+def _reading_flags(**flags: Any) -> dict[str, Any]:
+    """They are kept as they are, as there may be no log to open."""
+    return flags
 
 
-_log, *_flags = inspect.signature(open_source).parameters.values()
-vars(_log_or_domain)["__signature__"] = inspect.Signature(
-    [_log.replace(annotation=_Subject, default=None), *_flags]
-)
-
-
-@options.flag_group("source", _log_or_domain)
+@options.flag_group("reading", _reading_flags, without=["log"])
 @options.fits_model
 def command(
-    source: LogSource | str,
+    reading: dict[str, Any],
     flags: options.ModelFlags,
+    log: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[LOG... | DOMAIN]", help="A log, or a built-in domain (a garnet)."),
+    ] = None,
     gamma: Annotated[float, typer.Option(help="The discount, from 0 to 1.")] = 0.95,
     seed: options.Seed = 0,
     json: options.Json = False,
@@ -45,11 +37,12 @@ def command(
     """Check the analytic formulas against autodiff. Exits with 1 if one fails."""
     from torchup.checks.measures import TOLERANCE
 
-    if isinstance(source, str):
-        log = tu.domains.sample(tu.domains.make(source), steps=_STEPS, seed=seed)
-        model = tu.estimate(log, **flags.options())
+    first, *others = log or [_DEFAULT_DOMAIN]
+    if re.fullmatch(r"[\w-]{2,}(:.*)?", first) and not others and not Path(first).exists():
+        rows = tu.domains.sample(tu.domains.make(first), steps=_STEPS, seed=seed)
+        model = tu.estimate(rows, **flags.options())
     else:
-        model = flags.model(source)
+        model = flags.model(open_source([first, *others], **reading))
     result = tu.check(model, gamma=gamma, seed=seed)
     if json:
         identities = [vars(each) | {"passed": each.passed} for each in result.identities]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from torchup.data.estimate import Estimate, rounded
-from torchup.inference.auditing.dependence import by_group, group_test, strongest
+from torchup.inference.auditing.dependence import group_test, strongest
 from torchup.inference.auditing.findings import Case, Finding, Need, failed, passed, skipped
 from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS, Chances, Ladder
 from torchup.inference.auditing.result import ObservedReturns, memory_text
@@ -27,7 +27,7 @@ def ladder_agrees(case: Case) -> Finding:
     if not deeper:
         return skipped("ladder", "Too few rows resemble the policy to test this.")
     found = strongest(
-        group_test(name, by_group(steps, subject.terms(each.weights) - lowest), _floor(subject))
+        group_test(name, steps, subject.terms(each.weights) - lowest, _floor(subject))
         for name, each in deeper.items()
     )
     if not found.is_clear:
@@ -50,8 +50,7 @@ def episodes_agree(case: Case) -> Finding:
         return skipped("return", "The episodes' own return could not be compared.")
     whole = ladder.at(None)
     observed, terms = logged.by_unit(whole), logged.terms(whole.weights)
-    paired = by_group(steps, terms - values.weight * values.error)
-    found = group_test("return", paired, _floor(logged))
+    found = group_test("return", steps, terms - values.weight * values.error, _floor(logged))
     sentence = (
         f"The logged policy's return is {observed} in the episodes, and "
         f"{rounded(values.value, float(observed.std))} in the model"

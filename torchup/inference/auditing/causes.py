@@ -10,16 +10,14 @@ from torchup.data.evaluated import RowValues
 from torchup.data.other_columns import Column
 from torchup.data.transitions import Transitions
 from torchup.errors import TorchupWarning, first_few
-from torchup.inference.auditing.dependence import indicators, predicts_action, shapes, strongest
-from torchup.inference.auditing.findings import (
+from torchup.inference.auditing.dependence import (
     TOO_FEW,
-    Case,
-    Finding,
-    Need,
-    failed,
-    passed,
-    skipped,
+    indicators,
+    predicts_action,
+    shapes,
+    strongest,
 )
+from torchup.inference.auditing.findings import Case, Finding, Need, failed, passed, skipped
 from torchup.inference.auditing.steps import (
     BINS,
     LEAST_EPISODES,

@@ -10,6 +10,8 @@ from torchup.inference.auditing.steps import Array, Steps, mean_by
 from torchup.numerics.dealing import dealt
 from torchup.planning.reuse import SIGNIFICANCE
 
+# What a check says where its test is not `possible`.
+TOO_FEW = "The log is too small to test this."
 _FOLDS, _MOST_LEVELS = 3, 6
 _ROUNDING = 1e-9
 
@@ -37,8 +39,9 @@ class Signal(NamedTuple):
         return f"by about {self.size:.2g} a step ({self.z:.1f} standard errors)"
 
 
-def group_test(name: str, totals: Array, floor: float) -> Signal:
-    """Student's test that independent totals have the mean 0. `floor` adds to their sum's σ."""
+def group_test(name: str, steps: Steps, terms: Array, floor: float) -> Signal:
+    """Student's test that the groups' sums of `terms` have the mean 0. `floor` adds to the σ."""
+    totals = np.bincount(steps.group, terms)[np.bincount(steps.group) > 0]
     if len(totals) < 2:
         return Signal(name)
     return _student(name, totals, len(totals) * totals.var(ddof=1) + floor**2)
@@ -50,10 +53,6 @@ def _student(name: str, totals: Array, variance: float, size: float = 0.0) -> Si
         return Signal(name)
     z = float(total / max(np.sqrt(variance), _ROUNDING * total))
     return Signal(name, z, float(2 * stdtr(freedom, -z)), size)
-
-
-def by_group(steps: Steps, terms: Array) -> Array:
-    return np.bincount(steps.group, terms)[np.bincount(steps.group) > 0]
 
 
 def strongest(signals: Iterable[Signal]) -> Signal:

@@ -13,8 +13,6 @@ from torchup.inference.auditing.result import Check, ObservedReturns
 from torchup.inference.auditing.steps import Array, Steps, mean_by, signed
 from torchup.inference.auditing.subject import Subject
 
-TOO_FEW = "The log is too small to test this."
-
 
 @dataclass(frozen=True, eq=False)
 class Case:

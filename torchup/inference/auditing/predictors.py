@@ -6,16 +6,8 @@ So nothing predicts the TD error within a pair: not the past, the clock or the d
 import numpy as np
 
 from torchup.data.study_end import tells_the_end
-from torchup.inference.auditing.dependence import indicators, strongest
-from torchup.inference.auditing.findings import (
-    TOO_FEW,
-    Case,
-    Finding,
-    Need,
-    failed,
-    passed,
-    skipped,
-)
+from torchup.inference.auditing.dependence import TOO_FEW, indicators, strongest
+from torchup.inference.auditing.findings import Case, Finding, Need, failed, passed, skipped
 from torchup.inference.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
 from torchup.planning.reuse import SIGNIFICANCE
 

@@ -174,7 +174,7 @@ def _deepest(heights: Sequence[Height], rows: float) -> Height:
 def _lack(height: Height) -> str:
     allowing = f"Allowing for {memory_text(height.memory)}"
     if height.effective_rows >= LEAST_EFFECTIVE_ROWS:
-        return f"{allowing}, the policy too often goes on where the log does not."
+        return f"{allowing}, the log lacks too many of the policy's sequences of actions."
     return (
         f"{allowing}, the rows that resemble the policy are worth {height.effective_rows:,.0f}, "
         f"and an interval needs {LEAST_EFFECTIVE_ROWS}. Log more, or assess a policy that is "
