@@ -1,3 +1,4 @@
+import copy
 import gc
 import signal
 import warnings
@@ -35,7 +36,11 @@ def cli():
     from torchup.cli.app import app
 
     def run(*args):
+        # Building the flags of every command takes longer than most jobs, so only one is built.
+        own, args = copy.copy(app), [str(arg) for arg in args]
+        if named := [each for each in app.registered_commands if each.name in args[:1]]:
+            own.registered_commands = named
         with warnings.catch_warnings():
-            return CliRunner().invoke(app, [str(arg) for arg in args], catch_exceptions=False)
+            return CliRunner().invoke(own, args, catch_exceptions=False)
 
     return run

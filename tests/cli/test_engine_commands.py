@@ -152,27 +152,22 @@ assert not {"torch", "duckdb", "matplotlib"} & set(sys.modules)
     assert "--gamma" in run_python(code).stdout
 
 
-def test_the_core_needs_only_torch_and_numpy():
+def test_the_core_needs_only_torch_and_numpy_and_a_table_no_scikit_learn():
     code = """
 import sys
-for name in "duckdb gymnasium matplotlib typer rich safetensors tensorboard scipy numba".split():
-    sys.modules[name] = None
+others = "duckdb gymnasium matplotlib typer rich safetensors tensorboard scipy numba".split()
+sys.modules.update(dict.fromkeys(others))
 import torchup as tu
 log = tu.domains.sample(tu.domains.make("river-swim"), steps=300, seed=0)
 print(tu.solve(tu.estimate(log), gamma=0.9, xi=1).expected_return())
-"""
-    assert run_python(code).stdout.count("±") == 1
 
-
-def test_a_table_does_without_scikit_learn():
-    code = """
-import sys
-import torchup as tu
+for name in others:
+    del sys.modules[name]
 log = tu.domains.sample(tu.domains.make("fatigue"), episodes=50, seed=0)
 tu.compare(log, "always=1", "logged", gamma=0.9)
-print("sklearn" in sys.modules)
+assert "sklearn" not in sys.modules
 """
-    assert run_python(code).stdout.strip() == "False"
+    assert run_python(code).stdout.count("±") == 1
 
 
 def test_the_error_of_a_counted_start_is_shown(cli):

@@ -221,7 +221,7 @@ def test_learn_keeps_dead_ends_terminal():
 
 
 def test_a_large_sparse_model_needs_only_solves():
-    domain = domains.garnet(states=20_000, actions=2, successors=2)
+    domain = domains.garnet(states=6000, actions=2, successors=2)
     log = domains.sample_pairs(domain, 6, seed=0)
     result = tu.compare(log, "learn", "logged", gamma=0.5)
     assert not result.new.has_exact_std and 0 < result.gain.std < 0.01

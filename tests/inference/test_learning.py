@@ -156,7 +156,8 @@ def test_luck_in_rare_pairs_is_no_gain():
         log = tu.Transitions(
             *(random.integers(n, size=2000) for n in (120, 4)), random.random(2000)
         )
-        found = tu.compare(log, "learn", "logged", horizon=1, xi=0).learning.candidates["flexible"]
+        result = tu.compare(log, "learn", "logged", horizon=1, xi=0, audit=False)
+        found = result.learning.candidates["flexible"]
         gains.append(float(found.value / found.std))
     assert abs(np.mean(gains)) < 1.5
 

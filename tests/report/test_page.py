@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import torchup as tu
-from torchup import write_report
 
 STATES = ["<script>alert(1)</script>", "$x_1$", r"$\frac$", "{{ 7*7 }}", "]]>--> &amp;", "漢字"]
 ACTIONS = ["<img src=x>", "$y$"]
@@ -44,10 +43,23 @@ def log():
     return tu.Transitions(*columns, episode=river.episode, states=STATES, actions=ACTIONS)
 
 
+@pytest.fixture(scope="module")
+def one_state():
+    """Its page has few figures, and so is quick. Action 1 earns about 2,000, and 0 nothing."""
+    action = torch.arange(400) % 2
+    noise = 100 * torch.randn(400, generator=torch.Generator().manual_seed(0))
+    return tu.Transitions(0 * action, action, 100 * action + noise, 0 * action).statistics()
+
+
+@pytest.fixture(scope="module")
+def learned(log):
+    return tu.compare(log, "learn", "logged", gamma=0.95)
+
+
 @pytest.fixture
 def report(tmp_path):
     def make(result, **options):
-        write_report(result, tmp_path / "report.html", **options)
+        tu.write_report(result, tmp_path / "report.html", **options)
         return Page(tmp_path / "report.html")
 
     return make
@@ -78,22 +90,22 @@ def test_a_comparison_is_reported_in_full_and_labels_stay_text(log, report):
 
 
 @pytest.mark.parametrize(
-    ("new", "sentence"), [(LEFT, "is worse than the old one"), (RIGHT, "cannot tell whether")]
+    ("new", "sentence"), [([0], "is worse than the old one"), ([1], "cannot tell whether")]
 )
-def test_the_other_verdicts(log, report, new, sentence):
-    page = report(tu.compare(log, new, RIGHT, gamma=0.95, level=0.999))
+def test_the_other_verdicts(one_state, report, new, sentence):
+    page = report(tu.compare(one_state, new, [1], gamma=0.95, level=0.999))
     assert sentence in page.text
     assert "99.9% interval" in page.text
 
 
-def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
-    model = tu.estimate(log)
+def test_only_a_policy_chosen_on_the_log_is_called_optimistic(one_state, report):
+    model = tu.estimate(one_state)
     found = report(tu.solve(model, gamma=0.95)).text
     assert "chosen on these data" in found
     assert "--new learn" in found
     assert "95% interval" not in found
     assert "95%:" not in found
-    given = tu.evaluate(model, RIGHT, gamma=0.95)
+    given = tu.evaluate(model, [1], gamma=0.95)
     page = report(given, level=0.9)
     low, high = given.expected_return().interval(0.9)
     assert f"The 90% interval is {low:.0f} to {high:.0f}." in page.text
@@ -101,8 +113,8 @@ def test_only_a_policy_chosen_on_the_log_is_called_optimistic(log, report):
     assert "optimistic" not in page.text
 
 
-def test_a_learned_policy_names_its_split(log, report):
-    page = report(tu.compare(log, "learn", "logged", gamma=0.95))
+def test_a_learned_policy_names_its_split(learned, report):
+    page = report(learned)
     assert "dealt by block to 5 parts" in page.text
     assert "optimistic" not in page.text.partition("for analysts")[0]
 
@@ -120,9 +132,8 @@ def test_a_rule_on_features_is_shown_with_its_groups_and_in_plain_words(report):
     assert not re.search(r"\bQ\b|Markov|state", plain)
 
 
-def test_cannot_tell_above_a_clear_interval_has_its_reason_beside_it_once(log, report):
-    learned = tu.compare(log, "learn", "logged", gamma=0.95).policy_by_label()
-    result = tu.compare(log, learned, "logged", gamma=0.95)
+def test_cannot_tell_above_a_clear_interval_has_its_reason_beside_it_once(log, learned, report):
+    result = tu.compare(log, learned.policy_by_label(), "logged", gamma=0.95)
     assert result.verdict == "cannot tell" and result.gain.interval()[0] > 0
     page = report(result, notes=[f"The new policy: {result.reason}"])
     assert page.text.count("--new learn") == 1
@@ -144,14 +155,14 @@ def test_terminal_dead_ends_are_among_the_assumptions(report, new):
         (1e5, "No policy reaches"),
     ],
 )
-def test_a_ranking(log, report, minimum, sentence):
-    page = report(tu.rank(log, {"left": LEFT, "<b>$z$": RIGHT}, gamma=0.95, minimum=minimum))
+def test_a_ranking(one_state, report, minimum, sentence):
+    page = report(tu.rank(one_state, {"left": [0], "<b>$z$": [1]}, gamma=0.95, minimum=minimum))
     assert sentence in page.text
     assert page.prose.index("<b>$z$") < page.prose.index("left")
     assert "<b>$z$" in page.drawn
 
 
-@pytest.mark.filterwarnings("ignore:These policies fit the noise")
+@pytest.mark.filterwarnings("ignore:These policies were chosen")
 def test_a_ranking_says_why_the_highest_score_does_not_pass(report):
     # Rewards are pure noise, so whatever solve finds in them fits the noise.
     generator = torch.Generator().manual_seed(0)
@@ -204,8 +215,8 @@ def test_ten_thousand_states_make_a_small_page_that_warns_of_thin_data(report, t
         ),
     ],
 )
-def test_results_that_lack_a_part(log, report, make, expected):
-    page = report(make(log))
+def test_results_that_lack_a_part(one_state, report, make, expected):
+    page = report(make(one_state))
     assert expected in page.text
     assert not re.search(r"\b(nan|inf)\b", page.text + " ".join(page.drawn))
 
@@ -220,5 +231,5 @@ def test_what_cannot_be_reported_leaves_the_old_file(log, tmp_path):
         (tu.compare(model, RIGHT, LEFT, gamma=0.9), {"level": 0.5}, "its own level"),
     ]:
         with pytest.raises(tu.InputError, match=message):
-            write_report(result, path, **options)
+            tu.write_report(result, path, **options)
     assert path.read_text() == "old"
