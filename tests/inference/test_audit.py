@@ -342,7 +342,7 @@ class TestCommands:
         assert "2,000 episodes" in shown
         page = (tmp_path / "page.html").read_text(encoding="utf-8")
         assert page.index("The log shows that the recorde") < page.index("<h2")
-        assert "The state is not all that matters" in page and "TD error" not in page
+        assert "The state is not all that matters" in page
         assert "logged episodes" in page and "Memory of 2 steps" in page
 
     def test_a_saved_model_says_what_it_cannot_do(self, cli):

@@ -37,6 +37,16 @@ def test_a_verdict_that_memory_withholds_says_what_memory_0_gives():
     assert f"--memory 0, gives better: {declared.gain}" in result.reason
 
 
+def test_luck_that_lasts_is_named_in_plain_words():
+    random = np.random.default_rng(0)
+    action, reward = random.integers(2, size=2000), np.convolve(random.normal(size=2001), [1, 1])
+    log = tu.Transitions(
+        0 * action, action, reward[1:-1], 0 * action, episode=np.arange(2000) // 20
+    )
+    found = tu.compare(log, "always=1", "logged", gamma=0.5).audit.check("memory")
+    assert "how well the previous step went predicts what happens next" in found.sentence
+
+
 def test_a_stated_memory_takes_that_rung():
     log = FATIGUE.sample(episodes=2000, seed=0)
     rungs = {each.memory: each.estimate.value for each in promote(log).audit.ladder}
