@@ -39,8 +39,8 @@ def command(
 
     first, *others = log or [_DEFAULT_DOMAIN]
     if re.fullmatch(r"[\w-]{2,}(:.*)?", first) and not others and not Path(first).exists():
-        rows = tu.domains.sample(tu.domains.make(first), steps=_STEPS, seed=seed)
-        model = tu.estimate(rows, **flags.options())
+        sampled = tu.domains.sample(tu.domains.make(first), steps=_STEPS, seed=seed)
+        model = tu.estimate(sampled, **flags.options())
     else:
         model = flags.model(open_source([first, *others], **reading))
     result = tu.check(model, gamma=gamma, seed=seed)
