@@ -1,6 +1,5 @@
-"""A sparse model's backups through the kernels. `Dynamics` and `ParameterNoise` state them."""
+"""A sparse model's passes through the kernels. `Dynamics` and `ParameterNoise` state them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -27,15 +26,8 @@ class CompiledDynamics:
     def n_outcomes(self) -> int:
         return len(self.base_distribution)
 
-    def expect(self, v: Array) -> Array:
-        """(S, A) P v."""
-        out = np.empty_like(self.shares.own)
-        job = partial(pairs.expect, *self.backing_up(v), out)
-        in_parts(job, len(out), len(self.rows.values))
-        return out
-
     def backing_up(self, v: Array) -> tuple[SparseRows, pairs.Shares, Array, float]:
-        """The first arguments of a kernel that backs up these values. No values stand for 0."""
+        """The first arguments of `pairs.choose`, to back up these values. No values stand for 0."""
         x = np.append(v, v.dtype.type(0)) if 0 < len(v) < self.n_outcomes else v
         of_base = _dot(self.base_distribution, x) if self._has_base and len(v) else 0.0
         return self.rows, self.shares, x, of_base
@@ -68,7 +60,7 @@ class CompiledDynamics:
 class CompiledNoise:
     rows: SparseRows
     reward: Array
-    rest: moments.Rest
+    rest: tuple[Array, ...]
 
     def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each pair's two means and their covariance, flat, for (K,) values of outcomes."""
@@ -78,12 +70,10 @@ class CompiledNoise:
         in_parts(partial(moments.moments, *given), len(first), len(self.reward))
         return torch.from_numpy(first), torch.from_numpy(out[1]), torch.from_numpy(spread)
 
-    def differentiable(self, x: Tensor, plain: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
-        """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
-        return _CompiledMoments.apply(x, self, plain)
 
+class CompiledMoments(torch.autograd.Function):
+    """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
 
-class _CompiledMoments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, noise: CompiledNoise, plain: Any) -> tuple[Tensor, Tensor]:
         mean, _, spread = noise.moments(x, x)

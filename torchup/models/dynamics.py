@@ -68,8 +68,6 @@ class Dynamics:
 
     def expect(self, values: Tensor) -> Tensor:
         """The mean next value: (..., S) → (..., S, A)."""
-        if values.ndim == 1 and (compiled := self.compiled(values)):
-            return torch.from_numpy(compiled.expect(array(values)))
         return self.expect_columns(values[..., None]).squeeze(-1)
 
     def arrivals(self, weights: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The fields of a model that the user supplies; see `Model.from_tensors` and `from_entries`."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -20,7 +19,8 @@ from torchup.models.table import centre_rewards
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, peek
 
-Names = tuple[Sequence[Hashable] | None, Sequence[Hashable] | None]
+# A layout, and its entries of P, R and σR.
+Entries = tuple[EntryLayout, Tensor, Tensor, Tensor]
 _NO_SPARSE_BATCH = 'A sparse model has no batch dimensions. Use storage="dense".'
 
 
@@ -39,16 +39,7 @@ def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
     return DenseLayout(*entries.shape[-3:])
 
 
-def from_tensors(
-    p: Any,
-    r: Any,
-    counts: Any,
-    reward_std: Any,
-    available: Any,
-    start: Any,
-    names: Names,
-    storage: str,
-) -> dict[str, Any]:
+def from_tensors(p: Any, r: Any, reward_std: Any, storage: str) -> Entries:
     check_choice("storage", storage, ("dense", "sparse"))
     if p.is_sparse:
         n_states, n_actions, _ = astuple(dense_layout_of("p", p))
@@ -57,8 +48,7 @@ def from_tensors(
         std = None if reward_std is None else at_entries(reward_std, p)
         if std is not None and reward_std.ndim < 3 and r.ndim < 3:
             std = safe_divide(std, safe_sqrt(p.values()))
-        entries = p.indices().unbind(), (n_states, n_actions), p.values(), at_entries(r, p)
-        return from_entries(*entries, counts, std, available, start, names)
+        return from_entries(p.indices(), n_states, n_actions, p.values(), at_entries(r, p), std)
     p = arguments.as_tensor("p", p)
     layout: EntryLayout = dense_layout_of("p", p)
     r = arguments.as_rewards("r", r).to(p.device)
@@ -77,21 +67,13 @@ def from_tensors(
         pair, outcome = stored.flatten(0, 1).nonzero().unbind(-1)
         layout = sparse_layout(pair, outcome, *p.shape)
         p, r, std = (entries.flatten(0, 1)[pair, outcome] for entries in (p, r, std))
-    return _assemble(layout, p, r, counts, std, available, start, names)
+    return layout, p, r, std
 
 
 def from_entries(
-    index: Sequence[Any],
-    size: tuple[int, int],
-    p: Any,
-    r: Any,
-    counts: Any,
-    reward_std: Any,
-    available: Any,
-    start: Any,
-    names: Names,
-) -> dict[str, Any]:
-    n_states, n_actions = check_whole("n_states", size[0]), check_whole("n_actions", size[1])
+    index: Any, n_states: int, n_actions: int, p: Any, r: Any, reward_std: Any
+) -> Entries:
+    n_states, n_actions = check_whole("n_states", n_states), check_whole("n_actions", n_actions)
     check_size(n_states, n_actions)
     p = arguments.as_tensor("p", p)
     r = arguments.broadcast("r", arguments.as_rewards("r", r).to(p.device), p.shape)
@@ -114,21 +96,15 @@ def from_entries(
     pair, outcome = (key // (n_states + 1)).int(), (key % (n_states + 1)).int()
     n_outcomes = n_states + anywhere(outcome == n_states)
     layout = sparse_layout(pair, outcome, n_states, n_actions, n_outcomes)
-    return _assemble(layout, p, r, counts, std, available, start, names)
+    return layout, p, r, std
 
 
-def _assemble(
-    layout: EntryLayout,
-    p: Tensor,
-    r: Tensor,
-    counts: Any,
-    reward_std: Tensor,
-    available: Any,
-    start: Any,
-    names: Names,
+def fields(
+    entries: Entries, counts: Any, available: Any, start: Any, states: Any, actions: Any
 ) -> dict[str, Any]:
-    states = arguments.as_labels("states", names[0], layout.n_states)
-    actions = arguments.as_labels("actions", names[1], layout.n_actions)
+    layout, p, r, reward_std = entries
+    states = arguments.as_labels("states", states, layout.n_states)
+    actions = arguments.as_labels("actions", actions, layout.n_actions)
     totals = layout.per_pair(p)
     forbidden = None
     if anywhere(barred := r.isneginf()):

@@ -5,7 +5,6 @@ K is S, or S + 1 where the last outcome ends the episode. Every formula is writt
 methods that the two share, so storage cannot change an answer.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,11 +16,7 @@ from torchup.numerics.caching import cached_property
 from torchup.numerics.kernels import dispatch
 from torchup.numerics.kernels.pairs import outer
 from torchup.numerics.kernels.threads import in_parts
-from torchup.numerics.pattern import Pattern
-from torchup.numerics.sparse import product
-
-Formula = Callable[..., Tensor]
-Tensors = Sequence[Tensor]
+from torchup.numerics.pattern import Pattern, product
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +49,6 @@ class DenseLayout(_Shape):
     def per_pair(self, entries: Tensor) -> Tensor:
         """Entries → their (..., S, A) sums."""
         return entries.sum(-1)
-
-    def summed(
-        self, formula: Formula, entries: Tensors, pairs: Tensors = (), outcomes: Tensors = ()
-    ) -> Tensor:
-        """`per_pair` of an elementwise formula of entries, (..., S, A) and (..., K) values."""
-        spread_out = *map(self.at_pair, pairs), *map(self.at_outcome, outcomes)
-        return self.per_pair(formula(*entries, *spread_out))
 
     def per_outcome(self, entries: Tensor) -> Tensor:
         """Entries → their (..., K) sums."""
@@ -115,25 +103,6 @@ class SparseLayout(_Shape):
     def per_pair(self, entries: Tensor) -> Tensor:
         total = _sum_by(self.pattern.rows, entries, self.n_states * self.n_actions)
         return total.unflatten(-1, (self.n_states, self.n_actions))
-
-    def summed(
-        self, formula: Formula, entries: Tensors, pairs: Tensors = (), outcomes: Tensors = ()
-    ) -> Tensor:
-        """Piece by piece, so that no temporary is as large as the model."""
-        heights, sizes = self.pattern.pieces
-        rows, columns = self.pattern.rows.split(sizes), self.pattern.columns.split(sizes)
-        own = [each.split(sizes, -1) for each in entries]
-        of_pairs = [each.flatten(-2).split(heights, -1) for each in pairs]
-        sums, first = [], 0
-        for i, height in enumerate(heights):
-            row, first = rows[i] - first, first + height
-            terms = formula(
-                *(each[i] for each in own),
-                *(each[i].index_select(-1, row) for each in of_pairs),
-                *(each.index_select(-1, columns[i]) for each in outcomes),
-            )
-            sums.append(_sum_by(row, terms, height))
-        return torch.cat(sums, -1).unflatten(-1, (self.n_states, self.n_actions))
 
     def per_outcome(self, entries: Tensor) -> Tensor:
         return _sum_by(self.pattern.columns, entries, self.n_outcomes)

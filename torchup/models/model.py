@@ -89,11 +89,9 @@ class Model:
 
         A sparse `p` or `r` of SciPy or torch also does. One matrix has the row s·A + a for (s, a).
         """
-        names = states, actions
         p, r, reward_std = containers.in_order(p, r, reward_std, actions_first, storage)
-        return Model(
-            **given.from_tensors(p, r, counts, reward_std, available, start, names, storage)
-        )
+        entries = given.from_tensors(p, r, reward_std, storage)
+        return Model(**given.fields(entries, counts, available, start, states, actions))
 
     @staticmethod
     def from_entries(
@@ -116,10 +114,9 @@ class Model:
 
         The other arguments are those of `from_tensors`, with `reward_std` of shape (E,).
         """
-        index, size, names = (state, action, next_state), (n_states, n_actions), (states, actions)
-        return Model(
-            **given.from_entries(index, size, p, r, counts, reward_std, available, start, names)
-        )
+        index = state, action, next_state
+        entries = given.from_entries(index, n_states, n_actions, p, r, reward_std)
+        return Model(**given.fields(entries, counts, available, start, states, actions))
 
     def __repr__(self) -> str:
         batch = f", batch {tuple(self.batch_shape)}" if self.batch_shape else ""

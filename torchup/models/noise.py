@@ -11,11 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchup.models.compiled import CompiledNoise
+from torchup.models.compiled import CompiledMoments, CompiledNoise
 from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.kernels.dispatch import array, rows_of
-from torchup.numerics.kernels.moments import Rest
 from torchup.numerics.transforms import is_only_recorded
 
 
@@ -157,7 +156,8 @@ class ParameterNoise:
             return self._plain_moments(continuation, other)
         x = layout.outcomes(continuation)
         if same and x.requires_grad:
-            mean, spread = self._compiled.differentiable(x, lambda x: self._plain_moments(x, x)[1:])
+            plain = self._plain_moments
+            mean, spread = CompiledMoments.apply(x, self._compiled, lambda x: plain(x, x)[1:])
             found = mean, mean, spread
         else:
             found = self._compiled.moments(x, x if same else layout.outcomes(other))
@@ -165,19 +165,13 @@ class ParameterNoise:
         return Moments(first, first if same else second, spread)
 
     def _plain_moments(self, continuation: Tensor, other: Tensor) -> Moments:
-        x, first_mean = self.layout.outcomes(continuation), self.mean_target(continuation)
-        given = self.frequencies, self.reward
-        if other is continuation:
-            second_mean = first_mean
-            spread = self.layout.summed(_squared_deviation, given, [first_mean], [x])
-        else:
-            second_mean = self.mean_target(other)
-            spread = self.layout.summed(
-                _product_of_deviations,
-                given,
-                [first_mean, second_mean],
-                [x, self.layout.outcomes(other)],
-            )
+        def centred(values: Tensor) -> tuple[Tensor, Tensor]:
+            mean = self.mean_target(values)
+            return mean, self._targets(values) - self.layout.at_pair(mean)
+
+        first_mean, x = centred(continuation)
+        second_mean, y = (first_mean, x) if other is continuation else centred(other)
+        spread = self.layout.per_pair(self.frequencies * x * y)
         if (rest := self.unstored) is not None:
             shifts = rest.reward - first_mean, rest.reward - second_mean
             unstored = self._unstored_products(rest, continuation, other, *shifts)
@@ -187,8 +181,8 @@ class ParameterNoise:
     def diagonal_variance(self, continuation: Tensor, offset: Tensor) -> Tensor:
         """DUIPI's stand-in for u: Σ g² σP² + P² σR², with the (*batch,) `offset` added to g."""
         shifted = self.layout.outcomes(continuation) + offset[..., None]
-        given = self.frequencies, self.reward
-        total = self.layout.summed(_uncentred_square, given, [], [shifted])
+        f = self.frequencies
+        total = self.layout.per_pair(f * (1 - f) * self._targets(shifted) ** 2)
         if (rest := self.unstored) is not None:
             squares = self._unstored_products(rest, shifted, shifted, rest.reward, rest.reward)
             total = total + rest.frequency * (1 - rest.frequency) * squares
@@ -205,15 +199,19 @@ class ParameterNoise:
         assert isinstance(self.layout, SparseLayout)
         _, reward, *unstored = (array(each).ravel() for each in self._read_by_kernels)
         rows = rows_of(self.layout.pattern, self.frequencies)
-        return CompiledNoise(rows, reward, Rest(*(unstored or [reward[:0]] * 3)))
+        return CompiledNoise(rows, reward, tuple(unstored or [reward[:0]] * 3))
 
     @cached_property
     def _mean_reward(self) -> Tensor:
-        return self.layout.summed(torch.mul, [self.frequencies, self.reward])
+        return self.layout.per_pair(self.frequencies * self.reward)
+
+    def _targets(self, continuation: Tensor) -> Tensor:
+        """The entries of g."""
+        return self.reward + self.layout.at_outcome(self.layout.outcomes(continuation))
 
     def _unstored_sum(self, rest: Unstored, values: Tensor) -> Tensor:
         values = self.layout.outcomes(values)
-        stored = self.layout.summed(torch.positive, [], [], [values])
+        stored = self.layout.per_pair(self.layout.at_outcome(values))
         return torch.where(rest.count > 0, values.sum(-1)[..., None, None] - stored, 0)
 
     def _unstored_products(
@@ -236,17 +234,3 @@ def squares_of_sum(weights: Tensor, values: Tensor, shares: Tensor) -> Tensor:
     else:
         squares = (w @ (x * shares[..., None, :] @ x.mT) * w).sum(-1)
     return squares.unflatten(-1, weights.shape[-2:])
-
-
-def _squared_deviation(f: Tensor, r: Tensor, mean: Tensor, x: Tensor) -> Tensor:
-    return f * (r + x - mean) ** 2
-
-
-def _product_of_deviations(
-    f: Tensor, r: Tensor, x_mean: Tensor, y_mean: Tensor, x: Tensor, y: Tensor
-) -> Tensor:
-    return f * (r + x - x_mean) * (r + y - y_mean)
-
-
-def _uncentred_square(f: Tensor, r: Tensor, x: Tensor) -> Tensor:
-    return f * (1 - f) * (r + x) ** 2

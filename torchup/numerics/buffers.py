@@ -1,29 +1,14 @@
 """Large blocks of memory: getting them quickly, and giving them back."""
 
 import ctypes
-import math
 import platform
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchup.numerics.transforms import is_tracked
 
 _HUGE_PAGE = 4 << 20
-
-
-def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-    """Uninitialised memory on the device of `like`.
-
-    NumPy asks Linux for huge pages and torch does not. Touching fresh small pages takes longer
-    than most kernels here.
-    """
-    dtype = dtype or like.dtype
-    size = math.prod(shape) * dtype.itemsize
-    if not like.is_cpu or size < _HUGE_PAGE:
-        return like.new_empty(shape, dtype=dtype)
-    return torch.from_numpy(np.empty(size, np.uint8)).to(like.device).view(dtype).view(shape)
 
 
 def trim_heap(table: Tensor) -> None:
@@ -35,22 +20,12 @@ def trim_heap(table: Tensor) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return empty(x, *x.shape, dtype=dtype)
-
-
-def copied(values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return empty_like(values, dtype).copy_(values)
-
-
-def picked(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]` for a vector."""
-    return torch.index_select(values, 0, index, out=empty(values, len(index)))
-
-
 def times(x: Tensor, y: Tensor) -> Tensor:
-    """x·y, in huge pages where it is large and needs no derivative."""
-    if max(x.nbytes, y.nbytes) < _HUGE_PAGE or is_tracked(x) or is_tracked(y):
+    """x·y, in huge pages where it is large and needs no derivative.
+
+    NumPy asks Linux for them and torch does not. Touching fresh small pages takes longer than the
+    product does.
+    """
+    if max(x.nbytes, y.nbytes) < _HUGE_PAGE or not x.is_cpu or is_tracked(x) or is_tracked(y):
         return x * y
-    shape = np.broadcast_shapes(x.shape, y.shape)
-    return torch.mul(x, y, out=empty(x, *shape, dtype=torch.result_type(x, y)))
+    return torch.from_numpy(x.numpy() * y.numpy())

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from torchup.numerics.matrix import ChainTerms
-from torchup.numerics.pattern import Pattern
+from torchup.numerics.pattern import Pattern, members, product
 from torchup.numerics.refinement import Solver
-from torchup.numerics.sparse import members, product
 from torchup.numerics.torch_private import inside_transforms
 from torchup.numerics.transforms import is_tracked, refuse_nested_forward_mode
 
@@ -40,34 +39,23 @@ def _padded(pattern: Pattern, x: Tensor) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, missing)) if missing else x
 
 
-def _sparse_step(
-    pattern: Pattern, values: Tensor, weights: Tensor, x: Tensor, adjoint: bool
-) -> Tensor:
+def _step(pattern: Pattern, terms: ChainTerms, x: Tensor, adjoint: bool) -> Tensor:
+    """T x or Tᵀ x, with derivatives."""
+    values, weights, left, right = terms
     if adjoint:
         by_pair = (weights[..., None] * x[:, None]).flatten(0, 1)
-        return product(pattern, values, by_pair, transposed=True)[: len(x)]
+        moved = product(pattern, values, by_pair, transposed=True)[: len(x)]
+        return moved + torch.outer(right, left @ x)
     moved = product(pattern, values, _padded(pattern, x)).unflatten(0, weights.shape)
-    return (weights[..., None] * moved).sum(1)
-
-
-def _rank_one_step(left: Tensor, right: Tensor, x: Tensor, adjoint: bool) -> Tensor:
-    return torch.outer(right, left @ x) if adjoint else torch.outer(left, right @ x)
+    return (weights[..., None] * moved).sum(1) + torch.outer(left, right @ x)
 
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(
-        values: Tensor,
-        weights: Tensor,
-        left: Tensor,
-        right: Tensor,
-        b: Tensor,
-        settings: SolveSettings,
-    ) -> Tensor:
-        terms = ChainTerms(*(each.detach() for each in (values, weights, left, right)))
-        return settings.solver.solve(
-            terms, b.detach(), settings.adjoint, settings.guess, settings.loose
-        ).detach()
+    def forward(*inputs: Any) -> Tensor:
+        *tensors, how = inputs
+        *terms, b = (each.detach() for each in tensors)
+        return how.solver.solve(ChainTerms(*terms), b, how.adjoint, how.guess, how.loose).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -98,10 +86,8 @@ class _Solve(torch.autograd.Function):
         values, weights, left, right, x = ctx.saved_tensors
         d_values, d_weights, d_left, d_right, d_b = tangents[:5]
         pattern, adjoint = ctx.settings.solver.pattern, ctx.settings.adjoint
-        change = d_b + _sparse_step(pattern, d_values, weights, x, adjoint)
-        change = change + _sparse_step(pattern, values, d_weights, x, adjoint)
-        change = change + _rank_one_step(d_left, right, x, adjoint)
-        change = change + _rank_one_step(left, d_right, x, adjoint)
+        change = d_b + _step(pattern, ChainTerms(d_values, weights, d_left, right), x, adjoint)
+        change = change + _step(pattern, ChainTerms(values, d_weights, left, d_right), x, adjoint)
         return _Solve.apply(values, weights, left, right, change, ctx.settings)
 
     @staticmethod

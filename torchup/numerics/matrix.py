@@ -1,13 +1,12 @@
 """A policy's transition matrix T, laid out for many products outside autograd."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchup.numerics import krylov
-from torchup.numerics.buffers import empty_like, picked
 from torchup.numerics.pattern import Pattern, multiply
 
 
@@ -30,56 +29,42 @@ class ChainTerms(NamedTuple):
 
 
 class TransitionMatrix:
-    """T, from only the rows of W that have weight: row i belongs to state `owner[i]`.
-
-    `owner` is None where each state has one row.
-    """
+    """T as the product of two sparse factors: the weights, and the rows of W that have any."""
 
     def __init__(self, pattern: Pattern, terms: ChainTerms) -> None:
         (self.n_states, n_actions), weights = terms.weights.shape, terms.weights.flatten()
-        self.values, used = terms.values, weights.nonzero()[:, 0].int()
+        used = weights.nonzero()[:, 0].int()
         if 2 * len(used) > len(weights):
             # The whole pattern needs no copy, and keeps its transpose for the next policy.
-            self.pattern, self.weights, used = pattern, weights, self._numbers(len(weights))
+            self._rows, self._values = pattern, terms.values
+            used = torch.arange(len(weights), dtype=used.dtype, device=used.device)
         else:
-            self.pattern, index = pattern.take(used)
-            self.values, self.weights = picked(terms.values, index), picked(weights, used)
-        owner = used // n_actions
-        self.owner = None if len(used) == self.n_states and owner.diff().all() else owner
+            self._rows, index = pattern.take(used)
+            self._values = terms.values.index_select(0, index)
+        self._owners, self._weights = used // n_actions, weights.index_select(0, used)
         self.rank_one = (terms.left, terms.right) if terms.left.any() else None
         self.signed, self.in_float32 = terms.signed, terms.values.dtype == torch.float32
 
     def approach(self, b: Tensor, adjoint: bool, reduction: float, *, level: bool) -> Tensor:
-        return krylov.approach(self, b, adjoint, reduction, level)
+        return krylov.approach(partial(self.times, adjoint=adjoint), b, reduction, level)
 
-    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor:
+    def times(self, x: Tensor, adjoint: bool) -> Tensor:
         """T x or Tᵀ x, for (S, k) columns."""
-        ending = self.pattern.shape[1] - self.n_states
-        out = empty_like(x) if out is None else out
-        if adjoint:
-            alone = self.owner is None
-            spread = x * self.weights[:, None] if alone else multiply(self._to_rows, x)
-            if ending:
-                out.copy_(multiply(self._transposed, spread)[: self.n_states])
-            else:
-                multiply(self._transposed, spread, out)
-        else:
-            padded = torch.nn.functional.pad(x, (0, 0, 0, ending)) if ending else x
-            if self.owner is None:
-                multiply(self._matrix, padded, out).mul_(self.weights[:, None])
-            else:
-                multiply(self._to_states, multiply(self._matrix, padded), out)
+        outer, inner = self._transposed_factors if adjoint else self._factors
+        ending = inner.shape[1] - len(x)
+        padded = torch.nn.functional.pad(x, (0, 0, 0, ending)) if ending else x
+        moved = multiply(outer, multiply(inner, padded))[: len(x)]
         if self.rank_one is not None:
             left, right = self.rank_one[::-1] if adjoint else self.rank_one
-            out.addcmul_(left[:, None], right @ x)
-        return out
+            moved.addcmul_(left[:, None], right @ x)
+        return moved
 
     def entries(self) -> tuple[Tensor, Tensor, Tensor]:
         """State, next state and share of the sparse part of T. A place may come more than once."""
-        rows, columns = self.pattern.rows, self.pattern.columns
-        share = self.values * picked(self.weights, rows)
+        rows, columns = self._rows.rows, self._rows.columns
+        share = self._values * self._weights.index_select(0, rows)
         inside = (columns < self.n_states) & (share != 0)
-        return picked(self._owners, rows)[inside], columns[inside], share[inside]
+        return self._owners.index_select(0, rows)[inside], columns[inside], share[inside]
 
     def to_dense(self) -> Tensor:
         """(S, S)"""
@@ -87,29 +72,14 @@ class TransitionMatrix:
         dense = share.new_zeros(n * n).index_add_(0, state * n + outcome, share).view(n, n)
         return dense if self.rank_one is None else dense + torch.outer(*self.rank_one)
 
-    def _numbers(self, count: int) -> Tensor:
-        return torch.arange(count, dtype=torch.int32, device=self.values.device)
-
-    @property
-    def _owners(self) -> Tensor:
-        return self._numbers(self.n_states) if self.owner is None else self.owner
+    @cached_property
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        rows = torch.arange(len(self._owners), dtype=torch.int32, device=self._owners.device)
+        by_state = Pattern.of(self._owners, rows, (self.n_states, len(rows)))
+        return by_state.matrix(self._weights), self._rows.matrix(self._values)
 
     @cached_property
-    def _matrix(self) -> Tensor:
-        return self.pattern.matrix(self.values)
-
-    @cached_property
-    def _transposed(self) -> Tensor:
-        return self.pattern.matrix(self.values, transposed=True)
-
-    @cached_property
-    def _to_states(self) -> Tensor:
-        """The weights as an (S, rows) matrix."""
-        shape = self.n_states, len(self.weights)
-        return Pattern.of(self._owners, self._numbers(shape[1]), shape).matrix(self.weights)
-
-    @cached_property
-    def _to_rows(self) -> Tensor:
-        """Its transpose."""
-        starts = self._numbers(len(self.weights) + 1)
-        return Pattern(starts, self._owners, self.n_states).matrix(self.weights)
+    def _transposed_factors(self) -> tuple[Tensor, Tensor]:
+        starts = torch.arange(len(self._owners) + 1, dtype=torch.int32, device=self._owners.device)
+        by_row = Pattern(starts, self._owners, self.n_states)
+        return self._rows.matrix(self._values, transposed=True), by_row.matrix(self._weights)

@@ -13,7 +13,6 @@ from torch.linalg import vector_norm
 
 from torchup.errors import ConvergenceError
 from torchup.numerics.banded import Banded
-from torchup.numerics.buffers import empty_like
 from torchup.numerics.dense import Factored
 from torchup.numerics.kernels.dispatch import suits_kernels
 from torchup.numerics.kernels.matrix import CompiledMatrix
@@ -35,10 +34,6 @@ _SAFE_SCALE = 1e8
 OWN_ROUNDING = 8
 
 Moves = TransitionMatrix | CompiledMatrix
-
-
-class NotSettledError(Exception):
-    """A loose solve did not get every state right; an exact one is needed."""
 
 
 def rounding_error(dtype: torch.dtype) -> float:
@@ -63,7 +58,7 @@ class Solver:
         """(S, k) for T, or for Tᵀ if `adjoint`. `terms` must be the same in every call.
 
         A `loose` solve is for random columns of one distribution. It is done when each state's
-        residual is that share of its entries, and raises `NotSettledError` if that is slow to come.
+        residual is that share of its entries. If that is slow to come, each is solved exactly.
         """
         try:
             return self._solve(terms, b, adjoint, guess, loose)
@@ -86,7 +81,9 @@ class Solver:
             compiled = len(b) > DIRECT_STATES and suits_kernels(self.pattern)
             self._moves = (CompiledMatrix.of if compiled else TransitionMatrix)(self.pattern, terms)
         if loose:
-            return _Refinement(self._moves, b, adjoint, None).settle(loose)
+            if (refinement := _Refinement(self._moves, b, adjoint, None)).settle(loose):
+                return refinement.result()
+            return torch.cat([self._solve(terms, x, adjoint, None, 0) for x in b.split(1, 1)], 1)
         if self._direct is None and len(b) > DIRECT_STATES:
             compiled = isinstance(self._moves, CompiledMatrix)
             early = compiled and adjoint and low > 0 and not terms.signed
@@ -128,7 +125,7 @@ class _Refinement:
         """With a `share`, b is positive, and each entry may err by that share of itself."""
         self._share = share
         self.moves, self.b, self.adjoint, self.level = moves, b, adjoint, bool(b.all())
-        self.x = empty_like(b).zero_() if guess is None else guess
+        self.x = torch.zeros_like(b) if guess is None else guess
         self.residual = b if guess is None else self._residual(guess)
 
     def run(self, *, patient: bool) -> bool:
@@ -168,14 +165,14 @@ class _Refinement:
             self.x, before = self.x + worst * step, worst
         return False
 
-    def settle(self, tolerance: float) -> Tensor:
-        """State by state, or a few large entries would hide the errors of all the others."""
+    def settle(self, tolerance: float) -> bool:
+        """Whether it got done state by state, so that no large entry hides others' errors."""
         for reduction in (tolerance / 4, 0.03):
             self.x, self.residual = self._attempt(reduction)
             b, x, r = (vector_norm(each, dim=1) for each in (self.b, self.x, self.residual))
             if (r <= tolerance * (b + x)).all():
-                return self.result()
-        raise NotSettledError
+                return True
+        return False
 
     def done(self) -> bool:
         return self._excess() <= 1
@@ -186,7 +183,7 @@ class _Refinement:
 
     def result(self) -> Tensor:
         """The residual is known, so one more sweep is free."""
-        return torch.add(self.x, self.residual, out=empty_like(self.x))
+        return self.x + self.residual
 
     @cached_property
     def _scale(self) -> Tensor:

@@ -205,26 +205,26 @@ class _Products:
         of, by = (self._moved, self._x) if adjoint else self._transposed
         return torch.autograd.grad(of, by, v, retain_graph=True, materialize_grads=True)[0]
 
-    def times(self, x: Tensor, adjoint: bool, out: Tensor | None = None) -> Tensor:
-        """For `krylov`, on one column."""
-        return self.product(x.view(self._x.shape), adjoint).reshape(x.shape)
-
     def solve(self, b: Tensor, adjoint: bool) -> Tensor:
         """To rounding error. Where BiCGSTAB stalls, plain sweeps go on."""
         size, eps = largest(b), torch.finfo(b.dtype).eps
         if not 0 < size < math.inf:
             return b * 0 * size
+
+        def times(column: Tensor) -> Tensor:
+            return self.product(column.view(b.shape), adjoint).reshape(-1, 1)
+
         unit = (b / size).reshape(-1, 1)
         x, residual = torch.zeros_like(unit), unit
         for _ in range(_ROUNDS):
-            tried = x + krylov.approach(self, residual, adjoint, eps**0.45, level=False)
-            left = unit + self.times(tried, adjoint) - tried
+            tried = x + krylov.approach(times, residual, eps**0.45, level=False)
+            left = unit + times(tried) - tried
             if not largest(left) < largest(residual) / 2:
                 break
             x, residual = tried, left
             if largest(residual) <= 16 * eps * largest(x):
                 break
-        x = _swept(lambda y: unit + self.times(y, adjoint), x, 0.75, MAX_SWEEPS)
+        x = _swept(lambda y: unit + times(y), x, 0.75, MAX_SWEEPS)
         return size * x.view(b.shape)
 
     @functools.cached_property

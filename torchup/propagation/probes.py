@@ -4,7 +4,6 @@ With random signs z, δQ = M √u z has the variance of Q in every entry, and co
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch import Tensor
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TooLargeError
 from torchup.numerics.buffers import trim_heap
-from torchup.numerics.refinement import NotSettledError
 from torchup.numerics.safe import safe_divide, safe_sqrt
 from torchup.numerics.transforms import anywhere, largest
 from torchup.propagation.bellman import state_values
@@ -109,14 +107,13 @@ def _probed(
 
 
 def _solved(point: FixedPoint, sources: Tensor, exactly: bool) -> Iterable[Values]:
-    """The values of each source: by a loose solve, if that is allowed and settles every state."""
-    if not (exactly or anywhere(point.gamma > _LOOSE_GAMMA)):
-        # A residual can grow by 1 / (1 − γ) on its way into the values.
-        loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
-        with suppress(NotSettledError):
-            columns = point.chain.solve_columns(sources.movedim(0, -1), loose=loose)
-            return map(point.known, columns.unbind(-1))
-    return map(point.values_of, sources)
+    """The values of each source, by a loose solve if that is allowed."""
+    if exactly or anywhere(point.gamma > _LOOSE_GAMMA):
+        return map(point.values_of, sources)
+    # A residual can grow by 1 / (1 − γ) on its way into the values.
+    loose = min(0.1 * (1 - largest(point.gamma)), 4e-3)
+    columns = point.chain.solve_columns(sources.movedim(0, -1), loose=loose)
+    return map(point.known, columns.unbind(-1))
 
 
 def _errors(std: Tensor, generator: np.random.Generator) -> Callable[[int], Tensor]:

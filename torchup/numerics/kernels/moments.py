@@ -1,33 +1,26 @@
 """The mean and the spread of each pair's g = R + x, as in `ParameterNoise`, and their gradient."""
 
-from typing import NamedTuple
-
 from numpy import uint64
 
 from torchup.numerics.compiling import loop
 from torchup.numerics.kernels.rows import Array, SparseRows, span
 
 
-class Rest(NamedTuple):
-    """The flat fields of `Unstored`; empty where no prior speaks of unstored outcomes."""
-
-    outcomes: Array
-    frequency: Array
-    reward: Array
-
-
 @loop
 def moments(
     rows: SparseRows,
     reward: Array,
-    rest: Rest,
+    rest: tuple,
     x: Array,
     y: Array,
     out: tuple,
     first: int,
     last: int,
 ) -> None:
-    """Fills `out` with each pair's mean of R + x, its mean of R + y, and their covariance."""
+    """Fills `out` with each pair's mean of R + x, its mean of R + y, and their covariance.
+
+    `rest` has the count, frequency and reward of `Unstored`; they are empty where there is none.
+    """
     starts, columns, f = rows
     x_means, y_means, spreads = out
     one, prior = uint64(1), len(rest[0]) > 0
@@ -69,7 +62,7 @@ def moments(
 
 @loop
 def moments_backward(
-    rows: SparseRows, reward: Array, rest: Rest, x: Array, means: Array, by: tuple, out: Array
+    rows: SparseRows, reward: Array, rest: tuple, x: Array, means: Array, by: tuple, out: Array
 ) -> None:
     """Adds to `out` the gradient by x, where y is x, given those `by` the means and spreads."""
     starts, columns, f = rows

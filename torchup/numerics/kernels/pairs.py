@@ -1,4 +1,4 @@
-"""Single passes over a model's pairs: backups, the choice of actions, and products with T."""
+"""Single passes over a model's pairs: the choice of actions, and products with T."""
 
 from typing import NamedTuple
 
@@ -25,30 +25,6 @@ class Shares(NamedTuple):
     base: Array
     pool: Array
     pool_weights: Array
-
-
-@loop
-def expect(
-    rows: SparseRows, shares: Shares, x: Array, of_base: float, out: Array, first: int, last: int
-) -> None:
-    """out = P x, where the base's mean of x is given."""
-    starts, columns, values = rows
-    own, base, pool, pool_weights = shares
-    n_actions, pooled = uint64(out.shape[1]), len(pool) > 0
-    for s in range(uint64(first), uint64(last)):
-        of_pool = 0.0
-        for a in range(n_actions):
-            e, end = span(starts, s * n_actions + a)
-            mean = add_product(0.0, columns, values, e, end, x)
-            if pooled:
-                of_pool += pool_weights[s, a] * mean
-            mean *= own[s, a]
-            if of_base != 0:
-                mean += base[s, a] * of_base
-            out[s, a] = mean
-        if pooled:
-            for a in range(n_actions):
-                out[s, a] += pool[s, a] * of_pool
 
 
 @loop
