@@ -38,7 +38,7 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
         return max(map(relative_error, values, references, [0 * floor, *[floor] * 4]))
 
     reference = figures(model, policy)
-    recursion = autodiff.covariances(solution.point, from_zero=True)[0]
+    recursion = autodiff.covariances(solution.point, solution.start, from_zero=True)[0]
     other = random_solution(
         copy_of(model, model.n_states, gamma, reward_scale=-0.5), gamma, seed + 1
     )

@@ -1,6 +1,6 @@
 """Checks of the tensors and options that users pass to the engine."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -147,6 +147,16 @@ def as_labels(kind: str, names: Sequence[Hashable] | None, size: int) -> Labels:
     if len(labels) != size:
         raise InputError(f"The model has {size} {kind}, but {len(labels)} are named.")
     return labels
+
+
+def as_indices(names: Any, states: Labels) -> list[int]:
+    """Of one state or of several, named by label."""
+    one = isinstance(names, str) or getattr(names, "ndim", 1) == 0
+    if one or not isinstance(names, Iterable):
+        names = [names]
+    if not (index := states.indices(names, "state")):
+        raise InputError("Name at least one state.")
+    return index
 
 
 def as_start(start: Any, states: Labels, like: Tensor) -> Tensor:

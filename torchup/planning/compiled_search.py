@@ -93,7 +93,7 @@ def head_start(problem: Problem) -> Tensor | None:
 
 
 def backward(problem: Problem, dynamics: CompiledDynamics, length: int) -> FixedPoint:
-    """The twin of `backward_induction.highest_return`."""
+    """The twin of `policy_iteration`'s backward induction."""
     chooser = _Chooser(problem, dynamics)
     policy = np.zeros((length, *chooser.reward.shape), chooser.reward.dtype)
     v = np.empty(policy.shape[:-1], policy.dtype)

@@ -19,9 +19,9 @@ from torchup.planning.solution import Solution
 from torchup.propagation.autodiff import check_affordable
 from torchup.propagation.criterion import TOLERANCE, Criterion
 from torchup.propagation.general import Propagated, propagate
-from torchup.propagation.methods import METHODS
 from torchup.propagation.operators import Operator, OperatorPoint, signature_of
 
+METHODS = ("full", "duipi", "autodiff")
 # Such as the policy, Q and the occupancy, which have one number for each step and pair.
 _TABLES_BY_STEP = 5
 

@@ -3,16 +3,18 @@
 It often has no deterministic fixed point, and plain iteration then cycles.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from torchup.numerics.safe import safe_sqrt
-from torchup.planning.backward_induction import highest_quantile
-from torchup.planning.policies import best_actions, greedy
+from torchup.planning.policies import best_actions, greedy, uniform
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem
 from torchup.planning.solution import Solution
 from torchup.propagation.fixed_point import FixedPoint, sweep_work
+from torchup.propagation.horizon import HorizonPoint
 from torchup.propagation.probes import probed_variances
 
 _SWEEPS = 100
@@ -23,16 +25,6 @@ _PROBED_SWEEPS, _PROBING_WORK = 24, 3e7
 _LEAST_PROBES, _MOST_PROBES = 12, 256
 
 
-def damped(problem: Problem) -> FixedPoint:
-    """The rule's deterministic fixed point if one turns up, else the mean of its choices."""
-    return _follow_rule(problem, every_choice=False)
-
-
-def best_deterministic(problem: Problem) -> FixedPoint:
-    """That fixed point, else the choice with the highest Σ start·(V − ξσV)."""
-    return _follow_rule(problem, every_choice=True)
-
-
 def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Q − ξσQ, Σ start·(V − ξσV), and σQ."""
     solution = Solution(problem.point(policy), problem.method, problem.start)
@@ -41,14 +33,15 @@ def _scores(problem: Problem, policy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return point.centred_q - problem.xi * solution.q_std, score, solution.q_std
 
 
-def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
-    """Sweep t moves 1/t of the probability to the greedy actions.
+def follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
+    """The rule's deterministic fixed point if one turns up, else the mean of its choices.
 
-    A choice is evaluated on its own if `every_choice` is set, or if it may be a fixed point: the
-    mean led to it twice running.
+    Sweep t moves 1/t of the probability to the greedy actions. A choice is evaluated on its own if
+    it may be a fixed point: the mean led to it twice running. With `every_choice` all are, and the
+    one with the highest Σ start·(V − ξσV) takes the mean's place.
     """
     if length := problem.criterion.horizon:
-        return highest_quantile(problem, length)
+        return _follow_backward(problem, length)
     model, limit = problem.model, problem.limit(_SWEEPS)
     first = policy_iteration(problem.as_subtask())
     if problem.method == "full" and problem.operator is None and not first.affordable():
@@ -79,6 +72,23 @@ def _follow_rule(problem: Problem, *, every_choice: bool) -> FixedPoint:
     return problem.point(
         best if every_choice else torch.where(settled[..., None, None], best, mean)
     )
+
+
+def _follow_backward(problem: Problem, length: int) -> FixedPoint:
+    """A step's values depend only on later steps, so one pass backward finds the fixed point."""
+    model, open_step = problem.model, uniform(problem.model)[None]
+    if problem.method == "full":
+        whole = HorizonPoint(model, problem.at_every_step(open_step[0]), problem.criterion)
+        whole.check_affordable(every_step=True)
+    policy = open_step[:0]
+    for steps in range(1, length + 1):
+        criterion = replace(problem.criterion, horizon=steps)
+        point = HorizonPoint(model, torch.cat([open_step, policy]), criterion)
+        q = model.centred_backup(point.continuation[0])
+        std = Solution(point, problem.method, problem.start).at_step(0).q_std
+        policy = torch.cat([greedy(model, q - problem.xi * std)[None], policy])
+        problem.report(steps, length)
+    return problem.point(policy)
 
 
 def _follow_probes(problem: Problem, neutral: FixedPoint, *, every_choice: bool) -> FixedPoint:

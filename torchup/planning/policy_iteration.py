@@ -7,11 +7,11 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError, InputError
 from torchup.planning import compiled_search
-from torchup.planning.backward_induction import highest_return
 from torchup.planning.policies import best_actions, deterministic, first_of, greedy, uniform
 from torchup.planning.problem import Problem
 from torchup.planning.recurrence import with_one_class
 from torchup.planning.termination import ending_actions, endless_states
+from torchup.propagation.bellman import state_values
 from torchup.propagation.contraction import MAX_SWEEPS
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import OperatorPoint
@@ -24,16 +24,13 @@ _HEAD_START, _STATES_A_SWEEP = 32, 8
 def policy_iteration(problem: Problem) -> FixedPoint:
     """An action is replaced only by one that is better beyond rounding, so ties cannot cycle."""
     if length := problem.criterion.horizon:
-        return highest_return(problem, length)
+        return _backward_induction(problem, length)
     if problem.operator is not None:
         point = problem.point(uniform(problem.model))
         assert isinstance(point, OperatorPoint)
         return point.improved(partial(greedy, problem.model), problem.limit(MAX_SWEEPS))
-    model, episodic, average = (
-        problem.model,
-        problem.criterion.needs_ends,
-        problem.criterion.average,
-    )
+    model, criterion = problem.model, problem.criterion
+    episodic, average = criterion.needs_ends, criterion.average
     limit = problem.limit(1000 + model.n_states)
     values, done = None, 0
     if episodic:
@@ -82,6 +79,20 @@ def policy_iteration(problem: Problem) -> FixedPoint:
         f"Policy iteration could still gain {float(residual):.1e} after {limit:,} iterations. "
         "Raise max_iterations."
     )
+
+
+def _backward_induction(problem: Problem, length: int) -> FixedPoint:
+    """A step's values depend only on later steps, so one pass backward chooses all."""
+    if compiled := problem.model.dynamics.compiled(steps=length):
+        return compiled_search.backward(problem, compiled, length)
+    model, v = problem.model, [torch.zeros_like(problem.model.centred_reward[..., 0])]
+    policy: list[Tensor] = []
+    for done in range(length):
+        q = model.centred_backup(problem.gamma * v[-1])
+        policy.append(greedy(model, q))
+        v.append(state_values(q, policy[-1]))
+        problem.report(done + 1, length)
+    return problem.point(torch.stack(policy[::-1]), torch.stack(v[:0:-1]))
 
 
 def _size(point: FixedPoint) -> Tensor:

@@ -16,8 +16,8 @@ from torchup.data.scalars import check_whole
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TooLargeError
-from torchup.models.arguments import as_start
-from torchup.models.model import Model
+from torchup.models.arguments import as_indices, as_start
+from torchup.models.model import Model, check_dense_size
 from torchup.numerics.caching import cached_property
 from torchup.numerics.safe import safe_sqrt
 from torchup.planning.breakdown import Breakdown
@@ -27,11 +27,10 @@ from torchup.planning.policies import ResolvedPolicy, by_label
 from torchup.planning.reuse import fits_the_noise
 from torchup.planning.rows import row_influence, row_values
 from torchup.planning.thin import evidence_of, thin_shares
-from torchup.propagation import direct
+from torchup.propagation import autodiff, duipi
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint, total_of
 from torchup.propagation.horizon import HorizonPoint
-from torchup.propagation.methods import Propagation
 from torchup.propagation.operators import Operator, OperatorPoint
 from torchup.propagation.probes import ProbedStd, probe_std
 from torchup.propagation.sampling import sample_models, sample_q
@@ -163,14 +162,14 @@ class Solution:
     @cached_property
     def q_std(self) -> Tensor:
         """(*batch, S, A), exact. Past a size limit it raises; `probe_std` then estimates it."""
-        return safe_sqrt(self.modified[1] if self.modified else self._variances[0])
+        return safe_sqrt(self.modified[1] if self.modified else self._shown(self._variances[0], 2))
 
     @cached_property
     def v_std(self) -> Tensor:
         """(*batch, S), like `q_std`."""
         if self.modified:
             return safe_sqrt(state_values(self.modified[1], self.policy**2))
-        return safe_sqrt(self._variances[1])
+        return safe_sqrt(self._shown(self._variances[1], 1))
 
     @property
     def has_exact_std(self) -> bool:
@@ -179,7 +178,14 @@ class Solution:
 
     def covariance(self) -> Tensor:
         """Cov(Q) as (*batch, S·A, S·A); pair (s, a) has the index s·A + a."""
-        return self._propagation.covariance()
+        if self.horizon:
+            raise InputError("The covariance of Q is not available under a horizon; q_std is.")
+        size = self.policy.numel() * self.model.n_states * self.model.n_actions
+        remedy = "expected_return, value_at, q_at and probe_std give σ without it."
+        check_dense_size(size, "The covariance of Q", remedy)
+        if self.method == "duipi":
+            return torch.diag_embed(self._variances[0].flatten(-2))
+        return self._covariances[0] if self.method == "autodiff" else self.point.covariance()
 
     def expected_return(self, start: Any = None) -> Estimate:
         """J = Σ start·V and σJ, both (*batch,). The start counts as known; see `start_std`.
@@ -187,12 +193,16 @@ class Solution:
         `start` is (S,) probabilities, one label, or a mapping from label to probability.
         """
         own = self.starting_at(start)
+        point, start, same = own.point, own.start, self if own.point is self.point else own
         if self.method == "full":
-            variance = total_of(*own.breakdown().terms)
+            variance = total_of(*point.terms(own._adjoint))
+        elif self.method == "duipi":
+            variance = (start**2 * point.criterion.first(same._variances[1])).sum(-1)
+        elif point.criterion.discounted:
+            variance = (start * (same._covariances[1] @ start[..., None])[..., 0]).sum(-1)
         else:
-            propagation = (self if own.point is self.point else own)._propagation
-            variance = propagation.return_variance(own.start)
-        value = own.point.centred_return(own.start) + own.point.return_level
+            variance = autodiff.return_variance([point], start)
+        value = point.centred_return(start) + point.return_level
         return Estimate(value, safe_sqrt(variance), method="the model's own, with a known start")
 
     @property
@@ -212,16 +222,21 @@ class Solution:
 
         Under a horizon it is that of the first step, and so is `q_at`.
         """
-        index = self._indices(states)
+        index, first = as_indices(states, self.model.states), self.point.criterion.first
         if self.modified:
             return Estimate(self.v[..., index], self.v_std[..., index])
-        variance = torch.stack([self._propagation.state_variance(i) for i in index], -1)
-        return Estimate(self.point.criterion.first(self.point.v)[..., index], safe_sqrt(variance))
+        if self.method == "full":
+            each = [self.point.state_sum_variance(self._unit(i, 0)[:, 0]) for i in index]
+            variance = torch.stack(each, -1)
+        else:
+            variance = first(self._variances[1])[..., index]
+        return Estimate(first(self.point.v)[..., index], safe_sqrt(variance))
 
     def q_at(self, states: Iterable[Any]) -> Estimate:
         """Q and its exact σ at k states named by label, as (*batch, k, A), at any model size."""
-        index, actions = self._indices(states), range(self.model.n_actions)
-        self._propagation.check_affordable(len(index) * len(actions))
+        index, actions = as_indices(states, self.model.states), range(self.model.n_actions)
+        if self.method == "full":
+            self.point.check_pairs(len(index) * len(actions))
         each = zip(*(self.pair_q(s, a) for s in index for a in actions), strict=True)
         q, std = (torch.stack(part, -1).unflatten(-1, (len(index), -1)) for part in each)
         return Estimate(q, std)
@@ -231,7 +246,11 @@ class Solution:
         q = self.at_step(0).q[..., state, action]
         if self.modified:
             return Estimate(q, self.q_std[..., state, action])
-        return Estimate(q, safe_sqrt(self._propagation.pair_variance(state, action)))
+        if self.method == "full":
+            variance = self.point.pair_sum_variance(self._unit(state, action))
+        else:
+            variance = self.point.criterion.first(self._variances[0])[..., state, action]
+        return Estimate(q, safe_sqrt(variance))
 
     def probe_std(self, *, probes: int, seed: int) -> ProbedStd:
         """Estimate the full method's `q_std` and `v_std`, at the cost of one solve a probe."""
@@ -323,7 +342,7 @@ class Solution:
             # DUIPI drops every correlation, that between the two returns included.
             variance = self.expected_return().std ** 2 + old.expected_return().std ** 2
         elif self.method == "autodiff":
-            variance = direct.return_variance(breakdown.points, self.start)
+            variance = autodiff.return_variance(breakdown.points, self.start)
         else:
             variance = total_of(*breakdown.terms)
         gain = (self.start * breakdown.start_values).sum(-1)
@@ -342,21 +361,25 @@ class Solution:
             return values
         return values[0] if self.one_step else values.movedim(0, -rank - 1)
 
-    def _indices(self, states: Iterable[Any]) -> list[int]:
-        one = isinstance(states, str) or getattr(states, "ndim", 1) == 0
-        if one or not isinstance(states, Iterable):
-            states = [states]
-        if not (index := self.model.states.indices(states, "state")):
-            raise InputError("Name at least one state.")
-        return index
+    def _unit(self, state: int, action: int) -> Tensor:
+        weights = self.start.new_zeros(self.model.n_states, self.model.n_actions)
+        weights[state, action] = 1
+        return weights
 
     @cached_property
-    def _propagation(self) -> Propagation:
-        return Propagation(self.point, self.method, self.start)
-
-    @property
     def _variances(self) -> tuple[Tensor, Tensor]:
-        if self.one_step:
-            return self._propagation.first_variances
-        of_q, of_v = self._propagation.variances
-        return self._shown(of_q, 2), self._shown(of_v, 1)
+        """σQ² and σV², with the step in front."""
+        if self.method == "autodiff":
+            return autodiff.variances(self.point, *self._covariances)
+        if self.method == "duipi":
+            return duipi.variances(self.point)
+        if self.one_step and isinstance(self.point, HorizonPoint):
+            of_q, of_v = self.point.first_variances()
+            return of_q[None], of_v[None]
+        return self.point.variances()
+
+    @cached_property
+    def _covariances(self) -> tuple[Tensor, Tensor]:
+        if isinstance(self.point, OperatorPoint):
+            return self.point.literal_covariances()
+        return autodiff.covariances(self.point, self.start)

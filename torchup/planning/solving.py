@@ -1,7 +1,9 @@
 """Find a policy."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +15,7 @@ from torchup.models.model import Model
 from torchup.numerics.transforms import plain_autograd
 from torchup.planning.evaluation import check_operator, read_problem
 from torchup.planning.existence import solved
-from torchup.planning.greedy_rule import best_deterministic, damped
+from torchup.planning.greedy_rule import follow_rule
 from torchup.planning.mirror_ascent import mirror_ascent
 from torchup.planning.policy_iteration import policy_iteration
 from torchup.planning.problem import Problem, Progress
@@ -26,12 +28,12 @@ from torchup.propagation.criterion import TOLERANCE
 from torchup.propagation.fixed_point import FixedPoint
 from torchup.propagation.operators import Operator, OperatorPoint
 
-_SEARCHES = {
+_SEARCHES: dict[str, Callable[[Problem], FixedPoint]] = {
     "policy-iteration": policy_iteration,
     "mirror-ascent": mirror_ascent,
     "safe": safe_improvement,
-    "damped": damped,
-    "deterministic": best_deterministic,
+    "damped": partial(follow_rule, every_choice=False),
+    "deterministic": partial(follow_rule, every_choice=True),
 }
 SCHEMES = (*_SEARCHES, "duipi-qm")
 

@@ -1,11 +1,13 @@
 """Cov ← D Cov Dᵀ, with D from `torch.func.jacrev`: Hans and Udluft (2010), equations 8 to 11.
 
-No hand-written derivative enters here, so this is the check on all the closed forms.
+Where that recursion says nothing, which is under a horizon, for the average and for a gain, D is
+that of the criterion's plain solution. No hand-written derivative enters here, so this is the
+check on all the closed forms.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from torchup.errors import ConvergenceError, TooLargeError
 from torchup.models.model import Model
+from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import largest, peek
 from torchup.propagation.bellman import bellman, state_values
 from torchup.propagation.criterion import Criterion
@@ -22,6 +25,8 @@ from torchup.propagation.parameters import Parameters, each_member, rebatch
 MAX_JACOBIAN_ENTRIES = 10_000_000
 MAX_SWEEPS = 50_000
 _ALTERNATIVE = 'method="full" (--method full) gives the same result in closed form.'
+# From each policy's (Q, V, return) to the (n,) figures of interest.
+Outputs = Callable[[Sequence[tuple[Tensor, Tensor, Tensor]]], Tensor]
 
 
 class Input(NamedTuple):
@@ -114,7 +119,7 @@ def check_affordable(model: Model, criterion: Criterion) -> None:
         )
 
 
-def bellman_sweeps(
+def _bellman_sweeps(
     given: Parameters, gamma: Tensor, *, from_zero: bool
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """`sweeps` of the Bellman operator on x = (Q, V), from 0 or from the fixed point."""
@@ -135,11 +140,82 @@ def bellman_sweeps(
     return sweeps(operator, torch.zeros_like(x) if from_zero else x, inputs)
 
 
-def covariances(point: FixedPoint, *, from_zero: bool = False) -> tuple[Tensor, Tensor]:
-    """Cov(Q) as (*batch, S·A, S·A) and Cov(V) as (*batch, S, S)."""
-    limits = [
-        limit_of(bellman_sweeps(given, point.gamma, from_zero=from_zero))[1]
-        for given in each_member(point)
-    ]
-    joint, n_pairs = rebatch(point.batch_shape, limits), point.policy.shape[-2:].numel()
-    return joint[..., :n_pairs, :n_pairs], joint[..., n_pairs:, n_pairs:]
+def covariances(
+    point: FixedPoint, start: Tensor, *, from_zero: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Cov(Q) and Cov(V), both (*batch, n, n). Each is flattened, with the step first."""
+    if point.criterion.discounted:
+        each = (_bellman_sweeps(x, point.gamma, from_zero=from_zero) for x in each_member(point))
+        joint = rebatch(point.batch_shape, [limit_of(iterates)[1] for iterates in each])
+    else:
+        joint = _of_solutions(
+            [point], start, lambda solved: torch.cat([x.flatten() for x in solved[0][:2]])
+        )
+    n = point.policy.numel() // point.batch_shape.numel()
+    return joint[..., :n, :n], joint[..., n:, n:]
+
+
+def variances(point: FixedPoint, *covariances: Tensor) -> tuple[Tensor, Tensor]:
+    """The diagonals of Cov(Q) and Cov(V), shaped like the point's Q and V."""
+    of_q, of_v = (each.diagonal(dim1=-2, dim2=-1) for each in covariances)
+    if length := point.criterion.horizon:
+        of_q, of_v = (x.unflatten(-1, (length, -1)).movedim(-2, 0) for x in (of_q, of_v))
+    return of_q.reshape(point.policy.shape), of_v
+
+
+def _of_solutions(points: Sequence[FixedPoint], start: Tensor, outputs: Outputs) -> Tensor:
+    """(*batch, n, n), the covariance of the outputs, for policies on one model and criterion."""
+    model, criterion = points[0].model, points[0].criterion
+    batch = torch.broadcast_shapes(start.shape[:-1], *(point.batch_shape for point in points))
+
+    def by_member(values: Sequence[Tensor], rank: int) -> Tensor:
+        """(*batch, T, ...), where T counts the steps of all policies."""
+        moved = [criterion.steps(each).movedim(0, -rank - 1) for each in values]
+        return torch.cat([x.expand(*batch, *x.shape[-rank - 1 :]) for x in moved], -rank - 1)
+
+    policies = by_member([point.policy for point in points], 2)
+    logged = by_member(
+        [torch.zeros_like(p.centred_v) if p.logged is None else p.logged.to(start) for p in points],
+        1,
+    )
+    onward = by_member([point.continuation for point in points], 1).movedim(-2, 0)
+    rows = [model.noise.added(x, onward) for x in onward]
+    added = torch.stack([row.expand(len(rows), *batch, *row.shape[-2:]) for row in rows])
+    added = added.movedim((0, 1), (-4, -3))
+    visits = torch.zeros_like(model.centred_reward) if model.visits is None else model.visits
+    visits, start = visits.expand(*batch, -1, -1), start.expand(*batch, -1)
+
+    def of_member(given: Parameters, i: tuple[int, ...]) -> Tensor:
+        def figures(p: Tensor, r: Tensor, shift: Tensor, frequencies: Tensor) -> Tensor:
+            moved = policies[i] + logged[i][..., None] * frequencies
+            solved = []
+            for policy, own in zip(moved.chunk(len(points)), shift.chunk(len(points)), strict=True):
+                policy, own = (x if criterion.horizon else x[0] for x in (policy, own))
+                q, value = points[0].written_out(p, r, own, policy, start[i])
+                solved.append((q, state_values(q, policy), value))
+            return outputs(solved)
+
+        means = given.p, given.r, given.shift.expand_as(policies[i]), torch.zeros_like(given.shift)
+        blocks = by_p, by_r, by_shift, by_policy = torch.func.jacrev(figures, (0, 1, 2, 3))(*means)
+        n = visits[i].sum(-1, keepdim=True)
+        f = safe_divide(visits[i], n)
+        weighted = (
+            given.times_p_covariance(by_p),
+            by_r * given.r_variance,
+            torch.einsum("ntsa,tusa->nusa", by_shift, added[i]),
+            safe_divide(f, n) * (by_policy - (by_policy * f).sum(-1, keepdim=True)),
+        )
+        left, right = (torch.cat([x.flatten(1) for x in each], 1) for each in (weighted, blocks))
+        return left @ right.mT
+
+    members = each_member(points[0], batch), product(*map(range, batch))
+    return rebatch(batch, [*map(of_member, *members)])
+
+
+def return_variance(points: Sequence[FixedPoint], start: Tensor) -> Tensor:
+    """(*batch,) of one policy's return, or of the gain of the first over a second."""
+
+    def difference(solved: Sequence[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+        return (solved[0][2] - sum(each[2] for each in solved[1:]))[None]
+
+    return _of_solutions(points, start, difference)[..., 0, 0]

@@ -24,6 +24,8 @@ from torchup.propagation.criterion import Criterion, after_step
 
 MAX_EXACT_STATES = 5000
 _MOST_WORK = 4e9
+# So few pairs are solved for in a model of any size.
+_FEW_PAIRS = 500
 _CHUNK_ENTRIES = 4_000_000
 
 
@@ -216,6 +218,15 @@ class FixedPoint:
         occupancy = self.sensitivity(self.gamma * self.model.dynamics.arrivals(weights), on_gain)
         pairs = self.pair_terms(weights + self.occupancy(occupancy))
         return total_of(pairs, logged_term([self], [occupancy]))
+
+    def check_pairs(self, n_pairs: int) -> None:
+        """Refuse the σ of more single pairs than could be solved for in some minutes."""
+        work = n_pairs * sweep_work(self.model) * (self.criterion.horizon or 1)
+        if n_pairs > _FEW_PAIRS and work > _MOST_WORK / 2:
+            raise TooLargeError(
+                f"Exact σQ of {n_pairs:,} pairs takes one solve each, which is past the limit of "
+                "work for this model. Ask for fewer, or estimate it with probes."
+            )
 
     def affordable(self, *, every_step: bool = True) -> bool:
         """Whether `variances` is: an S × S inverse, and a backup of each of its columns.

@@ -10,7 +10,7 @@ from torchup.numerics import krylov
 from torchup.numerics.kernels import pairs, sweeps
 from torchup.numerics.kernels.dispatch import array, rows_of
 from torchup.numerics.kernels.rows import Array, SparseRows
-from torchup.numerics.kernels.threads import in_halves, in_parts
+from torchup.numerics.kernels.threads import in_parts
 from torchup.numerics.matrix import ChainTerms
 from torchup.numerics.pattern import Pattern
 
@@ -103,12 +103,9 @@ class CompiledMatrix:
 
 
 def add_product(rows: SparseRows, weights: Array, adjoint: bool, x: Array, out: Array) -> None:
-    """`pairs.multiply` for all states."""
-    job = partial(pairs.multiply, rows, weights, adjoint, x)
-    if adjoint:
-        in_halves(job, out, len(weights), len(rows.values))
-    else:
-        in_parts(partial(job, out), len(weights), len(rows.values))
+    """`pairs.multiply` for all states. The adjoint adds to any place, so it gets one thread."""
+    job = partial(pairs.multiply, rows, weights, adjoint, x, out)
+    in_parts(job, len(weights), 0 if adjoint else len(rows.values))
 
 
 @lru_cache(maxsize=1)

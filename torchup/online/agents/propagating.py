@@ -127,7 +127,7 @@ class Full(_DirichletAgent):
             policy = torch.zeros_like(self.q).scatter_(-1, action[..., None], 1)
             point = FixedPoint(model, policy, self._discount)
             if self.method == "autodiff":
-                variance = autodiff.covariances(point)[0].diagonal(dim1=-2, dim2=-1)
+                variance = autodiff.covariances(point, model.start)[0].diagonal(dim1=-2, dim2=-1)
             else:
                 variance = point.variances()[0]
             self.q, self.q_std = point.q, safe_sqrt(variance).reshape(self.q.shape)
