@@ -6,7 +6,7 @@ import torch
 from support.random_models import ESTIMATORS, assert_close
 
 import torchup as tu
-from torchup.numerics.banded import Banded
+from torchup.numerics.banded import banded
 from torchup.numerics.matrix import TransitionMatrix
 
 
@@ -41,12 +41,12 @@ def test_the_factors_give_what_dense_ones_do(estimator, shape):
     b = torch.from_numpy(np.random.default_rng(0).normal(size=(300, 2)))
     matrix = torch.eye(300) - moves.to_dense()
     for adjoint, system in ((False, matrix), (True, matrix.T)):
-        assert_close(Banded.of(moves).solve(b, adjoint=adjoint), torch.linalg.solve(system, b))
+        assert_close(banded(moves)(b, adjoint=adjoint), torch.linalg.solve(system, b))
 
 
 def test_a_chain_that_would_fill_in_is_not_factored():
     log = tu.domains.sample_pairs(tu.domains.garnet(states=9000, actions=1), 20, seed=0)
-    assert Banded.of(chain_of(tu.estimate(log))) is None
+    assert banded(chain_of(tu.estimate(log))) is None
 
 
 def test_a_chain_that_can_be_neither_iterated_nor_factored_raises():

@@ -7,12 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.checks.measures import (
-    Identity,
-    random_like,
-    relative_error,
-    variance_floor,
-)
+from torchup.checks.measures import Identity, random_like, relative_error, variance_floor
 from torchup.errors import InputError
 from torchup.planning.solution import Solution
 from torchup.propagation import autodiff

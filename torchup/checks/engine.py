@@ -8,19 +8,14 @@ from torch import Tensor
 
 from torchup.checks import peer
 from torchup.checks.copies import copy_of
-from torchup.checks.measures import (
-    Identity,
-    random_solution,
-    relative_error,
-    variance_floor,
-)
+from torchup.checks.measures import Identity, random_solution, relative_error, variance_floor
 from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.models.stacking import stack
 from torchup.planning.evaluation import evaluate
 from torchup.planning.solution import Solution
 from torchup.propagation import autodiff, formulas
-from torchup.propagation.parameters import Parameters, each_member
+from torchup.propagation.parameters import each_member
 
 _STEPS = 3
 
@@ -44,23 +39,18 @@ def engine_identities(solution: Solution, seed: int) -> list[Identity]:
     )
     batch = figures(stack([model, other.model]), torch.stack([policy, other.policy]))
     loop = zip(reference, figures(other.model, other.policy), strict=True)
-    errors = [
-        relative_error(reference[-1], _duipi_limit(solution), floor),
-        max(
-            relative_error(reference[1], recursion, floor),
-            relative_error(reference[2].flatten(), recursion.diagonal(), floor),
-        ),
-        difference(figures(copy_of(model, model.n_states, gamma, "sparse"), policy), reference),
-        difference(batch, [torch.stack(pair) for pair in loop]),
-    ]
-    descriptions = {
-        "duipi-limit": "The method duipi equals the limit of those sweeps",
-        "full": "autodiff equals full over the whole covariance matrix",
-        "sparse": "Sparse storage equals dense",
-        "batch": "A batch equals a loop over its members",
-    }
+    of_duipi = relative_error(reference[-1], _duipi_limit(solution), floor)
+    of_full = max(
+        relative_error(reference[1], recursion, floor),
+        relative_error(reference[2].flatten(), recursion.diagonal(), floor),
+    )
+    sparse = figures(copy_of(model, model.n_states, gamma, "sparse"), policy)
+    looped = [torch.stack(pair) for pair in loop]
     identities = [
-        Identity(*a, error) for a, error in zip(descriptions.items(), errors, strict=True)
+        Identity("duipi-limit", "The method duipi equals the limit of those sweeps", of_duipi),
+        Identity("full", "autodiff equals full over the whole covariance matrix", of_full),
+        Identity("sparse", "Sparse storage equals dense", difference(sparse, reference)),
+        Identity("batch", "A batch equals a loop over its members", difference(batch, looped)),
     ]
     identities += _other_criteria(solution, floor)
     if peer.installed():
@@ -93,7 +83,7 @@ def _other_criteria(solution: Solution, floor: Tensor) -> list[Identity]:
 
 
 def _duipi_limit(solution: Solution) -> Tensor:
-    given: Parameters = next(each_member(solution.point))
+    given = next(each_member(solution.point))
     r, variance = given.r + solution.model.reward_offset, torch.zeros_like(given.q)
     for _ in range(autodiff.MAX_SWEEPS):
         previous = variance

@@ -10,10 +10,7 @@ from torchup.checks.analytic import Formulas
 from torchup.checks.bounds import CLAIMS, Bound, check_bound
 from torchup.checks.copies import copy_of
 from torchup.checks.engine import engine_identities
-from torchup.checks.measures import (
-    Identity,
-    random_solution,
-)
+from torchup.checks.measures import Identity, random_solution
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError, TooLargeError, check_choice
 from torchup.models.model import Model
@@ -50,7 +47,7 @@ class CheckResult:
             f"{'ok    ' if each.passed else 'FAILED'} {each.error:8.1e}  {each.description}"
             for each in self.identities
         ]
-        return "\n".join(lines + [str(self.bound)] * (self.bound is not None))
+        return "\n".join(lines if self.bound is None else [*lines, str(self.bound)])
 
 
 def check(

@@ -40,21 +40,11 @@ def check_dtype(dtype: torch.dtype) -> None:
         raise InputError(f"dtype must be torch.float64 or torch.float32; got {dtype}.")
 
 
-def as_tensor(name: str, values: Any, like: Tensor | None = None) -> Tensor:
-    """Finite floats, like `like`. Without it, a float32 tensor stays so; all else is float64."""
-    values = _as_floats(name, values, like)
-    refuse(~values.isfinite(), f"{name} holds NaN or infinity.")
-    return values
+def as_tensor(name: str, values: Any, like: Tensor | None = None, *, bars: bool = False) -> Tensor:
+    """Finite floats, like `like`. Without it, a float32 tensor stays so; all else is float64.
 
-
-def as_rewards(name: str, values: Any) -> Tensor:
-    """The same, but −inf may stand for what is forbidden."""
-    values = _as_floats(name, values, None)
-    refuse(~(values < torch.inf), f"{name} holds NaN or infinity.")
-    return values
-
-
-def _as_floats(name: str, values: Any, like: Tensor | None) -> Tensor:
+    With `bars`, −inf may stand for what is forbidden.
+    """
     if values is None:
         raise InputError(f"{name} must be given; got None.")
     if not isinstance(values, Tensor):
@@ -66,6 +56,7 @@ def _as_floats(name: str, values: Any, like: Tensor | None) -> Tensor:
         values = values.to(like.device, like.dtype)
     elif values.dtype != torch.float32:
         values = values.double()
+    refuse(~(values < torch.inf if bars else values.isfinite()), f"{name} holds NaN or infinity.")
     return values
 
 

@@ -56,27 +56,26 @@ class CompiledDynamics:
         return bool(self.base_distribution.any())
 
 
-@dataclass(frozen=True, eq=False)
-class CompiledNoise:
-    rows: SparseRows
-    reward: Array
-    rest: tuple[Array, ...]
+def compiled_moments(noise: tuple, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pair's two means and their covariance, flat, for (K,) values of outcomes.
 
-    def moments(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each pair's two means and their covariance, flat, for (K,) values of outcomes."""
-        first, spread = (np.empty(len(self.rows.starts) - 1, self.reward.dtype) for _ in range(2))
-        out = first, first if y is x else np.empty_like(first), spread
-        given = self.rows, self.reward, self.rest, array(x), array(y), out
-        in_parts(partial(moments.moments, *given), len(first), len(self.reward))
-        return torch.from_numpy(first), torch.from_numpy(out[1]), torch.from_numpy(spread)
+    `noise` has the first three arguments of the kernels in `moments`.
+    """
+    starts, _, frequencies = noise[0]
+    first, spread = (np.empty(len(starts) - 1, frequencies.dtype) for _ in range(2))
+    out = first, first if y is x else np.empty_like(first), spread
+    in_parts(
+        partial(moments.moments, *noise, array(x), array(y), out), len(first), len(frequencies)
+    )
+    return torch.from_numpy(first), torch.from_numpy(out[1]), torch.from_numpy(spread)
 
 
 class CompiledMoments(torch.autograd.Function):
     """The mean and the variance, with a gradient by x. `plain` gives those of higher order."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, noise: CompiledNoise, plain: Any) -> tuple[Tensor, Tensor]:
-        mean, _, spread = noise.moments(x, x)
+    def forward(ctx: Any, x: Tensor, noise: tuple, plain: Any) -> tuple[Tensor, Tensor]:
+        mean, _, spread = compiled_moments(noise, x, x)
         ctx.noise, ctx.plain = noise, plain
         ctx.save_for_backward(x, mean)
         return mean, spread
@@ -89,8 +88,7 @@ class CompiledMoments(torch.autograd.Function):
                 outputs = [each.flatten() for each in ctx.plain(x)]
             return *torch.autograd.grad(outputs, x, grads, create_graph=nested), None, None
         out, by = np.zeros_like(array(x)), tuple(map(array, grads))
-        given = noise.rows, noise.reward, noise.rest
-        moments.moments_backward(*given, array(x), array(mean), by, out)
+        moments.moments_backward(*noise, array(x), array(mean), by, out)
         return torch.from_numpy(out), None, None
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchup.errors import InputError, TorchupWarning
-from torchup.models.arguments import as_rewards
+from torchup.models.arguments import as_tensor
 from torchup.numerics.memory import check_fits
 
 
@@ -37,10 +37,9 @@ def in_order(
         check_fits(8 * math.prod(values.shape), "Dense storage", 'Use storage="sparse".')
         return values.to_dense()
 
-    std = (
-        None if reward_std is None else ordered(_as_tensor("reward_std", reward_std, actions_first))
-    )
-    return ordered(p), ordered(_as_tensor("r", r, actions_first)), std
+    if reward_std is not None:
+        reward_std = ordered(_as_tensor("reward_std", reward_std, actions_first))
+    return ordered(p), ordered(_as_tensor("r", r, actions_first)), reward_std
 
 
 def at_entries(values: Tensor, p: Tensor) -> Tensor:
@@ -64,7 +63,7 @@ def _as_tensor(name: str, values: Any, actions_first: bool | None) -> Tensor:
             )
         return torch.stack([_as_coo(each) for each in values])
     if not _is_sparse(values):
-        return as_rewards(name, values)
+        return as_tensor(name, values, bars=True)
     matrix = _as_coo(values)
     if matrix.ndim != 2:
         return matrix

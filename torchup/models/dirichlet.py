@@ -33,7 +33,6 @@ class Dirichlet:
 
     def __post_init__(self) -> None:
         _check_amount("alpha", self.alpha)
-        _check_amount("reward_max", self.reward_max or 0)
         _check_reward_max(self.reward_max, torch.float64)
 
     def fit(self, table: CountTable) -> EstimatedParameters:
@@ -55,7 +54,6 @@ class Frequentist:
     tried_actions_only: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        _check_amount("reward_max", self.reward_max or 0)
         _check_reward_max(self.reward_max, torch.float64)
 
     def fit(self, table: CountTable) -> EstimatedParameters:
@@ -69,6 +67,7 @@ def _check_amount(name: str, value: float) -> None:
 
 
 def _check_reward_max(value: float | None, dtype: torch.dtype) -> None:
+    _check_amount("reward_max", value or 0)
     check_reward_size(max(value or 0, 1), dtype, "rewards (reward_max)")
 
 

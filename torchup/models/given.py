@@ -26,17 +26,14 @@ _NO_SPARSE_BATCH = 'A sparse model has no batch dimensions. Use storage="dense".
 
 def dense_layout_of(name: str, entries: Tensor) -> DenseLayout:
     """The layout of a (*batch, S, A, S or S + 1) tensor."""
-    if (
-        entries.ndim < 3
-        or entries.shape[-1] - entries.shape[-3] not in (0, 1)
-        or 0 in entries.shape
-    ):
+    shape = entries.shape
+    if len(shape) < 3 or shape[-1] - shape[-3] not in (0, 1) or 0 in shape:
         hint = " For (A, S, S), pass actions_first=True." if name == "p" else ""
         raise InputError(
             f"{name} must have the shape (*batch, S, A, S), or S + 1 with the last outcome "
-            f"terminal; got {tuple(entries.shape)}.{hint}"
+            f"terminal; got {tuple(shape)}.{hint}"
         )
-    return DenseLayout(*entries.shape[-3:])
+    return DenseLayout(*shape[-3:])
 
 
 def from_tensors(p: Any, r: Any, reward_std: Any, storage: str) -> Entries:
@@ -51,7 +48,7 @@ def from_tensors(p: Any, r: Any, reward_std: Any, storage: str) -> Entries:
         return from_entries(p.indices(), n_states, n_actions, p.values(), at_entries(r, p), std)
     p = arguments.as_tensor("p", p)
     layout: EntryLayout = dense_layout_of("p", p)
-    r = arguments.as_rewards("r", r).to(p.device)
+    r = arguments.as_tensor("r", r, bars=True).to(p.device)
     std = arguments.as_tensor("reward_std", 0 if reward_std is None else reward_std, p)
     given = {"r": r, "reward_std": std}
     one_reward_a_pair = all(arguments.is_per_pair(*each, p.shape) for each in given.items())
@@ -76,7 +73,7 @@ def from_entries(
     n_states, n_actions = check_whole("n_states", n_states), check_whole("n_actions", n_actions)
     check_size(n_states, n_actions)
     p = arguments.as_tensor("p", p)
-    r = arguments.broadcast("r", arguments.as_rewards("r", r).to(p.device), p.shape)
+    r = arguments.broadcast("r", arguments.as_tensor("r", r, bars=True).to(p.device), p.shape)
     std = arguments.as_amounts("reward_std", 0 if reward_std is None else reward_std, p)
     limits = {"state": n_states, "action": n_actions, "next_state": n_states + 1}
     key = torch.zeros(p.shape, dtype=torch.int64, device=p.device)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchup.models.compiled import CompiledMoments, CompiledNoise
+from torchup.models.compiled import CompiledMoments, compiled_moments
 from torchup.models.layout import EntryLayout, SparseLayout
 from torchup.numerics.caching import cached_property
 from torchup.numerics.kernels.dispatch import array, rows_of
@@ -160,7 +160,7 @@ class ParameterNoise:
             mean, spread = CompiledMoments.apply(x, self._compiled, lambda x: plain(x, x)[1:])
             found = mean, mean, spread
         else:
-            found = self._compiled.moments(x, x if same else layout.outcomes(other))
+            found = compiled_moments(self._compiled, x, x if same else layout.outcomes(other))
         first, second, spread = (each.view(self.weight.shape) for each in found)
         return Moments(first, first if same else second, spread)
 
@@ -195,11 +195,11 @@ class ParameterNoise:
         return self.frequencies, self.reward, *unstored
 
     @functools.cached_property
-    def _compiled(self) -> CompiledNoise:
+    def _compiled(self) -> tuple:
         assert isinstance(self.layout, SparseLayout)
         _, reward, *unstored = (array(each).ravel() for each in self._read_by_kernels)
         rows = rows_of(self.layout.pattern, self.frequencies)
-        return CompiledNoise(rows, reward, tuple(unstored or [reward[:0]] * 3))
+        return rows, reward, tuple(unstored or [reward[:0]] * 3)
 
     @cached_property
     def _mean_reward(self) -> Tensor:

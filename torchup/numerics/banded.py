@@ -1,5 +1,6 @@
 """Factor I − T where its states line up along a path: the chains that defeat iteration."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,57 +19,51 @@ _HUB = 10
 _LEAK, _REFINEMENTS = 1e-11, 30
 
 
-class Banded:
-    """A sparse LU on the CPU. The rank-one part of T follows by Sherman and Morrison's formula."""
+def banded(moves: TransitionMatrix) -> Callable[..., Tensor] | None:
+    """A function like `Factored.solve`, by a sparse LU on the CPU.
 
-    def __init__(self, lu: Any, order: np.ndarray, moves: TransitionMatrix) -> None:
-        self._lu, self._order, self._moves = lu, order, moves
+    None if the factors would fill in past the limits, or do not exist.
+    """
+    from scipy.sparse import csr_array, eye_array
+    from scipy.sparse.linalg import splu
 
-    @classmethod
-    def of(cls, moves: TransitionMatrix) -> "Banded | None":
-        """None if the factors would fill in past the limits, or do not exist."""
-        from scipy.sparse import csr_array, eye_array
-        from scipy.sparse.linalg import splu
+    n = moves.n_states
+    state, outcome, share = (each.cpu().numpy() for each in moves.entries())
+    if moves.signed:
+        share = share.astype(np.float64) * (1 - _LEAK)
+    matrix = eye_array(n, format="csr") - csr_array((share, (state, outcome)), shape=(n, n))
+    order = _narrow_order(abs(matrix) + abs(matrix.T) + eye_array(n, format="csr"))
+    if order is None:
+        return None
+    try:
+        # I − T is diagonally dominant, so it needs no pivots, and the fill stays in the band.
+        lu = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0)
+    except RuntimeError:
+        return None
 
-        n = moves.n_states
-        state, outcome, share = (each.cpu().numpy() for each in moves.entries())
-        if moves.signed:
-            share = share.astype(np.float64) * (1 - _LEAK)
-        matrix = eye_array(n, format="csr") - csr_array((share, (state, outcome)), shape=(n, n))
-        order = _narrow_order(abs(matrix) + abs(matrix.T) + eye_array(n, format="csr"))
-        if order is None:
-            return None
-        try:
-            # I − T is diagonally dominant, so it needs no pivots, and the fill stays in the band.
-            lu = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0)
-        except RuntimeError:
-            return None
-        return cls(lu, order, moves)
+    def sparse_solve(b: Tensor, adjoint: bool) -> Tensor:
+        x = np.empty(b.shape)
+        x[order] = lu.solve(b.cpu().numpy()[order], "T" if adjoint else "N")
+        return torch.from_numpy(x).to(b)
 
-    def solve(self, b: Tensor, *, adjoint: bool) -> Tensor:
-        """(I − T)⁻¹ b, or (I − T)⁻ᵀ b, for (S, k) columns."""
-        x = self._solve(b, adjoint)
-        if not self._moves.signed:
-            return x
-        for _ in range(_REFINEMENTS):
-            residual = b + self._moves.times(x, adjoint) - x
-            if largest(residual) <= 120 * torch.finfo(b.dtype).eps * (largest(b) + largest(x)):
-                return x
-            x = x + self._solve(residual, adjoint)
-        raise ConvergenceError("The chain mixes too slowly for a long-run average. Use a discount.")
-
-    def _solve(self, b: Tensor, adjoint: bool) -> Tensor:
-        if (rank_one := self._moves.rank_one) is None:
-            return self._sparse_solve(b, adjoint)
-        x = self._sparse_solve(b.double(), adjoint)
+    def with_rank_one(b: Tensor, adjoint: bool) -> Tensor:
+        """By Sherman and Morrison's formula."""
+        if (rank_one := moves.rank_one) is None:
+            return sparse_solve(b, adjoint)
         left, right = (each.double() for each in (rank_one[::-1] if adjoint else rank_one))
-        spread = self._sparse_solve(left[:, None], adjoint)
+        x, spread = sparse_solve(b.double(), adjoint), sparse_solve(left[:, None], adjoint)
         return (x + spread * (right @ x) / (1 - right @ spread)).to(b)
 
-    def _sparse_solve(self, b: Tensor, adjoint: bool) -> Tensor:
-        x = np.empty(b.shape)
-        x[self._order] = self._lu.solve(b.cpu().numpy()[self._order], "T" if adjoint else "N")
-        return torch.from_numpy(x).to(b)
+    def refined(b: Tensor, adjoint: bool) -> Tensor:
+        x = with_rank_one(b, adjoint)
+        for _ in range(_REFINEMENTS):
+            residual = b + moves.times(x, adjoint) - x
+            if largest(residual) <= 120 * torch.finfo(b.dtype).eps * (largest(b) + largest(x)):
+                return x
+            x = x + with_rank_one(residual, adjoint)
+        raise ConvergenceError("The chain mixes too slowly for a long-run average. Use a discount.")
+
+    return refined if moves.signed else with_rank_one
 
 
 def _narrow_order(links: Any) -> np.ndarray | None:

@@ -5,6 +5,7 @@ Small systems, and those that defeat iteration, are factored.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from torchup.errors import ConvergenceError
-from torchup.numerics.banded import Banded
+from torchup.numerics.banded import banded
 from torchup.numerics.dense import Factored
 from torchup.numerics.kernels.dispatch import suits_kernels
 from torchup.numerics.kernels.matrix import CompiledMatrix
@@ -50,7 +51,7 @@ class Solver:
 
     def __init__(self, pattern: Pattern, tolerance: float = 0, moves: Moves | None = None) -> None:
         self.pattern, self._tolerance, self._moves = pattern, tolerance, moves
-        self._direct: Factored | Banded | None = None
+        self._direct: Callable[..., Tensor] | None = None
 
     def solve(
         self, terms: ChainTerms, b: Tensor, adjoint: bool, guess: Tensor | None, loose: float
@@ -97,7 +98,7 @@ class Solver:
                 return refinement.result()
             refinement.moves = self._plain(terms)
             if len(b) > _QUICKLY_FACTORED_STATES:
-                self._direct = Banded.of(refinement.moves)
+                self._direct = banded(refinement.moves)
                 self.pattern.stalls = self._direct is not None
             if self._direct is None and len(b) > _LAST_RESORT_STATES:
                 if done or refinement.run(patient=True):
@@ -108,14 +109,13 @@ class Solver:
                     f"The chain mixes too slowly for iteration. Lower gamma{wider}."
                 )
         if self._direct is None:
-            self._direct = Factored(self._plain(terms).to_dense())
-        return self._direct.solve(b, adjoint=adjoint)
+            self._direct = Factored(self._plain(terms).to_dense()).solve
+        return self._direct(b, adjoint=adjoint)
 
     def _plain(self, terms: ChainTerms) -> TransitionMatrix:
-        moves = self._moves
-        return (
-            moves if isinstance(moves, TransitionMatrix) else TransitionMatrix(self.pattern, terms)
-        )
+        if isinstance(self._moves, TransitionMatrix):
+            return self._moves
+        return TransitionMatrix(self.pattern, terms)
 
 
 class _Refinement:

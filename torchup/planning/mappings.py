@@ -1,7 +1,7 @@
 """Policies that name states and actions by their labels."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +13,6 @@ from torchup.data.rules import Rules, spelled_out
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
 from torchup.models.model import Model
-
-
-class Named(NamedTuple):
-    """(S, A) probabilities, whose rows are 0 in the (S,) `logged` and `left_out` states."""
-
-    table: Tensor
-    logged: Tensor
-    left_out: Tensor
 
 
 def never_acted_in(model: Model) -> Tensor:
@@ -47,8 +39,11 @@ def from_rules(model: Model, policy: Any, horizon: int | None) -> Any:
     return steps[0] if len(steps) == 1 else ByStep(steps)
 
 
-def read_named(model: Model, policy: Any) -> Named:
-    """From a mapping, a function or a `PartialPolicy`."""
+def read_named(model: Model, policy: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """A mapping, a function or a `PartialPolicy` as (S, A) probabilities.
+
+    Also gives the (S,) masks of the logged and the left-out states, whose rows are 0.
+    """
     choices, otherwise = (
         (policy.choices, policy.otherwise) if isinstance(policy, PartialPolicy) else (policy, None)
     )
@@ -67,8 +62,9 @@ def read_named(model: Model, policy: Any) -> Named:
     row_of = np.full(model.n_states, len(rows))
     row_of[rows] = np.arange(len(rows))
     left_out = (row_of == len(rows)) & (otherwise is None)
-    masks = (torch.from_numpy(mask).to(model.device) for mask in (logged[row_of], left_out))
-    return Named(torch.from_numpy(table[row_of]).to(model.centred_reward), *masks)
+    found = table[row_of], logged[row_of], left_out
+    shares, is_logged_in, is_left_out = (torch.from_numpy(x).to(model.device) for x in found)
+    return shares.to(model.dtype), is_logged_in, is_left_out
 
 
 def _rows(model: Model, choices: list[Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,6 @@ charges for returning to the same few observations again and again. Both are con
 occupancy, so policy iteration with a line search finds the best policy.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -42,7 +41,7 @@ class _Step(NamedTuple):
 
 
 def safe_improvement(problem: Problem) -> FixedPoint:
-    model, objective = problem.model, _Objective.of(problem)
+    model, objective = problem.model, _Objective(problem)
     policy = _within(objective.logged, model.available & ~objective.avoided)
     policy = problem.with_values(problem.at_every_step(policy), uniform(model))
     score, target, promise, negligible = objective.step(policy)
@@ -75,18 +74,10 @@ def _within(policy: Tensor, allowed: Tensor) -> Tensor:
     return kept / kept.sum(-1, keepdim=True)
 
 
-@dataclass(frozen=True, eq=False)
 class _Objective:
     """`move_price` and `reuse_price` are the (*batch, S, A) factors of the two terms of ξ·risk."""
 
-    problem: Problem
-    logged: Tensor
-    avoided: Tensor
-    move_price: Tensor
-    reuse_price: Tensor
-
-    @classmethod
-    def of(cls, problem: Problem) -> "_Objective":
+    def __init__(self, problem: Problem) -> None:
         model, visits = problem.model, problem.model.visits
         if visits is None:
             raise InputError("The scheme safe needs a model that was estimated from a log.")
@@ -94,14 +85,12 @@ class _Objective:
         avoided = avoided_penalties(problem)
         ordinary = _within(logged, ~avoided) if avoided.any() else logged
         usual = problem.point(problem.with_values(problem.at_every_step(ordinary), uniform(model)))
-        squares = (
-            problem.criterion.steps(usual.pair_variance).mean(0)
-            * visits**2
-            * ((visits > 1) & ~avoided)
-        )
+        variance = problem.criterion.steps(usual.pair_variance).mean(0)
+        squares = variance * visits**2 * ((visits > 1) & ~avoided)
         spread = safe_sqrt(safe_divide(squares.sum((-2, -1)), visits.sum((-2, -1))))
         weight = problem.xi * spread[..., None, None] * ~model.terminal[..., None]
-        return cls(problem, logged, avoided, weight / n.sqrt(), weight * _REUSE_WEIGHT / n)
+        self.problem, self.logged, self.avoided = problem, logged, avoided
+        self.move_price, self.reuse_price = weight / n.sqrt(), weight * _REUSE_WEIGHT / n
 
     def step(self, policy: Tensor) -> _Step:
         """One adjoint solve for the score, and one solve for its gradient."""
