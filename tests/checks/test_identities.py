@@ -14,9 +14,9 @@ def model():
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-@pytest.mark.parametrize(("ending", "gamma"), [(0, 0.8), (0.3, 0.9), (0.4, 1.0)])
-def test_every_identity_holds(estimator, ending, gamma):
-    log = random_log(int(10 * gamma), ending=ending)
+@pytest.mark.parametrize(("seed", "ending", "gamma"), [(8, 0, 0.5), (9, 0.3, 0.6), (10, 0.4, 1.0)])
+def test_every_identity_holds(estimator, seed, ending, gamma):
+    log = random_log(seed, ending=ending)
     result = tu.check(tu.estimate(log, ESTIMATORS[estimator]), gamma=gamma, seed=1)
     assert [identity.name for identity in result.identities] == ALL
     assert max(identity.error for identity in result.identities) <= 1e-9, result

@@ -9,6 +9,14 @@ from experiments.benchmarks import audit
 from experiments.benchmarks.measuring import check_agreement
 
 
+@pytest.fixture(autouse=True)
+def threads_as_before():
+    """quantecon's OpenMP pool raises torch's number of threads, and every later test would spin."""
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
+
+
 def test_the_engine_and_its_peers_agree():
     pytest.importorskip("quantecon")
     pytest.importorskip("mdpsolver")

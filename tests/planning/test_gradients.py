@@ -80,17 +80,17 @@ TRANSFORMS = {
 }
 
 
-@storages
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize(
     ("name", "outcomes"), [("policy", 3), ("p", 4), ("r", 3), ("counts", 4), ("gamma", 3)]
 )
-def test_transforms_agree_with_unrolled_autodiff(storage, transform, name, outcomes):
-    ours, reference = (
+def test_transforms_agree_with_unrolled_autodiff(transform, name, outcomes):
+    dense, sparse, reference = (
         TRANSFORMS[transform](as_function_of(name, f, storage, outcomes), tensors(outcomes)[name])
-        for f in (engine, unrolled)
+        for f, storage in ((engine, "dense"), (engine, "sparse"), (unrolled, None))
     )
-    assert_close(ours, reference)
+    assert_close(dense, reference)
+    assert_close(sparse, reference)
 
 
 def test_nested_forward_mode_is_right_when_dense_and_refused_when_sparse():
@@ -117,18 +117,18 @@ def test_gradcheck_on_given_models(storage, outcomes):
 
 
 @storages
-@pytest.mark.parametrize("method", ["full", "duipi"])
 @pytest.mark.parametrize(
     "estimator", [tu.Empirical(), tu.Dirichlet(0.3, 1), tu.Frequentist(1)], ids=type
 )
-def test_gradcheck_through_the_estimators(storage, method, estimator):
+def test_gradcheck_through_the_estimators(storage, estimator):
     statistics = random_log(0, states=3, actions=2, rows=20, ending=0).statistics()
 
     def f(count, reward, policy, gamma):
         model = tu.estimate(
             statistics.replace(count=count, reward_mean=reward), estimator, storage=storage
         )
-        return figures(tu.evaluate(model, policy, gamma=gamma, method=method))
+        each = (tu.evaluate(model, policy, gamma=gamma, method=x) for x in ("full", "duipi"))
+        return torch.cat([*map(figures, each)])
 
     counts = statistics.count.double() + 0.5
     check_both_orders(

@@ -33,7 +33,8 @@ def test_a_curious_search_on_probes_gains_what_the_exact_one_does(scheme):
         return float((found.v + 5 * found.v_std).mean())
 
     exact, probed = (score(x, xi=-5, scheme=scheme, max_iterations=2) for x in (small, large))
-    assert probed - score(small) > 0.9 * (exact - score(small)) > 0
+    neutral = score(small)
+    assert probed - neutral > 0.9 * (exact - neutral) > 0
 
 
 def test_a_cautious_search_of_a_large_model_gains_what_that_of_a_small_one_does():

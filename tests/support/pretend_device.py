@@ -11,8 +11,6 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.weak import WeakTensorKeyDictionary
 
 HOST, PRETEND = torch.device("cpu"), torch.device("cpu:7")
 _READS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "cpu"}
@@ -26,16 +24,16 @@ class MixedDevices(AssertionError):
 class _Pretending(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.sides = WeakTensorKeyDictionary()
         self.reads = self.products = 0
 
     def place(self, result, side):
         for tensor in _tensors(result) if side else ():
-            self.sides[tensor] = side
+            tensor.pretended_side = side
         return result
 
     def side(self, tensor):
-        return self.sides.get(torch.func.debug_unwrap(tensor), self.sides.get(tensor))
+        own = getattr(tensor, "pretended_side", None)
+        return getattr(torch.func.debug_unwrap(tensor), "pretended_side", own)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, func.__name__
@@ -43,7 +41,7 @@ class _Pretending(TorchFunctionMode):
             return self.side(args[0]) or PRETEND
         if name == "__get__" and func.__self__ is Tensor.is_cpu:
             return self.side(args[0]) == HOST
-        given = _tensors((args, kwargs))
+        given = _tensors((*args, *kwargs.values()))
         first = self.side(given[0]) if given else None
         self.reads += name in _READS and first != HOST
         self.products += name in ("addmv_", "addmm_")
@@ -97,7 +95,9 @@ class _Generator(torch.Generator):
 
 
 def _tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    if isinstance(tree, tuple | list):
+        return [tensor for branch in tree for tensor in _tensors(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
 
 
 @contextmanager
