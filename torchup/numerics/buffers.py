@@ -3,6 +3,7 @@
 import ctypes
 import platform
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,11 +22,12 @@ def trim_heap(table: Tensor) -> None:
 
 
 def times(x: Tensor, y: Tensor) -> Tensor:
-    """x·y, in huge pages where it is large and needs no derivative.
+    """x·y of one dtype, in huge pages where it is large and needs no derivative.
 
     NumPy asks Linux for them and torch does not. Touching fresh small pages takes longer than the
     product does.
     """
     if max(x.nbytes, y.nbytes) < _HUGE_PAGE or not x.is_cpu or is_tracked(x) or is_tracked(y):
         return x * y
-    return torch.from_numpy(x.numpy() * y.numpy())
+    out = np.empty(np.broadcast_shapes(x.shape, y.shape), x.numpy().dtype)
+    return torch.mul(x, y, out=torch.from_numpy(out))

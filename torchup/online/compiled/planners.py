@@ -148,7 +148,7 @@ def _invert(matrix: Array, spare: Array, halt: Array) -> None:
 
 @trial_loop(fastmath={"contract", "reassoc"})
 def _evaluate(c: Any, noise: float, model: Any, values: Any, work: Any) -> None:
-    """One round of `full`: the greedy policy's exact Q and σQ, as in `propagation.full`."""
+    """One round of `full`: the greedy policy's exact Q and σQ, as in `FixedPoint.variances`."""
     outcome, mean, own, row, _ = model
     q, std, ok, x, source = values
     chosen, inverse, column_sums, reach, halt = work
