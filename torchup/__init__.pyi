@@ -7,9 +7,6 @@ from .checks.identities import check as check
 from .data.estimate import Estimate as Estimate
 from .data.evaluated import ThinData as ThinData
 from .data.influence import Influence as Influence
-from .data.policies import ByStep as ByStep
-from .data.policies import PartialPolicy as PartialPolicy
-from .data.rules import Rules as Rules
 from .data.statistics import Statistics as Statistics
 from .data.transitions import Transitions as Transitions
 from .data.units import Units as Units
@@ -57,6 +54,9 @@ from .planning.evaluation import evaluate as evaluate
 from .planning.evaluation import propagate_model as propagate_model
 from .planning.solution import Solution as Solution
 from .planning.solving import solve as solve
+from .policies.forms import ByStep as ByStep
+from .policies.forms import PartialPolicy as PartialPolicy
+from .policies.rules import Rules as Rules
 from .propagation.bellman import bellman as bellman
 from .propagation.general import Propagated as Propagated
 from .propagation.general import PropagatedFixedPoint as PropagatedFixedPoint

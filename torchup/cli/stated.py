@@ -4,9 +4,9 @@ import copy
 import warnings
 
 from torchup.data.labels import Labels
-from torchup.data.rules import spelled_out
 from torchup.errors import InputError, TorchupWarning, first_few
 from torchup.io.policies import Stated
+from torchup.policies.rules import spelled_out
 
 
 def is_file(policy: str) -> bool:

@@ -15,7 +15,6 @@ from torchup.cli.questions import Question
 from torchup.cli.reading import LogSource
 from torchup.cli.stated import is_file, named, without_unknown_states
 from torchup.data.derived import columns_behind, is_formula
-from torchup.data.policies import check_horizon
 from torchup.data.streamed import PiecewiseLog, transformed
 from torchup.errors import InputError, first_few
 from torchup.inference.evaluators import evaluator_for
@@ -26,6 +25,7 @@ from torchup.io.container import is_container
 from torchup.io.files import check_output
 from torchup.io.policies import completed, read_policy_beside
 from torchup.learners.table import Data
+from torchup.policies.forms import check_horizon
 
 _OF_TABLES = ("--state", "--bins", "--average", "--start", "--method", "--skip-unknown-states")
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evaluated, ThinData
 from torchup.data.folds import Progress
-from torchup.data.rules import spelled_out
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupWarning
@@ -33,6 +32,7 @@ from torchup.inference.wishes import LOGGED, Wishes
 from torchup.inference.wording import learned_text, method_text
 from torchup.learners.table import Data, Table
 from torchup.planning.solution import Solution
+from torchup.policies.rules import spelled_out
 
 Assessed = TypeVar("Assessed", bound=Evaluated)
 REUSE_GUARDS = ("reused log", "fits the noise")

@@ -9,7 +9,6 @@ import torch
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import chosen_on
 from torchup.data.folds import Progress
-from torchup.data.rules import Rules, spelled_out
 from torchup.data.streamed import StreamedLog, transformed
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
@@ -18,6 +17,7 @@ from torchup.inference.propensities import with_stated_chances
 from torchup.learners.table import Data, Table
 from torchup.learners.task import Learner, Task
 from torchup.learners.unseen import filled_by_features
+from torchup.policies.rules import Rules, spelled_out
 from torchup.policies.stated import as_policy, named_columns
 
 

@@ -12,12 +12,12 @@ from torchup.data.formula import columns_of
 from torchup.data.influence import Influence
 from torchup.data.order import Order
 from torchup.data.other_columns import Column
-from torchup.data.rules import Rules
 from torchup.data.spread import estimate_of
 from torchup.data.transitions import Transitions
 from torchup.inference.comparison import Comparison
 from torchup.inference.fit import Fit
 from torchup.inference.wording import action_text, rule_lines
+from torchup.policies.rules import Rules
 from torchup.policies.stated import named_columns, step_name
 
 Array = np.ndarray

@@ -18,7 +18,6 @@ from torchup.data.estimate import Estimate, normal_quantile
 from torchup.data.evaluated import Evaluated
 from torchup.data.fingerprint import stamped
 from torchup.data.folds import FOLDS, Folds
-from torchup.data.rules import Rules, spelled_out
 from torchup.data.transitions import Transitions
 from torchup.data.units import Units
 from torchup.errors import InputError, TorchupError, TorchupWarning
@@ -29,6 +28,7 @@ from torchup.inference.measuring import Standards, measure
 from torchup.inference.table_search import TableSearch
 from torchup.inference.wishes import CANNOT_KEEP, LOGGED, SINGLE, Wishes
 from torchup.learners.table import Table
+from torchup.policies.rules import Rules, spelled_out
 
 if TYPE_CHECKING:
     from torchup.inference.feature_search import FeatureSearch

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torchup.data.formula import columns_of
 from torchup.data.other_columns import Column
-from torchup.data.policies import ByStep
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError, TorchupError
 from torchup.inference.wishes import FLEXIBLE, RANDOM, Wishes
@@ -23,6 +22,7 @@ from torchup.planning.policies import ResolvedPolicy, by_label, first_of, logged
 from torchup.planning.restrictions import restricted
 from torchup.planning.solution import Solution
 from torchup.policies.bans import Bans
+from torchup.policies.forms import ByStep
 from torchup.policies.limits import Attempt, read_limits, within_limits
 from torchup.policies.rulings import as_rules, best_ruling
 from torchup.policies.trees import Scores

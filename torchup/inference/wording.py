@@ -6,11 +6,11 @@ from typing import Any
 
 from torchup.data.estimate import Estimate, rounded
 from torchup.data.labels import Labels, label_text
-from torchup.data.policies import is_logged
-from torchup.data.rules import Rules
 from torchup.errors import counted
 from torchup.inference.wishes import FLEXIBLE, LOGGED, RANDOM, SINGLE
 from torchup.planning.solution import Solution
+from torchup.policies.forms import is_logged
+from torchup.policies.rules import Rules
 
 
 def shorten(label: object, width: int = 28) -> str:

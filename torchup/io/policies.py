@@ -9,8 +9,6 @@ from typing import Any
 from torchup.data.formula import Formula
 from torchup.data.labels import LAG, SPACES
 from torchup.data.names import BACKTICKS
-from torchup.data.policies import MAX_HORIZON, ByStep, PartialPolicy, PolicyTable, check_horizon
-from torchup.data.rules import Rules
 from torchup.errors import InputError
 from torchup.io import cells
 from torchup.io.columns import ColumnFinder, Request
@@ -20,6 +18,8 @@ from torchup.io.options import Names, ReadOptions
 from torchup.io.sources import open_table
 from torchup.io.table import SourceTable
 from torchup.io.vocabulary import row_labels
+from torchup.policies.forms import MAX_HORIZON, ByStep, PartialPolicy, PolicyTable, check_horizon
+from torchup.policies.rules import Rules
 
 _POINTED = re.compile(rf"(?<![\w.'\"]){cells.THOUSANDS}(?![\w'\"])")
 

@@ -13,13 +13,13 @@ from torchup.data.columns import as_array
 from torchup.data.labels import Labels, label_text
 from torchup.data.names import simplify
 from torchup.data.other_columns import Column
-from torchup.data.policies import ByStep
-from torchup.data.rules import Rules
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.io.conventions import SPELLINGS
 from torchup.io.files import PathLike, atomic_write
 from torchup.io.plain_cells import protect, scannable
+from torchup.policies.forms import ByStep
+from torchup.policies.rules import Rules
 
 _OWN_COLUMNS = {"step", "when", "if", "condition", "q", "qstd", "learnedon"}.union(
     *(SPELLINGS[role] for role in ("state", "action", "probability"))

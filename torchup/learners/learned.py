@@ -14,7 +14,6 @@ from torchup.data.features import FeatureKinds, columns_in
 from torchup.data.labels import Labels
 from torchup.data.names import match_names
 from torchup.data.other_columns import Column
-from torchup.data.rules import Rules
 from torchup.errors import InputError, first_few
 from torchup.io.container import labels_from_json, labels_to_json, load_container, save_container
 from torchup.io.files import PathLike
@@ -26,6 +25,7 @@ from torchup.learners.task import QFunction, Task
 from torchup.learners.training import DEFAULT_TRAINING, Trained, std_by
 from torchup.models.arguments import as_number
 from torchup.policies.bans import Bans, allowed_at, as_chances, best_allowed
+from torchup.policies.rules import Rules
 
 KIND, VERSION = "policy", 2
 _JACOBIAN_ROWS, _MIMICKED_ROWS = 256, 10_000

@@ -14,7 +14,6 @@ from torchup.data.features import features_of
 from torchup.data.folds import FOLDS, Folds, Progress
 from torchup.data.order import Order
 from torchup.data.other_columns import Column
-from torchup.data.policies import check_horizon
 from torchup.data.scalars import check_seed
 from torchup.data.study_end import study_length
 from torchup.data.transitions import Transitions
@@ -23,6 +22,7 @@ from torchup.learners.encoding import Array, Encoded, Encoding
 from torchup.models.arguments import as_gamma, as_tensor
 from torchup.numerics.memory import check_fits
 from torchup.policies.choices import Choices, Policy
+from torchup.policies.forms import check_horizon
 
 if TYPE_CHECKING:
     from torchup.learners.logging_policy import LoggingPolicy

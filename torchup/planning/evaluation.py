@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from torchup.data.policies import SHORTER_WAYS, check_horizon
 from torchup.data.scalars import check_between
 from torchup.errors import InputError, check_choice
 from torchup.models.arguments import as_gamma, as_start, check_shape
@@ -16,6 +15,7 @@ from torchup.planning.existence import solved
 from torchup.planning.policies import resolve_policy
 from torchup.planning.problem import point_of
 from torchup.planning.solution import Solution
+from torchup.policies.forms import SHORTER_WAYS, check_horizon
 from torchup.propagation.autodiff import check_affordable
 from torchup.propagation.criterion import TOLERANCE, Criterion
 from torchup.propagation.general import Propagated, propagate

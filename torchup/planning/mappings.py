@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from torchup.data.labels import Labels, plain_label
-from torchup.data.policies import ByStep, PartialPolicy, is_logged
-from torchup.data.rules import Rules, spelled_out
 from torchup.errors import InputError
 from torchup.models.arguments import as_tensor
 from torchup.models.model import Model
+from torchup.policies.forms import ByStep, PartialPolicy, is_logged
+from torchup.policies.rules import Rules, spelled_out
 
 
 def never_acted_in(model: Model) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchup.data.policies import ByStep, PartialPolicy, PolicyTable, is_logged
 from torchup.errors import InputError, TorchupWarning
 from torchup.models.arguments import as_tensor, check_shape, normalised
 from torchup.models.model import Model
@@ -16,6 +15,7 @@ from torchup.numerics.safe import safe_divide
 from torchup.numerics.transforms import anywhere
 from torchup.planning.mappings import from_rules, never_acted_in, read_named
 from torchup.planning.termination import next_states, reached_states
+from torchup.policies.forms import ByStep, PartialPolicy, PolicyTable, is_logged
 
 
 class ResolvedPolicy(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchup.data.rules import pairs_where
 from torchup.data.scalars import check_whole
 from torchup.errors import InputError
 from torchup.models.arguments import as_amounts
 from torchup.models.model import Model
 from torchup.planning.mappings import acted_in_labels, acted_in_states, never_acted_in
 from torchup.planning.policies import choices
+from torchup.policies.rules import pairs_where
 
 
 def restricted(model: Model, forbid: Any, min_count: int | None) -> Model:

@@ -11,7 +11,6 @@ from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
 from torchup.data.fingerprint import fingerprint
 from torchup.data.influence import Influence
-from torchup.data.policies import ByStep
 from torchup.data.scalars import check_whole
 from torchup.data.streamed import StreamedLog
 from torchup.data.transitions import Transitions
@@ -27,6 +26,7 @@ from torchup.planning.policies import ResolvedPolicy, by_label
 from torchup.planning.reuse import fits_the_noise
 from torchup.planning.rows import row_influence, row_values
 from torchup.planning.thin import evidence_of, thin_shares
+from torchup.policies.forms import ByStep
 from torchup.propagation import autodiff, duipi
 from torchup.propagation.bellman import state_values
 from torchup.propagation.fixed_point import FixedPoint, total_of

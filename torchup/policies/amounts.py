@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from torchup.data.formula import Formula, listed
-from torchup.data.policies import is_logged
-from torchup.data.rules import Columns, Rules
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.policies.choices import Choices
+from torchup.policies.forms import is_logged
+from torchup.policies.rules import Columns, Rules
 
 
 def action_names(log: Transitions) -> list[str]:

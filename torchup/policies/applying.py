@@ -8,9 +8,9 @@ import torch
 
 from torchup.data.formula import Formula
 from torchup.data.labels import Labels, bin_edges, label_text
-from torchup.data.policies import PolicyTable
-from torchup.data.rules import Rules
 from torchup.errors import InputError
+from torchup.policies.forms import PolicyTable
+from torchup.policies.rules import Rules
 
 Columns = Mapping[str, list[Any]]
 

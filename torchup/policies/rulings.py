@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from torchup.data.labels import Labels
-from torchup.data.rules import Rules
 from torchup.numerics.kernels.trees import LeafTerms
 from torchup.policies.bans import Bans, Region
 from torchup.policies.cuts import Array
+from torchup.policies.rules import Rules
 from torchup.policies.trees import Scores, best_tree
 
 

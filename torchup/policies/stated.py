@@ -8,13 +8,13 @@ from torch import Tensor
 
 from torchup.data.features import columns_in, features_of
 from torchup.data.other_columns import Column
-from torchup.data.policies import ByStep, PartialPolicy, is_logged
-from torchup.data.rules import Rules, spelled_out
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.policies.amounts import by_formulas
 from torchup.policies.choices import Choices, Policy
+from torchup.policies.forms import ByStep, PartialPolicy, is_logged
 from torchup.policies.functions import from_function
+from torchup.policies.rules import Rules, spelled_out
 
 _FORMS = (
     'On features, a policy is "logged", "always=ACTION", rules with the columns when and action, '

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from torchup.data.estimate import Estimate
 from torchup.data.labels import Labels
-from torchup.data.policies import PartialPolicy
 from torchup.data.scalars import check_between, check_seed, check_whole
 from torchup.data.transitions import Transitions
 from torchup.errors import InputError
 from torchup.models.model import Model
 from torchup.numerics.memory import check_fits
 from torchup.planning.policies import as_policy
+from torchup.policies.forms import PartialPolicy
 
 Array = np.ndarray
 # A simulated return leaves out the steps that are discounted below this.

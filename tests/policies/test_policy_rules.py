@@ -5,7 +5,7 @@ import pytest
 
 import torchup as tu
 from torchup.data.labels import Labels
-from torchup.data.rules import pairs_where
+from torchup.policies.rules import pairs_where
 
 ACTIONS = Labels(["keep", "replace"], ["decision"])
 BINS = Labels(["[-inf, 10)", "[10, 20)", "[20, inf)"], ["miles"])

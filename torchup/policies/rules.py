@@ -12,8 +12,8 @@ from torchup.data.formula import Formula, columns_of
 from torchup.data.labels import Labels, label_text, plain_label
 from torchup.data.names import simplify
 from torchup.data.other_columns import Column
-from torchup.data.policies import is_logged
 from torchup.errors import InputError, TorchupWarning, first_few
+from torchup.policies.forms import is_logged
 
 Columns = Mapping[str, Any]
 
