@@ -152,3 +152,14 @@ def test_a_count_stands_for_repeated_rows():
 )
 def test_estimates_show_the_digits_that_sigma_supports(value, std, text):
     assert plus_minus(value, std) == text
+
+
+def test_the_squares_of_each_pair_equal_a_direct_sum_in_a_model_of_many_pairs():
+    random = np.random.default_rng(0)
+    (state, onward), action = random.integers(30_000, size=(2, 300_000)), np.arange(300_000) % 4
+    reward = random.normal(size=300_000)
+    seen = tu.Transitions(state, action, reward, onward, n_states=30_000).statistics()
+    pair = 4 * state + action
+    count, total, squares = (np.bincount(pair, reward**k, 120_000) for k in range(3))
+    expected = squares - total**2 / count.clip(min=1)
+    np.testing.assert_allclose(seen.reward_squares.flatten(), expected, atol=1e-9)

@@ -12,6 +12,8 @@ from torchup.errors import InputError
 from torchup.numerics.caching import cached_property
 from torchup.numerics.transforms import anywhere, largest
 
+_BLOCK_PAIRS = 100_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Statistics:
@@ -112,6 +114,21 @@ class Statistics:
         shape = len(self.states), len(self.actions)
         total = self.count.new_zeros(shape[0] * shape[1])
         return total.index_add(0, self.pair, self.count).reshape(shape)
+
+    @cached_property
+    def reward_squares(self) -> Tensor:
+        """(S, A) the centred sum of squares of each pair's rewards, without gradients."""
+        figures = [self.count.detach(), self.reward_mean.detach(), self.reward_ss.detach()]
+        size, found = self.visits.numel(), []
+        # A block of pairs at a time, so that a large model needs little more memory.
+        for first in range(0, size, _BLOCK_PAIRS):
+            last = min(first + _BLOCK_PAIRS, size)
+            own = slice(
+                *torch.searchsorted(self.pair, self.pair.new_tensor([first, last])).tolist()
+            )
+            entries = (each[own].double() for each in figures)
+            found.append(pool_moments(self.pair[own].long() - first, last - first, *entries)[2])
+        return torch.cat(found).nan_to_num().reshape(self.visits.shape)
 
     @property
     def starts(self) -> Tensor:

@@ -8,7 +8,6 @@ import torch
 
 from torchup.data.estimate import Estimate
 from torchup.data.evaluated import Evidence
-from torchup.data.statistics import pool_moments
 from torchup.inference.auditing.ladder import LEAST_EFFECTIVE_ROWS
 from torchup.inference.auditing.steps import signed
 from torchup.numerics.safe import safe_divide, safe_sqrt
@@ -23,9 +22,7 @@ def without_rows(evidence: Evidence, solutions: Sequence[Any]) -> Estimate:
     std = safe_sqrt(evidence.estimate.std**2 + evidence.start_variance)
     if (seen := solutions[0].model.statistics) is None:
         return replace(evidence.estimate, std=std)
-    figures = (each.detach().double() for each in (seen.count, seen.reward_mean, seen.reward_ss))
-    count, _, squares = pool_moments(seen.pair.long(), seen.visits.numel(), *figures)
-    count, squares = (each.nan_to_num().reshape(seen.visits.shape) for each in (count, squares))
+    count, squares = seen.visits.detach().double(), seen.reward_squares
     pooled = safe_divide(squares.sum(-1, keepdim=True), count.sum(-1, keepdim=True))
     is_few = count * pooled < LEAST_EFFECTIVE_ROWS * seen.largest_reward**2
     # A pair seen once or never has the estimator's own allowance.

@@ -37,11 +37,8 @@ class Stages:
 
     def held_out(self, task: Task, policy: Policy | None) -> HeldOut:
         log, step, fold = task.log, task.step.numpy(), task.folds.fold
-        last, follows, goes_on = (
-            int(step.max()),
-            task.order.follows.numpy(),
-            ~log.terminated.numpy(),
-        )
+        follows, goes_on = task.order.follows.numpy(), ~log.terminated.numpy()
+        last = int(step.max())
         q, next_v = np.zeros((len(log), log.n_actions)), np.zeros(len(log))
         stacks: list[Stack] = []
         for t in reversed(range(last + 1)):
@@ -57,10 +54,8 @@ class Stages:
             stacks.insert(0, own)
             q[rows] = stacks[0].held_out
         choices = _choices(task, policy, q, log.state, task.step, fold)
-        values = _ByStage(task, stacks)
-        return replace(
-            weighed(task, _method(stacks), choices, q, next_v, lambda: values), stacks=stacks
-        )
+        found = weighed(task, _method(stacks), choices, q, next_v, lambda: _ByStage(task, stacks))
+        return replace(found, stacks=stacks)
 
     def _stage(self, task: Task, rows: Array, next_v: Array, *, shared: bool) -> Stack:
         """The last stage's Q is the same for every policy."""
