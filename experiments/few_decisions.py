@@ -72,7 +72,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="DESIGN", help=", ".join(DESIGNS))
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=8_200_000)
+    parser.add_argument("--seed", type=int, default=8_300_000)
     parser.add_argument("--out", type=Path, default=Path("runs/few-decisions"))
     args = parser.parse_args(argv)
     args.out.mkdir(parents=True, exist_ok=True)

@@ -115,13 +115,16 @@ def test_a_needless_feature_with_empty_cells_costs_little():
     assert abs(odd.value - plain.value) < plain.std and odd.std < 1.3 * plain.std
 
 
-@pytest.mark.parametrize("kind", ["numbers", "categories"])
+@pytest.mark.parametrize("kind", ["product", "threshold", "categories"])
 def test_the_weights_alone_remove_a_confounder_that_the_propensities_half_learn(kind):
     """Q is 0 and the reward is the confounder, so the estimate is the imbalance that is left."""
     random = np.random.default_rng(0)
     x, code = random.normal(size=(2000, 6)), random.integers(100, size=2000)
-    cause = x[:, 0] * x[:, 1].clip(-1, 1) if kind == "numbers" else random.normal(size=100)[code]
-    state = x if kind == "numbers" else {"shop": np.char.add("S", code.astype(str))}
+    cause, state = {
+        "product": (x[:, 0] * x[:, 1].clip(-1, 1), x),
+        "threshold": (2.0 * (x[:, 0] > 0.5), x),
+        "categories": (random.normal(size=100)[code], {"shop": np.char.add("S", code.astype(str))}),
+    }[kind]
     action = designs.coin(random, expit(0.7 * cause), 2000)
     result = treat_all(tu.Transitions(state, action, cause), learner=ZERO, audit=False)
     ratio = 1 / result.new.task.logging.taken

@@ -3,7 +3,8 @@
 The bias of J + Σ wδ is the error of Q, summed over the visits less summed by the weights. A learned
 b leaves much of it: both fits are shrunk, and so both miss the same part of a confounder. The
 weights are therefore tilted until the two sums nearly agree for every smooth function of the state,
-and for every category (Hirshberg and Wager, 2021). No outcome enters, so no row has to be held out.
+every threshold of a feature and every category (Hirshberg and Wager, 2021). No outcome enters, so
+no row has to be held out.
 
 The tilt is the adjoint of a ridge regression. Its prior expects a misfit with ln(1 + E²) times the
 variance of the noise, where E is the `evidence` of confounding. So a trial is left as it is,
@@ -11,12 +12,13 @@ and under confounding the prior grows with n, as it must for the bias to vanish 
 """
 
 import numpy as np
+from scipy.special import ndtri
 
 from torchup.learners.encoding import Array
 from torchup.learners.members import gaussian_bumps
 from torchup.learners.task import Task
 
-_MOST_BUMPS, _MOST_CELLS, _BATCH_ROWS = 300, 10**8, 20_000
+_MOST_BUMPS, _MOST_CUTS, _MOST_CELLS, _BATCH_ROWS = 300, 16, 50_000_000, 20_000
 
 
 def balanced(task: Task, weight: Array, visits: Array, evidence: float) -> Array:
@@ -52,13 +54,19 @@ def _likeness(level: Array, is_taken: Array) -> float:
 
 
 def _basis(task: Task) -> Array:
-    """(N, F) the normal scores and Gaussian bumps, each of the two with a length of about 1."""
+    """(N, F) the normal scores, steps in each, and Gaussian bumps. Each part is about 1 long."""
     scores = task.inputs.scores
-    count = min(len(scores), _MOST_BUMPS, 1 + _MOST_CELLS // len(scores))
+    size, width = scores.shape
+    count = min(size, _MOST_BUMPS, 1 + _MOST_CELLS // size)
     bumps, length = gaussian_bumps(scores, count, 0), np.sqrt(scores.var(0).sum()) or 1
-    basis = np.empty((len(scores), scores.shape[1] + count), np.float32)
-    for rows in _batches(np.arange(len(scores))):
-        basis[rows] = np.hstack([scores[rows] / length, bumps(scores[rows])])
+    n_cuts = min(_MOST_CUTS, count // width)
+    cuts = ndtri((np.arange(n_cuts) + 0.5) / n_cuts)
+    # A step at a random quantile has the variance 1/6.
+    height = np.sqrt(6 / max(n_cuts * width, 1))
+    basis = np.empty((size, width * (1 + n_cuts) + count), np.float32)
+    for rows in _batches(np.arange(size)):
+        steps = height * (scores[rows, :, None] > cuts).reshape(len(rows), -1)
+        basis[rows] = np.hstack([scores[rows] / length, steps, bumps(scores[rows])])
     return basis
 
 
