@@ -8,6 +8,7 @@ from support.vector_logs import GAMMA, OneHotProblem, seeded
 
 import torchup as tu
 from experiments import neural_worlds as worlds
+from torchup.data.lags import with_lags
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")
 
@@ -190,3 +191,18 @@ def test_a_tiny_log_in_which_nothing_varies(rows, reward):
     result = tu.compare(log, "always=1", "logged", gamma=0.5)
     assert result.new_return.value == pytest.approx(2 * reward, abs=1e-4)
     assert result.verdict == "cannot tell"
+
+
+@pytest.mark.parametrize(("delay", "lags"), [(0, 0), (2, 0), (2, 2)])
+def test_dead_time_fails_the_audit_until_the_lags_reach_it(delay, lags):
+    """The heat acts `delay` steps late. It helps below the set point, and harms above."""
+    random = np.random.default_rng(0)
+    heat, temp = random.normal(size=(30, 42)), np.zeros((30, 41))
+    for t in range(40):
+        temp[:, t + 1] = 0.7 * temp[:, t] + heat[:, t + 2 - delay] + random.normal(size=30)
+    here, there = (each.reshape(-1, 1) for each in (temp[:, :-1], temp[:, 1:]))
+    given = here, heat[:, 2:].reshape(-1, 1), -(here[:, 0] ** 2), there
+    log = tu.Transitions(*given, episode=np.arange(30).repeat(40), continuous_actions=True)
+    ranking = tu.rank(with_lags(log, lags) if lags else log, ["always=0"], gamma=0.5)
+    (check,) = (each for each in ranking.audits[0].checks if each.name == "memory")
+    assert ("the action 2 steps before" in check.sentence) == (delay > lags) != check.passed

@@ -14,6 +14,10 @@ from torchup.data.influence import Influence
 from torchup.data.transitions import Transitions
 from torchup.numerics.safe import safe_sqrt
 
+# Without noise, a residual is the learner's own error, which the past predicts. So the audit's
+# tests allow for an error of this share of what the learner has to predict.
+MISFIT = 0.03
+
 
 @dataclass(frozen=True, eq=False)
 class ThinData:
@@ -84,6 +88,7 @@ class RowValues:
         discount: γ.
         chance, basis: with features, these give the logging policy's chance of each row's action,
             and (N, P) functions of the state by which rows are alike.
+        shared: makes a thing that no policy changes, once for each name.
         misfit: the size of an effect on `surprise` that a learner's own error could cause.
     """
 
@@ -102,6 +107,7 @@ class RowValues:
     discount: float
     chance: Callable[[], ndarray] | None = None
     basis: Callable[[], ndarray] | None = None
+    shared: Callable[[str, Callable[[], Any]], Any] = lambda _, make: make()
     misfit: float = 0.0
 
     @cached_property

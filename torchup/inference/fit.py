@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchup.data.estimate import Estimate
-from torchup.data.evaluated import Caution, Evidence, RowValues, ThinData
+from torchup.data.evaluated import MISFIT, Caution, Evidence, RowValues, ThinData
 from torchup.data.influence import Influence
 from torchup.data.spread import estimate_of
 from torchup.data.transitions import Transitions
@@ -22,10 +22,6 @@ from torchup.learners.task import HeldOut, Learner, QFunction, Task
 from torchup.models.arguments import as_number, as_tensor
 from torchup.numerics.safe import safe_divide
 from torchup.policies.choices import Policy
-
-# Without noise, δ is the learner's own error, which the past predicts. So the audit's tests allow
-# for an error of this share of what it has to predict: the difference that the action makes.
-_MISFIT = 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,7 +222,8 @@ class Fit:
             total=found.weight.sum() or 1.0,
             discount=self.gamma,
             chance=found.chance or (lambda: task.logging.taken),
-            misfit=_MISFIT * float(np.std(found.q - found.v)),
+            misfit=MISFIT * float(np.std(found.q - found.v)),
+            shared=task.shared,
             basis=lambda: task.shared("basis", lambda: smooth_basis(task.inputs, task.seed)),
         )
         return [values]

@@ -24,8 +24,8 @@ FITS_THE_NOISE = (
     f"optimistic. {_HONEST_WAY}"
 )
 IF_MARKOV = (
-    "That rests on the assumption that the state is Markov, which nothing here could check. If you "
-    "know that it is, pass --memory 0."
+    "That assumes that the state is Markov: that earlier steps add nothing to it. The interval "
+    "could not allow for them. If they may matter, --lags K adds them; if not, pass --memory 0."
 )
 _INTERVALS = (
     "The whole interval of the gain lies below zero.",

@@ -37,11 +37,14 @@ def assumptions(focus: Focus) -> dict[str, str]:
             "was recorded. A randomised trial ensures that. No error bar can reveal it otherwise."
         )
     if solution.horizon != 1 and float(solution.gamma) and not (rows and rows.terminated.all()):
-        is_checked = focus.audit is not None and focus.audit.passed is not None
-        listed["The state tells all"] = "What happens next depends only on the recorded state. " + (
-            "The checks below test that, and the ranges allow for what they cannot rule out."
-            if is_checked
-            else "Nothing on this page checks that."
+        if focus.audit is None or focus.audit.passed is None:
+            checked = "Nothing on this page checks that."
+        elif focus.audit.assumes_markov:
+            checked = "The checks below test that, but the ranges rely on it."
+        else:
+            checked = "The checks below test that, and the ranges allow for what they may miss."
+        listed["The state tells all"] = (
+            f"What happens next depends only on the recorded state. {checked}"
         )
     listed["Nothing changes"] = "The future resembles the time that the log covers."
     if not (solution.optimistic or solution.logged or hasattr(solution, "crossing")):

@@ -27,7 +27,7 @@ def ladder_agrees(case: Case) -> Finding:
     if not deeper:
         return skipped("ladder", "Too few rows resemble the policy to test this.")
     found = strongest(
-        group_test(name, steps, subject.terms(each.weights) - lowest, _floor(subject))
+        group_test(name, steps.group, subject.terms(each.weights) - lowest, _floor(subject))
         for name, each in deeper.items()
     )
     if not found.is_clear:
@@ -50,7 +50,7 @@ def episodes_agree(case: Case) -> Finding:
         return skipped("return", "The episodes' own return could not be compared.")
     whole = ladder.at(None)
     observed, terms = logged.by_unit(whole), logged.terms(whole.weights)
-    found = group_test("return", steps, terms - values.weight * values.error, _floor(logged))
+    found = group_test("return", steps.group, terms - values.weight * values.error, _floor(logged))
     sentence = (
         f"The logged policy's return is {observed} in the episodes, and "
         f"{rounded(values.value, float(observed.std))} in the model"

@@ -39,9 +39,9 @@ class Signal(NamedTuple):
         return f"by about {self.size:.2g} a step ({self.z:.1f} standard errors)"
 
 
-def group_test(name: str, steps: Steps, terms: Array, floor: float) -> Signal:
+def group_test(name: str, group: Array, terms: Array, floor: float) -> Signal:
     """Student's test that the groups' sums of `terms` have the mean 0. `floor` adds to the σ."""
-    totals = np.bincount(steps.group, terms)[np.bincount(steps.group) > 0]
+    totals = np.bincount(group, terms)[np.bincount(group) > 0]
     if len(totals) < 2:
         return Signal(name)
     return _student(name, totals, len(totals) * totals.var(ddof=1) + floor**2)

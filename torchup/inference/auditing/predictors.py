@@ -6,6 +6,7 @@ So nothing predicts the TD error within a pair: not the past, the clock or the d
 import numpy as np
 
 from torchup.data.study_end import tells_the_end
+from torchup.inference.auditing.delays import delayed_effect
 from torchup.inference.auditing.dependence import TOO_FEW, indicators, strongest
 from torchup.inference.auditing.findings import Case, Finding, Need, failed, passed, skipped
 from torchup.inference.auditing.steps import BINS, Array, Steps, combined, mean_by, quantile_bins
@@ -29,13 +30,16 @@ def memory(case: Case) -> Finding:
         "the run of recent actions": [recent],
     }
     found = strongest(s for name, each in candidates.items() for s in test.signals(name, each))
-    if found.chance >= _keen(steps):
+    if (delay := lead.shared("delay", lambda: delayed_effect(steps))).is_clear:
+        sign = f"{delay.name} ({delay.z:.1f} standard errors)"
+    elif found.chance < _keen(steps):
+        sign = f"{found.name} predicts what happens next, {found.strength}"
+    else:
         return passed("memory", "The previous steps do not predict what happens next.")
     has_lags = any(x.endswith("_lag1") for x in (*steps.log.features, *steps.log.states.columns))
     remedy = "its lags do not reach far enough" if has_lags else "--lags K adds the last K steps"
     sentence = (
-        f"The state is not all that matters: {found.name} predicts what happens next, "
-        f"{found.strength}. Add to the state what carries over; {remedy}."
+        f"The state is not all that matters: {sign}. Add to the state what carries over; {remedy}."
     )
     return failed("memory", sentence, Need.MEMORY)
 

@@ -135,7 +135,8 @@ def _choose(ladder: Ladder | None, need: Need, memory: int | str | None) -> Choi
         return None, None, ""
     if ladder is None:
         is_needed = need > Need.NOTHING or memory != "auto"
-        return None, None, "The log has no discrete steps to reweight." if is_needed else ""
+        lack = "Allowing for a memory takes discrete actions, in rows that follow one another."
+        return None, None, lack if is_needed else ""
     if need == Need.WHOLE_EPISODES or memory is None:
         if not ladder.has_whole_episodes:
             return None, None, "The log has too few whole episodes from the start."

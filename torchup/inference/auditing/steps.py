@@ -125,11 +125,10 @@ class Steps:
         if (basis := self.basis) is None:
             return values
         found = values.astype(np.float64)
-        for held_out, inverse in self._projections:
+        for held_out, inverse in self._lead.shared("projections", self._projections):
             found[held_out] -= (basis @ (inverse @ ((values * ~held_out) @ basis)))[held_out]
         return found
 
-    @cached_property
     def _projections(self) -> list[tuple[Array, Array]]:
         assert self.basis is not None
         folds = [self.group % _LEAST_GROUPS == k for k in range(_LEAST_GROUPS)]
