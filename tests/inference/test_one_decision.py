@@ -12,6 +12,9 @@ from sklearn.linear_model import LinearRegression
 
 import torchup as tu
 from experiments import designs
+from torchup.data.labels import Labels
+from torchup.data.other_columns import Column
+from torchup.policies.bans import withheld
 
 pytestmark = pytest.mark.filterwarnings("error::torchup.TorchupWarning")
 ZERO = DummyRegressor(strategy="constant", constant=0.0)
@@ -323,3 +326,26 @@ def test_a_category_with_many_levels_can_be_the_strongest_feature():
     state = {"x": np.sin(np.arange(2000)), "postcode": log.state[:, 0].numpy().astype(str)}
     log = tu.Transitions(state, log.action, log.reward + log.action)
     assert treat_all(log, learner="linear").robustness.feature == "postcode"
+
+
+@pytest.mark.filterwarnings("ignore::torchup.TorchupWarning")
+def test_an_arm_without_any_outcome_is_outside_the_log_for_everyone():
+    action = np.where(np.arange(600) % 60, ACTION, 2)
+    log = tu.Transitions({"age": AGE}, action, REWARD * (action < 2), unseen=action == 2)
+    result = tu.compare(log, "always=2", "always=0", horizon=1, learner="linear")
+    assert result.verdict == "cannot tell" and result.new.thin.never >= 0.999
+
+
+def test_an_id_among_the_features_is_not_called_the_strongest():
+    features = {"age": AGE, "id": np.char.add("c", np.arange(600).astype(str))}
+    result = treat_all(tu.Transitions(features, ACTION, REWARD), learner="linear")
+    assert result.robustness.feature == "age" and holds(result.gain, 1)
+
+
+def test_shops_that_lack_a_rare_action_by_chance_are_not_barred_from_it():
+    random = np.random.default_rng(0)
+    shop, taken = random.integers(60, size=3000), random.random(3000) < 0.03
+    columns = {"shop": Column(torch.from_numpy(shop), Labels(range(60)))}
+    assert not withheld(taken, 0.001, columns).any()
+    common = (random.random(3000) < 0.5) & (shop >= 30)
+    assert (withheld(common, 0.01, columns) == (shop < 30)).all()

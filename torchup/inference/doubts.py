@@ -131,7 +131,8 @@ def _partial_shares(
         between = np.array([np.bincount(level, each) ** 2 @ (1 / sizes) for each in errors.T])
         # Adjusted for what so many levels would explain by chance.
         kept = (1 - between / left.clip(min=1e-300)) * len(level) / max(len(level) - len(sizes), 1)
-        found[feature] = float((1 - kept.min()).clip(0))
+        # Levels of one row each, as of an id, explain everything and show nothing.
+        found[feature] = float((1 - kept.min()).clip(0)) if len(level) >= 2 * len(sizes) else 0.0
     for feature in np.unique(encoding.source).tolist():
         own = np.flatnonzero(encoding.source == feature)
         gained = (slopes[own] * (np.linalg.pinv(inverse[np.ix_(own, own)]) @ slopes[own])).sum(0)

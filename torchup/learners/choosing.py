@@ -7,9 +7,10 @@ from sklearn.ensemble import RandomForestRegressor
 from torch import nn
 
 from torchup.errors import InputError, check_choice
-from torchup.learners.members import REGRESSIONS, Member, of_regressor
+from torchup.learners.members import Member, of_regressor
 from torchup.learners.network_stages import NetworkStages
 from torchup.learners.sources import Finished, Network, Regression
+from torchup.learners.stack import REGRESSIONS
 from torchup.learners.stages import Stages
 from torchup.learners.steps import ManySteps
 from torchup.learners.task import MOST_STAGES, Learner, Task

@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from torchup.data.folds import Folds
 from torchup.data.transitions import Transitions
 from torchup.learners.encoding import Array, Encoded
-from torchup.learners.members import CLASSIFIERS, REGRESSIONS, Sample
-from torchup.learners.stack import Stack, classify, regress
+from torchup.learners.members import Sample
+from torchup.learners.stack import CLASSIFIERS, REGRESSIONS, Stack, classify, regress
 from torchup.policies.choices import Choices
 from torchup.policies.functions import DRAWS
 

@@ -122,21 +122,6 @@ def boosted_classifier(sample: Sample) -> Predict:
     return _classifier(sample, lambda inputs: inputs.scores, fit)
 
 
-REGRESSIONS: dict[str, Member] = {
-    "mean": mean,
-    "linear": linear,
-    "kernel": kernel,
-    "boosting": boosting,
-    "network": network,
-}
-CLASSIFIERS: dict[str, Member] = {
-    "shares": shares,
-    "logistic": logistic,
-    "kernel": kernel_logistic,
-    "boosting": boosted_classifier,
-}
-
-
 def smooth_basis(inputs: Encoded, seed: int) -> Array:
     """(N, P) a constant, the numbers themselves and, if they are few enough, the kernel's basis."""
     parts = [np.ones((len(inputs.scores), 1)), inputs.standard]

@@ -18,7 +18,9 @@ def overlap_cautions(log: Transitions, missing: Array, total: float) -> tuple[Ca
     if (share := missing.sum() / total) < NOTABLE_SHARE:
         return ()
     action = int(missing.sum(0).argmax())
-    whom = for_whom(log, missing[:, action] > 0)
+    marked, taken = missing[:, action] > 0, log.action.numpy() == action
+    # Outcomes that were not seen mark only the action's own rows, so they are set against those.
+    whom = for_whom(log, marked) if (marked & ~taken).any() else for_whom(log[taken], marked[taken])
     sentence = (
         f"In {share:.0%} of its decisions, the policy takes an action whose outcome the log all "
         f"but never shows in such a case, above all {log.actions.text(action)}"

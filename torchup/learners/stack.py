@@ -11,11 +11,26 @@ from sklearn.preprocessing import TargetEncoder
 
 from torchup.data.folds import FOLDS, Folds
 from torchup.errors import InputError
+from torchup.learners import members as builtin
 from torchup.learners.encoding import Array, Encoded
 from torchup.learners.members import Member, Predict, Sample
 
 _BATCH_ROWS = 50_000
 _MIXING_STEPS = 200
+
+REGRESSIONS: dict[str, Member] = {
+    "mean": builtin.mean,
+    "linear": builtin.linear,
+    "kernel": builtin.kernel,
+    "boosting": builtin.boosting,
+    "network": builtin.network,
+}
+CLASSIFIERS: dict[str, Member] = {
+    "shares": builtin.shares,
+    "logistic": builtin.logistic,
+    "kernel": builtin.kernel_logistic,
+    "boosting": builtin.boosted_classifier,
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,8 +35,8 @@ def filled_by_features(task: Task) -> Task:
         return task
     from torchup.learners.balancing import balanced
     from torchup.learners.logging_policy import evidence_of, least_chance
-    from torchup.learners.members import CLASSIFIERS, REGRESSIONS, Sample
-    from torchup.learners.stack import classify, regress
+    from torchup.learners.members import Sample
+    from torchup.learners.stack import CLASSIFIERS, REGRESSIONS, classify, regress
 
     log, seen = task.log, ~unseen.numpy()
     action, reward, one_arm = log.action.numpy(), log.reward.numpy(), np.zeros(len(log), np.int64)
@@ -50,7 +50,6 @@ def filled_by_features(task: Task) -> Task:
     for mass in (task.mass * (group == each) for each in np.unique(group)):
         weight += balanced(task, mass * seen / chance, mass, evidence) / np.where(mass, mass, 1)
     filled = expected.held_out[:, 0] + (reward - expected.held_out[:, 0]) * weight
+    never_seen = (chance > staying.held_out[:, 1]) | (np.bincount(group, seen) == 0)[group]
     log = log.with_fields(reward=torch.from_numpy(filled), unseen=None)
-    return replace(
-        task, order=replace(task.order, log=log), never_seen=chance > staying.held_out[:, 1]
-    )
+    return replace(task, order=replace(task.order, log=log), never_seen=never_seen)

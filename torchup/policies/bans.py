@@ -1,5 +1,6 @@
 """Where a learned policy may not take an action, said in formulas that hold for new rows too."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -95,8 +96,16 @@ def withheld(taken: Array, floor: float, columns: Mapping[str, Column]) -> Array
     if 0 < share < 1:
         least = np.log(20 * (2 * MOST_BINS * len(columns)) ** 2) / -np.log1p(-share)
         for leaf in _marked_leaves(0 * taken, floor - taken, columns, 2, least):
-            found[leaf.cases] = True
+            choice = sum(_log_subsets(each, leaf.cases) for each in columns.values())
+            found[leaf.cases] = len(leaf.cases) >= least + choice / -np.log1p(-share)
     return found
+
+
+def _log_subsets(column: Column, cases: Array) -> float:
+    """The log of the number of ways to pick as many categories as these cases have."""
+    if column.labels is None:
+        return 0.0
+    return math.log(math.comb(len(column.values.unique()), len(column.values[cases].unique())))
 
 
 def _cover(marked: Array, columns: Mapping[str, Column]) -> list[Region]:
