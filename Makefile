@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-# By a plain path, or the compiled kernels that an earlier `pip install .` leaves would hide the clone.
-EDITABLE := --config-settings editable_mode=compat --editable
+# An earlier `pip install .` leaves its compiled kernels there, and that folder would hide the clone.
+LEFTOVERS := $(VENV)/lib/python*/site-packages/torchup
 
 # Without its cache of bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -40,7 +40,7 @@ benchmark: $(VENV)/.installed-dev
 
 # Compiles the CUDA online loops for sm_90. It needs no GPU.
 compile-gpu: $(VENV)/.installed
-	$(PIP) install $(EDITABLE) ".[cuda]"
+	$(PIP) install --editable ".[cuda]"
 	$(BIN)/python -m experiments.compile_cuda
 
 # These two install nothing: they run on the GPU machine's own Python and torch.
@@ -54,7 +54,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(PIP) install torch==2.13.0 $(EDITABLE) .
+	$(PIP) install torch==2.13.0 --editable .
+	rm -rf $(LEFTOVERS)
 	touch $@
 
 # Only a data file of icu-sepsis and one class of the plant are used, so the old gym stays out.
@@ -62,6 +63,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 # The pip that comes with Python 3.11 takes twice as long as a recent one.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(PIP) install "pip>=26"
-	$(PIP) install --no-compile $(EDITABLE) ".[dev]"
+	$(PIP) install --no-compile --editable ".[dev]"
+	rm -rf $(LEFTOVERS)
 	$(PIP) install --no-deps icu-sepsis industrial-benchmark-python
 	touch $@ $(VENV)/.installed
