@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import torchup as tu
+from experiments import designs
 from torchup.data.other_columns import Column
 from torchup.inference.groups import gain_curve, groups
 from torchup.numerics.kernels.trees import LeafTerms
@@ -62,6 +63,12 @@ def test_a_threshold_comes_out_round_and_its_gain_is_right():
     curve = gain_curve(result)
     expected = np.minimum(curve.share, 2 / 3 - curve.share)
     assert curve.gain.value.numpy() == pytest.approx(expected, abs=0.07)
+
+
+def test_the_curve_of_a_confounded_log_ends_at_the_gain_of_treating_all():
+    drawn = designs.shop(np.random.default_rng(0), 600)
+    result = tu.compare(drawn.log, **drawn.asking, learner="mean", audit=False)
+    assert float(gain_curve(result).gain.value[-1]) == pytest.approx(float(result.gain.value))
 
 
 def test_one_action_that_is_best_for_all_is_the_policy():

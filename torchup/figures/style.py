@@ -77,7 +77,13 @@ def interval_rows(
         value, std = estimate.value.item(), estimate.std.item()
         low, high = (end.item() for end in estimate.interval(level))
         axes.plot([low, high], [row, row], color=colour, lw=1.4)
-        axes.plot([value - std, value + std], [row, row], color=colour, lw=5, solid_capstyle="butt")
+        # An interval that was widened on one side has a larger σ than its other side.
+        below, above = (
+            (std, std) if estimate.sides is None else estimate.sides.clamp(max=std).tolist()
+        )
+        axes.plot(
+            [value - below, value + above], [row, row], color=colour, lw=5, solid_capstyle="butt"
+        )
         axes.plot([value], [row], "o", color="white", mec=colour, mew=1.6, ms=6.5)
     axes.margins(x=0.08)
     axes.xaxis.set_major_locator(MaxNLocator(4 if room else 6, steps=[1, 2, 5]))

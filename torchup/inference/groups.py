@@ -17,6 +17,7 @@ from torchup.data.transitions import Transitions
 from torchup.inference.comparison import Comparison
 from torchup.inference.fit import Fit
 from torchup.inference.wording import action_text, rule_lines
+from torchup.policies.choices import Choices
 from torchup.policies.rules import Rules
 from torchup.policies.stated import named_columns, step_name
 
@@ -101,11 +102,17 @@ def gain_curve(result: Comparison[Any]) -> Curve | None:
     fit = result.new
     if not isinstance(fit, Fit) or fit.horizon != 1 or not fit.held_out.stacks:
         return None
+    # It brings scikit-learn, which a table does without.
+    from torchup.learners.stages import stage_weights
+
     log, task, q = fit.log, fit.task, fit.held_out.stacks[0].held_out
-    if log.n_actions < 2 or task.logging.impossible.any():
+    if log.n_actions < 2 or task.start_rows is None or task.logging.impossible.any():
         return None
     own = np.eye(log.n_actions)[log.action.numpy()]
-    scores = q + own * (log.reward.numpy()[:, None] - q) / task.logging.taken[:, None]
+    # Each action's rows stand for all cases, with the weights that `always` would give them.
+    every = Choices(torch.from_numpy(np.ones_like(own)), torch.zeros_like(log.first))
+    ratio = stage_weights(task, every)[1] / task.start_shares
+    scores = q + own * (log.reward.numpy()[:, None] - q) * ratio[:, None]
     base = log.actions.index(0) if 0 in log.actions else int(scores.mean(0).argmin())
     lead = np.where(np.arange(log.n_actions) == base, -np.inf, q - q[:, [base]])
     gained = scores[np.arange(len(log)), lead.argmax(1)] - scores[:, base]
