@@ -21,14 +21,12 @@ def delayed_effect(steps: Steps) -> Signal:
         return Signal()
     action = log.action.numpy()
     taken = list(action.T) if log.continuous_actions else indicators(action)
-    earlier = [[each - each.mean() for each in taken]]
-    for _ in range(BINS):
-        earlier.append([*map(steps.before, earlier[-1])])
+    shifted = [each - each.mean() for each in taken]
     numbers = {name: i for i, (name, labels) in enumerate(features_of(log).items()) if not labels}
     changes = (log.next_state[rows] - log.state[rows]).flatten(1).numpy()[:, [*numbers.values()]]
     outcomes = np.column_stack([np.nan_to_num(changes), log.reward.numpy()[rows]])
     names = [*(f"the change of {name}" for name in numbers), "the reward"]
-    known = np.column_stack([steps.basis[rows], *(each[rows] for each in earlier[0])])
+    known = np.column_stack([steps.basis[rows], *(each[rows] for each in shifted)])
     if not taken or len(rows) < 2 * known.shape[1]:
         return Signal()
     fitting = np.linalg.pinv(known)
@@ -37,13 +35,15 @@ def delayed_effect(steps: Steps) -> Signal:
         return values - known @ (fitting @ values)
 
     left, misfits = unexplained(outcomes).T, MISFIT * outcomes.std(0)
-    signals = []
-    for lag, actions in enumerate(earlier[1:], 1):
-        for whole in (each[rows] for each in actions):
-            own = unexplained(whole)
-            for name, outcome, misfit in zip(names, left, misfits, strict=True):
-                floor = misfit * whole.std() * len(rows)
-                label = f"the action {lag} step{'s' if lag > 1 else ''} before predicts {name}"
-                if floor:
-                    signals.append(group_test(label, steps.group[rows], own * outcome, floor))
+    group, signals = steps.group[rows], []
+    for lag in range(1, BINS + 1):
+        shifted = [*map(steps.before, shifted)]
+        when = f"the action {lag} step{'s' if lag > 1 else ''} before"
+        for whole in (each[rows] for each in shifted):
+            own, floors = unexplained(whole), misfits * whole.std() * len(rows)
+            signals += [
+                group_test(f"{when} predicts {name}", group, own * outcome, floor)
+                for name, outcome, floor in zip(names, left, floors, strict=True)
+                if floor
+            ]
     return strongest(signals)
